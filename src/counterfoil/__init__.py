@@ -1,0 +1,60 @@
+"""Counterfoil: the model proposes, the runtime decides."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from counterfoil.app import Agent, App
+    from counterfoil.client import Client
+    from counterfoil.core.budget import Budget
+    from counterfoil.core.contract import Approval
+    from counterfoil.core.errors import Refused
+    from counterfoil.core.failures import Declined, NotApplied, ToolError
+    from counterfoil.core.principal import Principal
+    from counterfoil.tools.arguments import Sensitive
+    from counterfoil.tools.builtin import ask_user, wait
+    from counterfoil.tools.tool import ToolContext, tool
+
+__all__ = [
+    "Agent",
+    "App",
+    "Approval",
+    "Budget",
+    "Client",
+    "Declined",
+    "NotApplied",
+    "Principal",
+    "Refused",
+    "Sensitive",
+    "ToolContext",
+    "ToolError",
+    "ask_user",
+    "tool",
+    "wait",
+]
+
+# Loaded on first use: Temporal's sandbox and `--help` both import this file.
+_HOMES = {
+    "Agent": "app",
+    "App": "app",
+    "Approval": "core.contract",
+    "Budget": "core.budget",
+    "Client": "client",
+    "Declined": "core.failures",
+    "NotApplied": "core.failures",
+    "Principal": "core.principal",
+    "Refused": "core.errors",
+    "Sensitive": "tools.arguments",
+    "ToolContext": "tools.tool",
+    "ToolError": "core.failures",
+    "ask_user": "tools.builtin",
+    "tool": "tools.tool",
+    "wait": "tools.builtin",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'counterfoil' has no attribute {name!r}")
+        return getattr(import_module(f"counterfoil.{_HOMES[name]}"), name)

@@ -1,0 +1,136 @@
+"""Agents, and the app that a worker serves."""
+
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from counterfoil.core import limits
+from counterfoil.core.budget import Budget
+from counterfoil.core.contract import TOOL_NAME
+from counterfoil.core.conversation import Model
+from counterfoil.core.errors import ContractError, SetupError
+from counterfoil.tools.builtin import Builtin, Task, result_read
+from counterfoil.tools.tool import Tool
+
+Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    """A model, its instructions and its tools. List another agent among the tools to delegate to it."""
+
+    name: str
+    _: KW_ONLY
+    model: str | Model
+    instructions: str = ""
+    tools: Sequence["Tool | Agent"] = ()
+    budget: Budget = field(default_factory=Budget)
+    description: str = ""  # what a parent agent reads about this one
+    output: type[BaseModel] | None = None
+    output_corrections: int = 2
+    context_window: int | None = None  # tokens; by default, what is known of the model
+    result_bytes: int = limits.SHOWN_RESULT_BYTES
+    model_settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not TOOL_NAME.fullmatch(self.name):
+            raise ContractError(f"Agent {self.name!r}: a name is up to 64 letters, digits, _ or -.")
+        for entry in self.tools:
+            if not isinstance(entry, Tool | Agent):
+                raise ContractError(f"Agent {self.name}: {entry!r} is not a tool. Decorate it with @tool.")
+        _refuse_namesakes(f"Agent {self.name} has two tools", [*self.tools, result_read])
+        if self.depth > limits.SUB_AGENT_DEPTH:
+            raise ContractError(f"Agent {self.name}: sub-agents nest at most {limits.SUB_AGENT_DEPTH} deep.")
+        if self.result_bytes < 500:
+            raise ContractError(f"Agent {self.name}: result_bytes must be at least 500.")
+        for tool in self.catalog.values():
+            tool.check_complete()
+
+    @cached_property
+    def catalog(self) -> dict[str, Tool]:
+        tools = [entry.as_tool if isinstance(entry, Agent) else entry for entry in self.tools]
+        return {tool.name: tool for tool in (*tools, result_read)}
+
+    @cached_property
+    def as_tool(self) -> Builtin:
+        if not self.description:
+            raise ContractError(f"Agent {self.name}: give it description=, which its parent agent reads.")
+        return Builtin("delegate", Task, self.description, name=self.name)
+
+    @property
+    def sub_agents(self) -> list["Agent"]:
+        return [entry for entry in self.tools if isinstance(entry, Agent)]
+
+    @property
+    def depth(self) -> int:
+        return max((child.depth + 1 for child in self.sub_agents), default=0)
+
+    def family(self) -> Iterator["Agent"]:
+        yield self
+        for child in self.sub_agents:
+            yield from child.family()
+
+
+class App:
+    """What a worker serves. `policies` is a folder of Rego, relative to the file that builds the app."""
+
+    def __init__(
+        self,
+        *,
+        agents: Sequence[Agent],
+        policies: str | Path | Sequence[str | Path] = (),
+        lifespan: Lifespan | None = None,
+    ) -> None:
+        if not agents:
+            raise ContractError("An App needs at least one Agent in agents=[...].")
+        everyone = [member for agent in agents for member in agent.family()]
+        tools = [tool for agent in everyone for tool in agent.catalog.values()]
+        _refuse_namesakes("The app has two agents", everyone)
+        _refuse_namesakes("The app has two tools", tools)
+        folder = Path(inspect.currentframe().f_back.f_code.co_filename).parent  # type: ignore[union-attr]
+        paths = [policies] if isinstance(policies, str | Path) else policies
+        self.entry_agents = [agent.name for agent in agents]  # a sub-agent cannot be started by itself
+        self.agents = {agent.name: agent for agent in everyone}
+        self.tools = {tool.name: tool for tool in tools}
+        self.policies = [(folder / path).resolve() for path in paths]
+        self.lifespan = lifespan
+
+
+def _refuse_namesakes(owner: str, things: Iterable[Tool | Agent]) -> None:
+    for name, count in Counter(thing.name for thing in set(things)).items():
+        if count > 1:
+            raise ContractError(f"{owner} named {name}. Rename one: policy and the ledger go by name.")
+
+
+def load_app(target: str) -> App:
+    """Import `file.py`, whose `app` is taken, or `module:name`."""
+    source, _, name = target.partition(":")
+    if source.endswith(".py"):
+        path = Path(source).resolve()
+        if not path.is_file():
+            raise SetupError(f"There is no file {source}. Give the app as file.py or module:name.")
+        spec = spec_from_file_location(f"counterfoil_app_{path.stem}", path)
+        assert spec and spec.loader
+        sys.path.insert(0, str(path.parent))
+        module = sys.modules[spec.name] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+    else:
+        sys.path.insert(0, str(Path.cwd()))
+        try:
+            module = import_module(source)
+        except ModuleNotFoundError as error:
+            raise SetupError(f"Cannot import {source}: {error}. Give file.py or module:name.") from None
+    app = getattr(module, name or "app", None)
+    if not isinstance(app, App):
+        raise SetupError(f"{source} has no App named `{name or 'app'}`. Add: app = App(agents=[...]).")
+    return app

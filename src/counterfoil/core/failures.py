@@ -1,0 +1,136 @@
+"""Failures are values: the codes, what a tool raises, and what the model is told."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from difflib import get_close_matches
+from enum import StrEnum
+
+from pydantic import BaseModel
+
+from counterfoil.core.values import Json, JsonObject
+
+
+class Code(StrEnum):
+    INVALID_ARGUMENTS = "invalid_arguments"
+    NOT_FOUND = "not_found"
+    AMBIGUOUS = "ambiguous"
+    PRECONDITION_FAILED = "precondition_failed"
+    BUSINESS_RULE_FAILED = "business_rule_failed"
+    DUPLICATE = "duplicate"
+    NOT_AUTHORIZED = "not_authorized"
+    APPROVAL_REQUIRED = "approval_required"
+    APPROVAL_REJECTED = "approval_rejected"
+    APPROVAL_EXPIRED = "approval_expired"
+    RATE_LIMITED = "rate_limited"
+    DEPENDENCY_UNAVAILABLE = "dependency_unavailable"
+    UNCERTAIN = "uncertain"
+    INTERNAL_ERROR = "internal_error"
+
+
+TRANSIENT = frozenset({Code.RATE_LIMITED, Code.DEPENDENCY_UNAVAILABLE})
+
+NEXT_ACTIONS = {
+    Code.INVALID_ARGUMENTS: "Fix the named argument and call again.",
+    Code.NOT_FOUND: "Look it up with the suggested tool. Do not guess an id.",
+    Code.AMBIGUOUS: "Choose among the candidates, or ask which one is meant.",
+    Code.PRECONDITION_FAILED: "Do the named step first.",
+    Code.BUSINESS_RULE_FAILED: "Explain the rule to the requester. Do not repeat the call.",
+    Code.DUPLICATE: "Report that it was already done.",
+    Code.NOT_AUTHORIZED: "Stop and report that this is not allowed.",
+    Code.APPROVAL_REQUIRED: "Report that it needs an approval which could not be obtained.",
+    Code.APPROVAL_REJECTED: "Report that a person rejected it, and why.",
+    Code.APPROVAL_EXPIRED: "Report that nobody approved it in time.",
+    Code.RATE_LIMITED: "The runtime has already waited and retried. Report the delay.",
+    Code.DEPENDENCY_UNAVAILABLE: "The runtime has already retried. Report that the service is down.",
+    Code.UNCERTAIN: "Report that the outcome is not known.",
+    Code.INTERNAL_ERROR: "Report that the tool has a fault.",
+}
+
+_SPELLINGS = {code.value: code for code in Code} | {
+    "invalid_argument": Code.INVALID_ARGUMENTS,
+    "permission_denied": Code.NOT_AUTHORIZED,
+    "unavailable": Code.DEPENDENCY_UNAVAILABLE,
+}
+
+
+def classify(code: str) -> tuple[Code, str | None]:
+    """Our code for the given one. A code of the caller's own is kept as the finer reason."""
+    if known := _SPELLINGS.get(code.lower()):
+        return known, None
+    # A slip in these two must not turn "it may have happened" into "it did not".
+    if close := get_close_matches(code.lower(), [Code.UNCERTAIN, Code.DEPENDENCY_UNAVAILABLE], 1, 0.8):
+        return Code(close[0]), code
+    return Code.BUSINESS_RULE_FAILED, code
+
+
+class Failure(BaseModel):
+    code: Code
+    message: str
+    retryable: bool = False
+    next_action: str | None = None
+    reason: str | None = None
+    suggested_tool: str | None = None
+    candidates: list[Json] | None = None
+    steps: list[Json] | None = None
+
+    def for_model(self, status: str) -> JsonObject:
+        told = {"status": status, **self.model_dump(mode="json", exclude_none=True)}
+        return told | {"next_action": self.next_action or NEXT_ACTIONS[self.code]}
+
+
+class ToolError(Exception):
+    """Raise this from a tool to say that the attempt had no effect, and what to do about it.
+
+    Three forms say otherwise: the code `uncertain`; `dependency_unavailable` from a write, unless
+    `applied=False`; and any error that lists completed `steps`.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        retryable: bool | None = None,
+        retry_after: float | timedelta | None = None,
+        applied: bool | None = None,
+        reason: str | None = None,
+        next_action: str | None = None,
+        suggested_tool: str | None = None,
+        candidates: Sequence[Json] | None = None,
+        steps: Sequence[Json] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code, own_code = classify(code)
+        self.applied = applied
+        self.retry_after = retry_after.total_seconds() if isinstance(retry_after, timedelta) else retry_after
+        self.failure = Failure(
+            code=self.code,
+            message=message,
+            retryable=self.code in TRANSIENT if retryable is None else retryable,
+            next_action=next_action,
+            reason=reason or own_code,
+            suggested_tool=suggested_tool,
+            candidates=list(candidates) if candidates else None,
+            steps=list(steps) if steps else None,
+        )
+
+    @property
+    def leaves_doubt(self) -> bool:
+        """Whether a write that raised this may still have had its effect."""
+        if self.code is Code.DEPENDENCY_UNAVAILABLE:
+            return self.applied is not False
+        return self.code is Code.UNCERTAIN or self.applied is True
+
+
+@dataclass(frozen=True)
+class NotApplied:
+    """A reconciler's answer: the back end has no trace of this call."""
+
+
+@dataclass(frozen=True)
+class Declined:
+    """A reconciler's answer: the call arrived and the back end turned it down."""
+
+    message: str = "The back end received the request and turned it down."
+    code: str = Code.BUSINESS_RULE_FAILED

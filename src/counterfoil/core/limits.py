@@ -1,0 +1,12 @@
+"""Sizes past which input is refused."""
+
+ID_CHARACTERS = 200
+TASK_BYTES = 1_000_000  # also a follow-up message, an answer or an event
+REASON_BYTES = 4_000
+ARGUMENT_BYTES = 256_000
+ARGUMENT_DEPTH = 32
+CALLS_A_TURN = 500
+RESULT_BYTES = 16_000_000  # stored; a write that returns more still succeeds, with its result cut
+SHOWN_RESULT_BYTES = 32_000  # what the model sees at once, unless the agent says otherwise
+SIGNAL_BYTES = 16_000
+SUB_AGENT_DEPTH = 4

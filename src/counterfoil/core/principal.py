@@ -1,0 +1,53 @@
+"""Who is acting."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from counterfoil.core import limits
+from counterfoil.core.errors import Refused
+
+SELF_ASSERTED = "asserted"
+OPERATOR = "operator"
+
+
+class Principal(BaseModel):
+    """A person or service. `via` says how the identity was established: `asserted`, `oidc`, `token`..."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    roles: tuple[str, ...] = ()
+    via: str = SELF_ASSERTED
+    tenant: str | None = None
+    attributes: dict[str, Any] = {}
+
+    def __init__(
+        self,
+        id: str,
+        roles: Iterable[str] = (),
+        *,
+        via: str = SELF_ASSERTED,
+        tenant: str | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        if isinstance(roles, str):
+            raise Refused(f"roles is a list: write roles=[{roles!r}].")
+        roles = sorted(set(roles))
+        for name in (id, *roles, *([tenant] if tenant is not None else [])):
+            check_name(name, "The name of a person, role or tenant")
+        super().__init__(id=id, roles=roles, via=via, tenant=tenant, attributes=attributes or {})
+
+    @property
+    def person(self) -> str:
+        """The id as it is compared, so that `Ana` cannot approve what `ana` asked for."""
+        return self.id.casefold()
+
+
+def check_name(name: str, what: str) -> None:
+    if not (0 < len(name) <= limits.ID_CHARACTERS and name.isprintable() and name == name.strip()):
+        raise Refused(
+            f"{what} is 1 to {limits.ID_CHARACTERS} printable characters, with no space at either end; "
+            f"got {name[:60]!r}."
+        )

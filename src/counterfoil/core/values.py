@@ -1,0 +1,75 @@
+"""JSON values in one normal form, so that equal values compare, digest and reach policy alike."""
+
+import hashlib
+import hmac
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from decimal import Decimal
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+Json = Any
+JsonObject = dict[str, Any]
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
+compact = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+
+
+def plain(value: object) -> Json:
+    """Turn a value into JSON types. Whole numbers become integers, as OPA misjudges `5000.0`.
+
+    Raises ValueError for what JSON cannot hold.
+    """
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, Mapping):
+        return {str(plain(key)): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float | Decimal):
+        return _number(value)
+    if isinstance(value, BaseModel):
+        return plain(value.model_dump(by_alias=True, warnings=False))
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, set | frozenset):
+        return sorted(map(plain, value), key=_canonical)
+    return plain(to_jsonable_python(value))
+
+
+def _number(value: float | Decimal) -> int | float | str:
+    if not math.isfinite(value):
+        raise ValueError(f"{value} is not a finite number")
+    if value == int(value):
+        return int(value)
+    if isinstance(value, Decimal) and Decimal(repr(float(value))) != value:
+        return str(value)  # a float would round it
+    return float(value)
+
+
+def canonical(value: Json) -> bytes:
+    return _canonical(value).encode()
+
+
+def digest(value: Json, key: str = "") -> str:
+    """A 128-bit digest of a JSON value. With a key, it cannot be guessed from likely values."""
+    return hmac.digest(key.encode(), canonical(value), hashlib.sha256).hex()[:32]
+
+
+def storable(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 cannot hold."""
+    return text.encode(errors="replace").decode()
+
+
+def clip(text: str, size: int) -> str:
+    """At most `size` bytes of the text, cut between characters."""
+    return text.encode(errors="replace")[:size].decode(errors="ignore")
+
+
+def visible(text: str) -> str:
+    """Spell out control and direction characters, so that text cannot act on a terminal or a page."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

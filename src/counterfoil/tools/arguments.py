@@ -1,0 +1,181 @@
+"""Arguments are parsed strictly and once, then frozen. Everyone downstream sees that one value."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from counterfoil.core import limits
+from counterfoil.core.errors import ContractError
+from counterfoil.core.values import Json, JsonObject, compact, plain
+
+Sensitive: Any = Field(json_schema_extra={"x-sensitive": True})
+"""Marks a field whose value stays out of logs, traces, notifications and the audit trail:
+`iban: Annotated[str, Sensitive]`."""
+
+_MOST_PROBLEMS = 10
+
+
+class InvalidArguments(ValueError):
+    """The message names the argument, what was wrong and what is allowed."""
+
+
+class Arguments(Protocol):
+    """The arguments of one tool: a pydantic model's, or an imported schema's."""
+
+    @property
+    def schema(self) -> JsonObject:
+        """A closed JSON Schema of an object."""
+
+    def freeze(self, given: JsonObject) -> JsonObject:
+        """Validate, apply defaults and return plain JSON. Raises InvalidArguments."""
+
+    def thaw(self, frozen: JsonObject, given: JsonObject) -> Any:
+        """A fresh `args` for the function. Raises InvalidArguments unless it equals `frozen`."""
+
+
+def parse(text: str) -> JsonObject:
+    """Read a model's argument text as a JSON object, with no repair."""
+    if len(text.encode(errors="replace")) > limits.ARGUMENT_BYTES:
+        raise InvalidArguments(f"The arguments are over {limits.ARGUMENT_BYTES:,} bytes. Send less.")
+    try:
+        value = _decode(text.strip() or "{}")
+    except InvalidArguments:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InvalidArguments(f"The arguments are not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise InvalidArguments("The arguments must be one JSON object.")
+    _inspect(value, ())
+    return value
+
+
+def _without_repeats(pairs: list[tuple[str, Json]]) -> JsonObject:
+    found: JsonObject = {}
+    for key, value in pairs:
+        if key in found:
+            raise InvalidArguments(f"{key!a}: is given twice. Give each argument once.")
+        found[key] = value
+    return found
+
+
+_decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
+
+
+def _inspect(value: Json, path: tuple[str | int, ...]) -> None:
+    if len(path) > limits.ARGUMENT_DEPTH:
+        raise InvalidArguments(f"{path[0]}: is nested more than {limits.ARGUMENT_DEPTH} deep.")
+    if isinstance(value, str):
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise InvalidArguments(f"{_dotted(path)}: holds broken Unicode (a lone surrogate).") from None
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise InvalidArguments(f"{_dotted(path)}: must be a finite number.")
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _inspect(key, path)
+            _inspect(item, (*path, key))
+
+
+def _dotted(path: tuple[str | int, ...]) -> str:
+    return ".".join(map(str, path)) or "arguments"
+
+
+class ModelArguments:
+    """Arguments declared as a pydantic model."""
+
+    def __init__(self, model: type[BaseModel]) -> None:
+        self.model = model
+        self.schema = model.model_json_schema()
+        if "$ref" in self.schema:  # a recursive model; providers need an object at the top
+            self.schema |= self.schema["$defs"][self.schema.pop("$ref").rpartition("/")[2]]
+        for node in subschemas(self.schema):
+            if "properties" in node:
+                node["additionalProperties"] = False
+        if any(field.exclude for field in model.model_fields.values()) or any(
+            node.get("writeOnly") for node in subschemas(self.schema)
+        ):
+            raise ContractError(
+                f"{model.__name__} hides a field from policy and approvers. "
+                "Use Annotated[str, Sensitive] in place of SecretStr or exclude=True."
+            )
+
+    def freeze(self, given: JsonObject) -> JsonObject:
+        args = self._validate(given)
+        try:
+            frozen: JsonObject = plain(args)
+        except ValueError as error:
+            raise InvalidArguments(f"The arguments cannot be stored: {error}.") from None
+        return frozen
+
+    def thaw(self, frozen: JsonObject, given: JsonObject) -> BaseModel:
+        # Validators may transform what was given, and default factories may not repeat themselves.
+        for source in (given, frozen | given, frozen):
+            try:
+                args = self._validate(source)
+            except InvalidArguments:
+                continue
+            if plain(args) == frozen:
+                if source is not given:
+                    _mark_given(args, given)
+                return args
+        raise InvalidArguments("The tool's arguments have changed since this call was proposed.")
+
+    def _validate(self, given: JsonObject) -> BaseModel:
+        try:
+            return self.model.model_validate_json(compact(given), strict=True, extra="forbid")
+        except ValidationError as error:
+            problems = [self._explain(problem) for problem in error.errors()[:_MOST_PROBLEMS]]
+            raise InvalidArguments(" ".join(problems)) from None
+        except Exception as error:  # a validator's own fault must not stall the turn
+            raise InvalidArguments(f"The tool could not check them ({type(error).__name__}).") from error
+
+    def _explain(self, problem: ErrorDetails) -> str:
+        """The rejected value is left out: the model has it, and it may be sensitive."""
+        path = problem["loc"]
+        properties = self.schema.get("properties", {})
+        text = f"{_dotted(path)}: {problem['msg']}."
+        if len(path) != 1:
+            return text
+        if problem["type"] == "extra_forbidden":
+            return f"{path[0]}: is not an argument of this tool. Allowed: {', '.join(properties) or 'none'}."
+        return f"{text} Allowed: {allowed(properties.get(path[0], {}), self.schema)}"
+
+
+def allowed(field: JsonObject, root: JsonObject) -> str:
+    """What a field accepts, briefly."""
+    if "$ref" in field:
+        field = root.get("$defs", {}).get(field["$ref"].rpartition("/")[2], {}) | field
+    return compact({key: value for key, value in field.items() if key not in ("title", "$ref")})[:400]
+
+
+def _mark_given(args: object, given: Json) -> None:
+    """Restore `model_fields_set`, by which a tool tells an omitted field from a null one."""
+    if isinstance(args, BaseModel) and isinstance(given, dict):
+        for name, field in type(args).model_fields.items():
+            if (key := field.alias or name) in given:
+                _mark_given(getattr(args, name), given[key])
+            else:
+                args.model_fields_set.discard(name)
+    elif isinstance(args, list | tuple) and isinstance(given, list):
+        for item, given_item in zip(args, given, strict=False):
+            _mark_given(item, given_item)
+
+
+def subschemas(schema: Json) -> Iterator[JsonObject]:
+    """A schema and every schema written inside it."""
+    if not isinstance(schema, dict):
+        return
+    yield schema
+    for key in ("properties", "$defs", "patternProperties"):
+        for child in schema.get(key, {}).values():
+            yield from subschemas(child)
+    for key in ("anyOf", "oneOf", "allOf", "prefixItems"):
+        for child in schema.get(key, ()):
+            yield from subschemas(child)
+    for key in ("items", "additionalProperties"):
+        yield from subschemas(schema.get(key))

@@ -1,0 +1,75 @@
+"""Tools that the runtime carries out itself. They pass the same gate as any other."""
+
+from pydantic import BaseModel, Field
+
+from counterfoil.core.errors import ContractError
+from counterfoil.tools.arguments import ModelArguments
+from counterfoil.tools.tool import Options, Tool, ToolContext
+
+
+class Builtin(Tool):
+    """`kind` names the runtime's handler."""
+
+    def __init__(
+        self,
+        kind: str,
+        arguments: type[BaseModel],
+        description: str,
+        *,
+        name: str | None = None,
+        options: Options | None = None,
+    ) -> None:
+        super().__init__(
+            self._outside_a_run,
+            name=name or kind,
+            description=description,
+            arguments=ModelArguments(arguments),
+            side_effect="read",
+            options=options or {},
+        )
+        self.kind = kind
+
+    def _outside_a_run(self, args: object, ctx: ToolContext) -> None:
+        raise ContractError(f"{self.name} works only inside a run. List it in an agent's tools.")
+
+
+class Question(BaseModel):
+    question: str = Field(min_length=1, max_length=4000, description="One question, complete in itself.")
+
+
+class Sleep(BaseModel):
+    seconds: int = Field(ge=1, le=366 * 86400, description="The longest to wait. A day is 86400.")
+    reason: str = Field(min_length=1, max_length=200, description="What you wait for, for people to read.")
+    event: str | None = Field(None, max_length=200, description="The name of an event that ends the wait.")
+
+
+class Page(BaseModel):
+    call_id: str = Field(max_length=1000, description="The call_id given in the cut result.")
+    offset: int = Field(0, ge=0, description="The next_offset given in the last page.")
+
+
+class Task(BaseModel):
+    task: str = Field(min_length=1, max_length=100_000, description="The whole task, with all it needs.")
+
+
+ask_user = Builtin(
+    "ask_user",
+    Question,
+    "Asks the requester a question and waits for the reply. Use it when a fact is missing that no tool "
+    "can find. Do not use it to get a call approved: the runtime does that. Returns their answer.",
+)
+
+wait = Builtin(
+    "wait",
+    Sleep,
+    "Sleeps for minutes or weeks. Use it when something outside must happen first; a message from the "
+    "requester or the named event ends it early. Do not use it to retry a failed call. "
+    "Returns what ended the wait, with the event's data.",
+)
+
+result_read = Builtin(
+    "result_read",
+    Page,
+    "Reads on in a result that was cut because of its size. Use it only when the part you have is not "
+    "enough; do not call the first tool again. Returns one page of text and the next offset.",
+)

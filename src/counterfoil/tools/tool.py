@@ -1,0 +1,250 @@
+"""The `@tool` decorator: a function, its contract and its hooks."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, get_type_hints
+
+from pydantic import BaseModel
+
+from counterfoil.core.contract import Approval, Audit, Contract, Retry, SideEffect
+from counterfoil.core.conversation import ToolSpec
+from counterfoil.core.errors import ContractError
+from counterfoil.core.principal import Principal
+from counterfoil.tools.arguments import Arguments, ModelArguments, subschemas
+
+Function = Callable[[Any, "ToolContext"], Any]
+F = TypeVar("F", bound=Function)
+
+DRY_RUN = "dry_run"
+_DRY_RUN_SCHEMA = {
+    "type": "boolean",
+    "default": True,
+    "description": "True only previews the effect. Set it to false to really do it.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext:
+    """What the runtime tells a tool. None of it comes from the model."""
+
+    principal: Principal
+    idempotency_key: str
+    run_id: str
+    call_id: str
+    attempt: int
+    deps: Any = None
+    resource: Any = None
+    approved_by: tuple[str, ...] = ()
+    result: Any = None  # in an `.undo` hook: what the call being undone returned, as JSON
+
+
+class Options(TypedDict, total=False):
+    retry: Retry
+    approval: Literal["never", "always"] | Approval | Sequence[Approval]
+    audit: Audit
+    timeout: timedelta
+    max_attempts: int
+    late_window: timedelta
+    key_lifetime: timedelta
+    roles: Sequence[str]
+    amount: str
+    party: str
+    unique_by: str | Sequence[str]
+    repeatable: bool
+    max_concurrency: int
+    untrusted: bool
+    renamed_from: str
+
+
+class Source:
+    """Where imported tools come from. The worker keeps it open for as long as it runs."""
+
+    def connect(self) -> AbstractAsyncContextManager[object]:
+        raise NotImplementedError
+
+    def hold(self, tool: str) -> Awaitable[str | None]:
+        """Why this tool must not be called now, if there is a reason."""
+        raise NotImplementedError
+
+
+class Tool:
+    def __init__(
+        self,
+        function: Function,
+        *,
+        name: str,
+        description: str,
+        arguments: Arguments,
+        side_effect: SideEffect,
+        options: Options,
+        source: Source | None = None,
+        waive: Mapping[str, str] | None = None,
+    ) -> None:
+        self.function = function
+        self.name = name
+        self.description = description
+        self.arguments = arguments
+        self.source = source
+        self.waive = dict(waive or {})
+        self.hooks: dict[str, Function] = {}
+        self._retry_is_stated = "retry" in options
+        self.contract = _contract(name, side_effect, options)
+
+    def __call__(self, args: Any, ctx: ToolContext) -> Any:
+        """Call the bare function, as a unit test would. No gate applies."""
+        return self.function(args, ctx)
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}>"
+
+    def resource(self, hook: F) -> F:
+        """Loads the real record, for policy and as `ctx.resource`. It only reads."""
+        return self._attach("resource", hook)
+
+    def preview(self, hook: F) -> F:
+        """Says what the call would do, for the model's dry run and for approvers. It only reads."""
+        return self._attach("preview", hook)
+
+    def reconcile(self, hook: F) -> F:
+        """Finds out whether a call took effect: its result, `Declined` or `NotApplied`. It only reads."""
+        return self._attach("reconcile", hook)
+
+    def undo(self, hook: F) -> F:
+        """Compensates for a call that succeeded, whose result is in `ctx.result`."""
+        return self._attach("undo", hook)
+
+    def _attach(self, kind: str, hook: F) -> F:
+        if kind in self.hooks:
+            raise ContractError(f"Tool {self.name}: it has two .{kind} hooks. Keep one.")
+        _parameters(hook, f"Tool {self.name}: its .{kind} hook")
+        reconciles = kind == "reconcile" and self.contract.writes and not self._retry_is_stated
+        retry = "reconcile" if reconciles else self.contract.retry
+        self.contract = replace(self.contract, hooks=tuple(sorted([*self.hooks, kind])), retry=retry)
+        self.hooks[kind] = hook
+        vars(self).pop("spec", None)
+        return hook
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        schema = self.arguments.schema
+        if "preview" in self.hooks:
+            schema = schema | {"properties": schema.get("properties", {}) | {DRY_RUN: _DRY_RUN_SCHEMA}}
+        return ToolSpec(self.name, self.description, schema)
+
+    @cached_property
+    def sensitive(self) -> frozenset[str]:
+        """The names of the fields marked `Sensitive`, at any depth."""
+        return frozenset(
+            name
+            for node in subschemas(self.arguments.schema)
+            for name, field in node.get("properties", {}).items()
+            if any(part.get("x-sensitive") for part in subschemas(field))
+        )
+
+    def permits(self, principal: Principal) -> bool:
+        return not self.contract.roles or not set(self.contract.roles).isdisjoint(principal.roles)
+
+    def check_complete(self) -> None:
+        """Refuse what can only be judged once every hook is attached."""
+        contract, properties = self.contract, self.arguments.schema.get("properties", {})
+
+        def refuse(problem: str) -> None:
+            raise ContractError(f"Tool {self.name}: {problem}")
+
+        if contract.retry == "reconcile" and "reconcile" not in self.hooks:
+            refuse(f'retry="reconcile" has no reconciler. Add one with @{self.name}.reconcile.')
+        if "preview" in self.hooks and DRY_RUN in properties:
+            refuse("a preview adds the argument dry_run by itself. Remove yours.")
+        for path in filter(None, (contract.amount, contract.party, *contract.unique_by)):
+            head = path.partition(".")[0]
+            if head in properties or (head == "resource" and "resource" in self.hooks):
+                continue
+            refuse(
+                f"{path!r} is not an argument. Use one of: {', '.join(properties)}; "
+                'or "resource.FIELD", with a .resource hook.'
+            )
+
+
+def tool(
+    function: None = None,
+    /,
+    *,
+    side_effect: SideEffect | None = None,
+    name: str | None = None,
+    description: str | None = None,
+    waive: Mapping[str, str] | None = None,
+    **options: Unpack[Options],
+) -> Callable[[Function], Tool]:
+    """Declare a function `(args, ctx)` as a tool. Its docstring is what the model reads."""
+    if function is not None or side_effect is None:
+        raise ContractError(
+            'A tool must state its side effect: @tool(side_effect="read"), '
+            'or "write", "external", "financial" or "destructive".'
+        )
+
+    def declare(function: Function) -> Tool:
+        tool_name = name or function.__name__
+        text = description or inspect.getdoc(function)
+        if not text:
+            raise ContractError(f"Tool {tool_name}: the model needs a description. Add a docstring.")
+        return Tool(
+            function,
+            name=tool_name,
+            description=text,
+            arguments=ModelArguments(_argument_model(function, tool_name)),
+            side_effect=side_effect,
+            options=options,
+            waive=waive,
+        )
+
+    return declare
+
+
+def _parameters(function: Function, who: str) -> list[inspect.Parameter]:
+    signature = inspect.signature(function)
+    try:
+        signature.bind("args", "ctx")
+    except TypeError:
+        raise ContractError(f"{who} must take (args, ctx).") from None
+    return list(signature.parameters.values())
+
+
+def _argument_model(function: Function, name: str) -> type[BaseModel]:
+    first = _parameters(function, f"Tool {name}: its function")[0]
+    model = first.annotation
+    if isinstance(model, str):
+        try:
+            model = get_type_hints(function)[first.name]
+        except NameError as error:
+            raise ContractError(f"Tool {name}: {error}. Define its types at module level.") from None
+    if not (isinstance(model, type) and issubclass(model, BaseModel)):
+        raise ContractError(f"Tool {name}: annotate `{first.name}` with a pydantic model of its arguments.")
+    return model
+
+
+def _contract(name: str, side_effect: SideEffect, options: Options) -> Contract:
+    if unknown := sorted(options.keys() - Options.__optional_keys__):
+        known = ", ".join(Options.__annotations__)
+        raise ContractError(f"Tool {name}: {unknown[0]} is not a contract field. Use one of: {known}.")
+    fields: dict[str, Any] = {"retry": "idempotent" if side_effect == "read" else "never", **options}
+    for key in ("roles", "unique_by"):
+        value = fields.get(key) or ()
+        fields[key] = (value,) if isinstance(value, str) else tuple(value)
+    match fields.get("approval", "never" if side_effect in ("read", "write") else "always"):
+        case "never":
+            fields["approval"] = ()
+        case "always":
+            fields["approval"] = (Approval(),)
+        case Approval() as approval:
+            fields["approval"] = (approval,)
+        case [*tiers] if tiers and all(isinstance(tier, Approval) for tier in tiers):
+            fields["approval"] = tuple(tiers)
+        case other:
+            raise ContractError(
+                f'Tool {name}: approval={other!r} is unknown. Use "never", "always" or Approval(...).'
+            )
+    return Contract(name=name, side_effect=side_effect, **fields)
