@@ -1,0 +1,107 @@
+"""A model that follows a script, for tests and the demo. It needs no network and no API key."""
+
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from functools import lru_cache
+from typing import Any, Self, TypeAlias
+
+from counterfoil.core.conversation import Exchange, ModelRefused, Prompt, Proposal, Reply, ToolSpec
+from counterfoil.core.values import JsonObject, compact, plain
+
+Answer: TypeAlias = str | Proposal | Sequence[Proposal] | Reply | BaseException
+Responder: TypeAlias = Callable[[Prompt], Answer | Awaitable[Answer]]
+Step: TypeAlias = Answer | Responder
+
+
+def call(tool: str, /, **args: Any) -> Proposal:
+    """A step that calls one tool. For arguments that are not valid JSON, build the Proposal yourself."""
+    return Proposal(tool=tool, arguments=json.dumps(args, ensure_ascii=False, default=plain))
+
+
+def task_of(prompt: Prompt) -> str:
+    """The first thing said to the model; once that turn is compacted away, the preface that holds it."""
+    said = prompt.history[0].said if prompt.history else prompt.said
+    return prompt.preface or (said[0] if said else "")
+
+
+def last_results(prompt: Prompt) -> list[JsonObject]:
+    """The results of the previous turn's calls, in call order."""
+    return [json.loads(result) for result in prompt.history[-1].results] if prompt.history else []
+
+
+class ScriptedModel:
+    """Step n answers turn n. It keeps no state, so one script serves many runs, workers and restarts."""
+
+    name = "scripted"
+
+    def __init__(self, *steps: Step, context_window: int | None = None) -> None:
+        self._steps = steps
+        self._afterwards: Responder = _ran_out
+        self.context_window = context_window
+
+    @classmethod
+    def from_function(cls, respond: Responder, *, context_window: int | None = None) -> Self:
+        """Answer every turn with `respond(prompt)`."""
+        model = cls(context_window=context_window)
+        model._afterwards = respond
+        return model
+
+    async def ask(self, prompt: Prompt) -> Reply:
+        step = self._steps[prompt.turn - 1] if prompt.turn <= len(self._steps) else self._afterwards
+        answer = step(prompt) if callable(step) else step
+        reply = _reply(await answer if inspect.isawaitable(answer) else answer)
+        return reply.model_copy(
+            update={
+                "input_tokens": reply.input_tokens or _input_tokens(prompt),
+                "output_tokens": reply.output_tokens or _output_tokens(reply),
+            }
+        )
+
+
+def _ran_out(prompt: Prompt) -> Answer:
+    return ModelRefused(f"The script ran out: it has no step for turn {prompt.turn}. Add one.")
+
+
+def _reply(answer: object) -> Reply:
+    match answer:
+        case BaseException():
+            raise answer.with_traceback(None)  # a step is raised many times, and its traceback would grow
+        case Reply():
+            return answer
+        case str():
+            return Reply(text=answer)
+        case Proposal():
+            return Reply(calls=[answer])
+        case [*calls] if all(isinstance(each, Proposal) for each in calls):
+            return Reply(calls=calls)
+    raise ModelRefused(
+        f"A script step gave {answer!r:.80}. Give text, call(...), a list of calls or a Reply."
+    )
+
+
+def _tokens(*texts: str) -> int:
+    return -(-sum(len(text.encode(errors="replace")) for text in texts) // 4)
+
+
+def _output_tokens(reply: Reply) -> int:
+    return _tokens(reply.text, *(each.tool + each.arguments for each in reply.calls))
+
+
+def _exchange_tokens(exchange: Exchange) -> int:
+    if "tokens" not in exchange.memo:
+        exchange.memo["tokens"] = _tokens(*exchange.said, *exchange.results) + _output_tokens(exchange.reply)
+    return int(exchange.memo["tokens"])
+
+
+@lru_cache(maxsize=4096)
+def _tool_tokens(tool: ToolSpec) -> int:
+    return _tokens(tool.name, tool.description, compact(tool.schema))
+
+
+def _input_tokens(prompt: Prompt) -> int:
+    return (
+        _tokens(prompt.instructions, prompt.preface, *prompt.said)
+        + sum(map(_tool_tokens, prompt.tools))
+        + sum(map(_exchange_tokens, prompt.history))
+    )
