@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from counterfoil.core.principal import Principal
     from counterfoil.tools.arguments import Sensitive
     from counterfoil.tools.builtin import ask_user, wait
+    from counterfoil.tools.http import http_call
     from counterfoil.tools.tool import ToolContext, tool
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "ToolContext",
     "ToolError",
     "ask_user",
+    "http_call",
     "tool",
     "wait",
 ]
@@ -48,6 +50,7 @@ _HOMES = {
     "ToolContext": "tools.tool",
     "ToolError": "core.failures",
     "ask_user": "tools.builtin",
+    "http_call": "tools.http",
     "tool": "tools.tool",
     "wait": "tools.builtin",
 }
