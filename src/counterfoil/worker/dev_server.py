@@ -1,0 +1,97 @@
+"""Temporal's development server, on loopback and on disk."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.service import ConnectConfig, RPCError, ServiceClient
+
+from counterfoil.core.errors import SetupError
+from counterfoil.programs import Child, find, free_port
+from counterfoil.programs.locks import try_lock
+from counterfoil.programs.ports import LOOPBACK
+
+_TUNING = {
+    # A stock server costs about 100 ms an activity: each waits for a queue that is polled 20 times a second.
+    "system.enableActivityEagerExecution": "true",
+    "system.enableEagerWorkflowStart": "true",
+    "history.transferProcessorMaxPollRPS": "1000",
+    # Stock, no timer fires sooner than a second from now.
+    "history.timerProcessorMaxTimeShift": '"10ms"',
+    "history.timerProcessorMaxPollRPS": "1000",
+}
+_START_SECONDS = 90
+
+
+@dataclass(frozen=True)
+class DevServer:
+    address: str
+    ui_url: str | None
+    pid: int
+
+
+@asynccontextmanager
+async def dev_server(home: Path, *, ui: bool = True, port: int | None = None) -> AsyncIterator[DevServer]:
+    """Run Temporal, with its state in `home`, until the block ends.
+
+    With a `port`, the UI is on that port plus 1000, as is Temporal's custom. Without, both are free ports.
+    """
+    program = await find("temporal")
+    home.mkdir(parents=True, exist_ok=True)
+    with (home / "temporal.lock").open("w") as lock:
+        if not try_lock(lock):
+            raise SetupError(f"A Temporal server is already running in {home}. Use that one, or stop it.")
+        ui_port = _usable(port and port + 1000) if ui else None
+        port = _usable(port)
+        argv = [str(program), "server", "start-dev", f"--ip={LOOPBACK}", f"--port={port}"]
+        argv += [f"--ui-port={ui_port}" if ui else "--headless", "--log-level=error"]
+        argv += [f"--db-filename={home / 'temporal.db'}", "--sqlite-pragma=journal_mode=wal"]
+        argv += [f"--dynamic-config-value={key}={value}" for key, value in _TUNING.items()]
+        log = home / "temporal.log"
+        child = await Child.start(argv, log=log)
+        try:
+            address = f"{LOOPBACK}:{port}"
+            await _until_ready(child, address, log)
+            yield DevServer(address, f"http://{LOOPBACK}:{ui_port}" if ui else None, child.pid)
+        finally:
+            await child.stop()
+
+
+def _usable(port: int | None) -> int:
+    """Checked first, or whatever already listens there would be taken for our server."""
+    if not port:
+        return free_port()
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except (OSError, OverflowError) as error:
+        raise SetupError(
+            f"Temporal cannot listen on port {port}: it is in use or not allowed. Choose another port."
+        ) from error
+    return port
+
+
+async def _until_ready(child: Child, address: str, log: Path) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_START_SECONDS):
+            while child.running:
+                if await _has_namespace(address):
+                    return
+                await asyncio.sleep(0.05)
+    cause = f"no answer in {_START_SECONDS} s" if child.running else child.log_tail(1)
+    raise SetupError(f"Temporal did not start ({cause}). See {log}.")
+
+
+async def _has_namespace(address: str) -> bool:
+    try:
+        client = await ServiceClient.connect(ConnectConfig(address))
+        await client.workflow_service.describe_namespace(
+            DescribeNamespaceRequest(namespace="default"), timeout=timedelta(seconds=5)
+        )
+    except (RuntimeError, RPCError):  # the SDK reports a refused connection as a RuntimeError
+        return False
+    return True
