@@ -1,0 +1,90 @@
+# METADATA
+# description: Who must approve a call, and whether they have.
+package counterfoil.approvals
+
+day := 86400
+
+requirements := [] if {
+	input.call.dry_run == true
+} else := [merged(role, [entry | some entry in wanted; entry.role == role]) |
+	some role in {entry.role | some entry in wanted}
+]
+
+wanted contains object.union(tier, {"reason": reason}) if {
+	some tier in input.tool.approval
+	reason := why(tier.above)
+}
+
+wanted contains once_more(sprintf("It repeats %v, which already succeeded in this run.", [input.call.repeats])) if {
+	input.call.repeats != null
+}
+
+wanted contains once_more("The back end asked for an approval.") if input.call.approval_requested == true
+
+wanted contains object.union({"role": first_tier.role, "reason": "A policy rule asks for approval."}, entry) if {
+	some entry in data.rules.require_approval
+}
+
+# Undefined when the amount is within the threshold. A negative amount moves as much money as a positive one.
+why(above) := sprintf("%s always needs approval.", [input.tool.name]) if {
+	not is_number(above)
+} else := sprintf("The amount is not known, so it counts as over %v.", [above]) if {
+	not amount_known
+} else := sprintf("The amount is over %v.", [above]) if {
+	abs(input.amount) > above
+}
+
+amount_known if is_number(input.amount)
+
+once_more(reason) := object.union(first_tier, {"quorum": 1, "reason": reason})
+
+# The tier with the lowest threshold. Null sorts before every number.
+first_tier := min([[tier.above, i, tier] | some i, tier in input.tool.approval])[2] if {
+	count(input.tool.approval) > 0
+} else := {"role": "approver"}
+
+merged(role, entries) := {
+	"role": role,
+	"quorum": max({entry.quorum | some entry in entries} | {1}),
+	"reasons": {entry.reason | some entry in entries},
+	"expires": least({entry.expires | some entry in entries}, 7 * day),
+	"remind_every": reminder({entry.remind_every | some entry in entries}),
+	"escalate_after": escalation[0],
+	"escalate_to": escalation[1],
+	"exclude": {id | some entry in entries; some id in entry.exclude},
+	"verified": true in {entry.verified | some entry in entries},
+} if {
+	escalation := least(
+		{[entry.escalate_after, entry.escalate_to] | some entry in entries; is_number(entry.escalate_after)},
+		[null, null],
+	)
+}
+
+# A contract turns reminders off with null.
+reminder(stated) := day if {
+	count(stated) == 0
+} else := least(stated - {null}, null)
+
+least(values, fallback) := min(values) if {
+	count(values) > 0
+} else := fallback
+
+met(requirement) if {
+	barred := {person(id) | some id in (requirement.exclude | {input.principal.id})}
+	voters := {person(vote.id) |
+		some vote in input.approvals
+		vote.role == requirement.role
+		identified(vote, requirement.verified)
+	}
+	count(voters - barred) >= requirement.quorum
+}
+
+identified(_, false)
+
+identified(vote, true) if {
+	is_string(vote.via)
+	vote.via != "asserted"
+}
+
+# Rego has no case folding. Going through upper case joins letters that have two lower-case forms.
+person(id) := replace(lower(upper(id)), "ß", "ss")
