@@ -1,0 +1,56 @@
+"""Real servers for the tests. Each starts on first use, once in each pytest process."""
+
+import os
+
+import pytest
+from anyio.from_thread import start_blocking_portal
+
+_SETTINGS = ("COUNTERFOIL_", "TEMPORAL_", "OTEL_", "PG", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_")
+
+
+def pytest_configure():
+    """Keep the tests away from the developer's own deployment and model accounts."""
+    for name in list(os.environ):
+        if name.startswith(_SETTINGS) or name.endswith("_API_KEY"):
+            del os.environ[name]
+    os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
+
+
+@pytest.fixture(scope="session")
+def server_loop():
+    """An event loop in a thread, for servers that outlast the loop of any one test."""
+    with start_blocking_portal() as portal:
+        yield portal
+
+
+@pytest.fixture(scope="session")
+def temporal_address(server_loop, tmp_path_factory):
+    """Tests share the server, so each needs its own task queue and workflow ids."""
+    from counterfoil.worker.dev_server import dev_server
+
+    home = tmp_path_factory.mktemp("temporal")
+    with server_loop.wrap_async_context_manager(dev_server(home, ui=False)) as server:
+        yield server.address
+
+
+@pytest.fixture(scope="session")
+def postgres_server(server_loop):
+    """Shared: a test that stops a server starts a `Postgres` of its own."""
+    from tests.support.postgres import Postgres
+
+    with server_loop.wrap_async_context_manager(Postgres(fsync="off")) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    with postgres_server.database() as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'counterfoil.db'}"
+    return request.getfixturevalue("postgres_url")

@@ -1,0 +1,1 @@
+"""What the tests share: servers, back ends and programs."""
