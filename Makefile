@@ -1,0 +1,43 @@
+# Every target does its own set-up. It needs only Python 3.11 or newer.
+
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+OPA := $(BIN)/python -m counterfoil.programs opa
+REGAL := $(BIN)/python -m counterfoil.programs regal
+BASE_POLICY := src/counterfoil/policies/rego
+
+.PHONY: setup demo test test-rego lint lock
+
+setup: $(READY)
+
+demo: $(READY)
+	$(BIN)/counterfoil demo $(ARGS)
+
+test: $(READY) test-rego
+	$(BIN)/pytest -n 3 $(ARGS)
+
+test-rego: $(READY)
+	$(OPA) test $(BASE_POLICY)
+	$(OPA) test $(BASE_POLICY) policies
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(REGAL) lint $(BASE_POLICY) policies
+
+# Keeps the versions already locked. `make lock ARGS=--upgrade` moves them on.
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock $(ARGS)
+
+$(READY): pyproject.toml requirements.lock | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock --editable .
+	@touch $@
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Counterfoil needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock uv
