@@ -7,6 +7,7 @@ import pytest
 
 from counterfoil.core.errors import SetupError
 from counterfoil.programs import find
+from counterfoil.programs.locks import try_lock
 from tests.support.needs import needs, unavailable
 
 FIND_OPA = "import asyncio, counterfoil.programs as p; print(asyncio.run(p.find('opa')))"
@@ -59,6 +60,19 @@ async def test_rival_installs_after_an_interrupted_one_give_one_program_that_wor
 
     go_offline()
     assert "Version: 1.17.0" in subprocess.check_output([await find("opa"), "version"], text=True)
+
+
+async def test_an_install_under_way_is_waited_for_and_left_alone(cache, go_offline):
+    go_offline()
+    program = cache / "opa-1.17.0" / "bin" / "opa"
+    program.parent.mkdir(parents=True)
+    with (cache / "opa-1.17.0.lock").open("w") as lock:
+        assert try_lock(lock)
+        program.write_text("theirs")
+        finding = asyncio.create_task(find("opa"))
+        await asyncio.sleep(0)
+        (cache / "opa-1.17.0" / ".complete").touch()
+    assert (await finding).read_text() == "theirs"
 
 
 async def test_offline_the_error_is_one_line_with_the_fix(cache, go_offline):
