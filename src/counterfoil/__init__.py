@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from counterfoil.tools.arguments import Sensitive
     from counterfoil.tools.builtin import ask_user, wait
     from counterfoil.tools.http import http_call
+    from counterfoil.tools.imported.load import load_tools
     from counterfoil.tools.tool import ToolContext, tool
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "ToolError",
     "ask_user",
     "http_call",
+    "load_tools",
     "tool",
     "wait",
 ]
@@ -51,6 +53,7 @@ _HOMES = {
     "ToolError": "core.failures",
     "ask_user": "tools.builtin",
     "http_call": "tools.http",
+    "load_tools": "tools.imported.load",
     "tool": "tools.tool",
     "wait": "tools.builtin",
 }

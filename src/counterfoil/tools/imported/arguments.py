@@ -1,0 +1,180 @@
+"""Arguments declared as a JSON Schema."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from copy import deepcopy
+from datetime import datetime
+from fractions import Fraction
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import regex
+from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
+from jsonschema.exceptions import best_match
+from referencing import Registry
+
+from counterfoil.core.values import Json, JsonObject, compact, plain
+from counterfoil.tools.arguments import InvalidArguments, allowed, subschemas
+from counterfoil.tools.imported.schema import bundle
+from counterfoil.tools.imported.shown import shown
+
+_MOST_PROBLEMS = 10
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]+")  # nor dots, which contracts read as a path
+_FORMATS = FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
+
+
+@_FORMATS.checks("date-time", ValueError)
+def _is_date_time(value: object) -> bool:
+    return not isinstance(value, str) or (
+        "T" in value.upper() and bool(datetime.fromisoformat(value.upper()))
+    )
+
+
+def _pattern(_: Any, pattern: str, value: Json, __: Json) -> Iterator[ValidationError]:
+    # In JSON Schema, \d is 0-9 and $ does not match before a last line break.
+    exact = re.sub(r"\\.|\[(?:\\.|[^\]])*\]|(\$)", lambda m: r"\Z" if m[1] else m[0], pattern)
+    flags = 0 if r"\p{" in pattern else regex.ASCII
+    if isinstance(value, str) and not regex.search(exact, value, flags, timeout=1):
+        yield ValidationError("does not match")
+
+
+def _multiple_of(_: Any, step: float, value: Json, __: Json) -> Iterator[ValidationError]:
+    # In floats, 19.99 is no multiple of 0.01.
+    if type(value) in (int, float) and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError("is no multiple")
+
+
+_Validator: Any = validators.extend(  # type: ignore[no-untyped-call]
+    Draft202012Validator, {"pattern": _pattern, "multipleOf": _multiple_of}
+)
+
+
+def _validator(schema: JsonObject) -> Any:
+    return _Validator(schema, format_checker=_FORMATS, registry=Registry())
+
+
+class SchemaArguments:
+    """The model sees `schema`. What it gives must meet that and the server's full schema too.
+
+    `hidden` arguments are filled in by the runtime. `check` may refuse what no schema can.
+    """
+
+    def __init__(
+        self,
+        full: JsonObject,
+        *,
+        hidden: Collection[str] = (),
+        sensitive: Collection[str] = (),
+        check: Callable[[JsonObject], object] = bool,
+    ) -> None:
+        self.full = bundle(full)
+        self.hidden = hidden
+        self.check = check
+        view, self.adapted = shown(self.full)
+        self.names = _portable_names(view["properties"])
+        if any(ours != theirs for ours, theirs in self.names.items()):
+            self.adapted.add("arguments renamed")
+        self.fields = {ours: view["properties"][theirs] for ours, theirs in self.names.items()}
+        self.required = [ours for ours, theirs in self.names.items() if theirs in view.get("required", ())]
+        self.field_names: set[str] = set()
+        for node in subschemas({"properties": self.fields}):
+            for name, field in node.get("properties", {}).items():
+                self.field_names.add(name)
+                if name in sensitive:
+                    field["x-sensitive"] = True
+        self.schema: JsonObject = view | {
+            "properties": {name: field for name, field in self.fields.items() if name not in hidden},
+            "required": [name for name in self.required if name not in hidden],
+        }
+
+    def freeze(self, given: JsonObject) -> JsonObject:
+        given = plain(given)
+        # An object that takes any field must not take a hidden or renamed one by that road.
+        for name in given.keys() & {*self.hidden, *self.names.values()} - self.schema["properties"].keys():
+            raise InvalidArguments(f"{name}: is not an argument of this tool.")
+        self._validate(given)
+        defaults = {
+            name: field["default"]
+            for name, field in self.schema["properties"].items()
+            if field.get("default") is not None and name not in given
+        }
+        for name, default in defaults.items():
+            try:
+                self._validate(filled := given | {name: plain(default)})
+            except InvalidArguments:  # schemas in the wild have defaults that they would refuse
+                continue
+            given = filled
+        return dict(given)
+
+    def thaw(self, frozen: JsonObject, given: JsonObject) -> JsonObject:
+        if self.freeze(frozen) != frozen:
+            raise InvalidArguments("The tool's arguments have changed since this call was proposed.")
+        return deepcopy(frozen)
+
+    def for_server(self, args: JsonObject) -> JsonObject:
+        """Complete arguments, the hidden ones included, checked and under the server's own names."""
+        theirs = self._renamed(args)
+        self._refuse(self._full.iter_errors(theirs))
+        self.check(theirs)
+        return theirs
+
+    @cached_property
+    def _shown(self) -> Any:
+        return _validator(self.schema)
+
+    @cached_property
+    def _full(self) -> Any:
+        return _validator(self.full)
+
+    def _renamed(self, args: JsonObject) -> JsonObject:
+        return {self.names.get(name, name): value for name, value in args.items()}
+
+    def _validate(self, given: JsonObject) -> None:
+        self._refuse(self._shown.iter_errors(given))
+        theirs = self._renamed(given)
+        errors = self._full.iter_errors(theirs)
+        # Rules on the object as a whole may count on hidden arguments, so they wait for those.
+        self._refuse(error for error in errors if error.path or not self.hidden)
+        self.check(theirs)
+
+    def _refuse(self, errors: Iterator[ValidationError]) -> None:
+        try:
+            problems = dict.fromkeys(map(_explain, islice(errors, _MOST_PROBLEMS)))
+        except Exception as error:  # a runaway pattern, or a schema that only refers to itself
+            raise InvalidArguments(f"The tool could not check them ({type(error).__name__}).") from error
+        if problems:
+            raise InvalidArguments(" ".join(problems))
+
+
+def _portable_names(fields: JsonObject) -> dict[str, str]:
+    """For each of the server's arguments, such as `page[size]`, a name that providers accept."""
+    names: dict[str, str] = {}
+    for theirs in fields:
+        ours = theirs
+        if _NOT_IN_A_NAME.search(theirs) or not 0 < len(theirs) <= 64:
+            ours = _NOT_IN_A_NAME.sub("_", theirs).strip("_")[:56] or "value"
+            while ours in fields or ours in names:
+                ours += "_"
+        names[ours] = theirs
+    return names
+
+
+def _explain(error: Any) -> str:
+    """The rejected value is left out: the model has it, and it may be sensitive."""
+    if error.context and len((inner := best_match([error])).absolute_path) > len(error.absolute_path):
+        error = inner
+    path = [str(step) for step in error.absolute_path]
+    where = ".".join(path) or "arguments"
+    if error.validator == "required":
+        missing = (name for name in error.validator_value if name not in error.instance)
+        return " ".join(f"{'.'.join([*path, name])}: is required." for name in missing)
+    if error.validator == "additionalProperties":
+        known = error.schema.get("properties", {})
+        extra = next(name for name in error.instance if name not in known)
+        place = ".".join([*path, extra])
+        return f"{place}: is not an argument of this tool. Allowed: {', '.join(known) or 'none'}."
+    if not path or error.validator is None:
+        return f"{where}: must meet {compact({error.validator or 'schema': error.validator_value})[:400]}."
+    rules = {key: value for key, value in error.schema.items() if key != "description"}
+    return f"{where}: does not meet its {error.validator}. Allowed: {allowed(rules, {})}"

@@ -1,0 +1,116 @@
+"""Credentials are named in the file as `${NAME}`, read from the environment and kept out of all output."""
+
+import json
+import logging
+import os
+import re
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import pairwise
+from urllib.parse import quote, quote_plus, unquote
+
+from counterfoil.core.errors import SetupError
+from counterfoil.core.values import Json
+from counterfoil.tools.http import CREDENTIAL_NAME
+
+VARIABLE = re.compile(r"\$\{(plain:)?([A-Za-z_][A-Za-z0-9_]*)\}")
+_PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
+_SHORTEST = 4  # hiding every "1" or "on" would garble results, and protect nothing
+
+
+def stores_credential(name: str, value: str) -> bool:
+    """Whether a setting spells out what looks like a credential."""
+    named = [(name, value), *re.findall(r"([\w-]+)[=:] ?([^&]+)", value)]
+    suspects = [
+        text for key, text in named if CREDENTIAL_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key))
+    ]
+    return any(text and not VARIABLE.search(text) for text in (*suspects, *_PASSWORD_IN_URL.findall(value)))
+
+
+def credential_in_command(command: list[str]) -> bool:
+    return any(
+        stores_credential(before if before.startswith("-") and not word.startswith("-") else "", word)
+        for before, word in pairwise(["", *command])
+    )
+
+
+class Credentials:
+    """Expands variables, and remembers their values so as to hide them. `${plain:NAME}` is no secret."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, str] = {}
+        self._pattern: re.Pattern[str] | None = None
+
+    def expand(self, text: str) -> str:
+        return VARIABLE.sub(self._value, text)
+
+    def expand_all(self, settings: Mapping[str, str]) -> dict[str, str]:
+        return {name: self.expand(text) for name, text in settings.items()}
+
+    def headers(self, settings: Mapping[str, str]) -> dict[str, str]:
+        headers = self.expand_all(settings)
+        for name, value in headers.items():
+            if value.startswith("Basic ") and ":" in value:
+                token = b64encode(value.removeprefix("Basic ").encode()).decode()
+                self._remember(token, "[credential]")
+                self._remember(value.partition(":")[2], "[credential]")
+                headers[name] = f"Basic {token}"
+            elif not (value.isascii() and value.isprintable()):
+                raise SetupError(f"The header {name} has a line break or a non-ASCII character. Remove it.")
+        return headers
+
+    def redact(self, text: str) -> str:
+        return self._pattern.sub(lambda found: self._names[found[0]], text) if self._pattern else text
+
+    def redact_all(self, value: Json) -> Json:
+        if self._pattern is None:
+            return value
+        if isinstance(value, dict):
+            return {self.redact(key): self.redact_all(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.redact_all(item) for item in value]
+        if isinstance(value, str):
+            return self.redact(value)
+        return self._names.get(str(value), value) if type(value) is int else value
+
+    @contextmanager
+    def kept_out_of_logs(self) -> Iterator[None]:
+        """The HTTP clients log each URL, query and all."""
+        loggers = [logging.getLogger("httpx"), logging.getLogger("httpx2")]
+        for logger in loggers:
+            logger.addFilter(self._redact_record)
+        try:
+            yield
+        finally:
+            for logger in loggers:
+                logger.removeFilter(self._redact_record)
+
+    def _redact_record(self, record: logging.LogRecord) -> bool:
+        record.msg, record.args = self.redact(record.getMessage()), ()
+        return True
+
+    def _value(self, variable: re.Match[str]) -> str:
+        is_plain, name = variable.groups()
+        if not (value := os.environ.get(name, "").strip()):
+            raise SetupError(f"The environment variable {name} is not set. Set it and start again.")
+        if not is_plain:
+            passwords = _PASSWORD_IN_URL.findall(value)
+            for secret in (value, value.removeprefix("Bearer "), *passwords, *map(unquote, passwords)):
+                self._remember(secret, variable[0])
+        return value
+
+    def _remember(self, secret: str, name: str) -> None:
+        if len(secret) < _SHORTEST or secret in self._names:
+            return
+        escaped = json.dumps(secret)[1:-1]
+        forms = (
+            secret,
+            quote(secret),
+            quote(secret, ""),
+            quote_plus(secret),
+            escaped,
+            escaped.replace("/", r"\/"),
+        )
+        self._names |= dict.fromkeys(forms, name)
+        self._pattern = re.compile("|".join(map(re.escape, sorted(self._names, key=len, reverse=True))))

@@ -1,0 +1,281 @@
+"""What a contract file may say."""
+
+import re
+from datetime import timedelta
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from counterfoil.core.contract import Audit, Retry, SideEffect
+from counterfoil.core.errors import ContractError, SetupError
+from counterfoil.core.failures import Code
+from counterfoil.core.values import Json, JsonObject, visible
+from counterfoil.tools.imported import yaml_text
+from counterfoil.tools.imported.credentials import VARIABLE, credential_in_command, stores_credential
+from counterfoil.tools.imported.yaml_text import Document
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_NAME_IT = "it looks like a credential, and the file is to be committed. Write ${NAME} to name a variable"
+
+
+def _duration(value: Json) -> timedelta:
+    if not (found := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?(ms|s|min|m|h|d)", str(value))):
+        if value == 0:
+            return timedelta(0)
+        raise ValueError("it is not a length of time. Write it with a unit: 500ms, 30s, 5m, 2h or 7d")
+    return timedelta(seconds=float(found[1]) * _SECONDS[found[2]])
+
+
+def _names(value: Json) -> Json:
+    if isinstance(value, str) and "," in value:
+        raise ValueError("a list goes in brackets: [one, two]")
+    return [value] if isinstance(value, str) else value
+
+
+def _tiers(value: Json) -> Json:
+    if value in ("never", "always"):
+        return [] if value == "never" else [{}]
+    if not (value and isinstance(value, dict | list)):
+        raise ValueError("use never, always, {role: ..., above: ...} or a list of those")
+    return [value] if isinstance(value, dict) else value
+
+
+def _no_credential(settings: dict[str, str]) -> dict[str, str]:
+    for name, value in settings.items():
+        if stores_credential(name, value):
+            raise ValueError(f"{name}: {_NAME_IT}")
+    return settings
+
+
+def _command(words: list[str]) -> list[str]:
+    if credential_in_command(words):
+        raise ValueError(f"one of its words: {_NAME_IT}")
+    return words
+
+
+def _address(url: str) -> str:
+    if stores_credential("", url):
+        raise ValueError(f"part of it: {_NAME_IT}")
+    return url
+
+
+def _url(url: str) -> str:
+    if not (re.fullmatch(r"https?://[^\s/]+\S*", url) or VARIABLE.match(url)):
+        raise ValueError("it must start with http:// or https://")
+    return _address(url)
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Names = Annotated[list[str], BeforeValidator(_names)]
+Count = Annotated[int, Field(strict=True, ge=1)]
+Settings = Annotated[dict[str, str], AfterValidator(_no_credential)]
+Url = Annotated[str, AfterValidator(_url)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_a_mistake(cls, given: Json) -> Json:
+        # A key whose value was lost to a slip of indentation must not switch a safeguard off.
+        for name, value in given.items() if isinstance(given, dict) else ():
+            if value is None and name in cls.model_fields and name not in ("remind_every", "returns"):
+                raise _Empty(name)
+        return given
+
+    def stated(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set if not names or name in names}
+
+
+class _Empty(ValueError):
+    pass
+
+
+class Mcp(Section):
+    command: Annotated[list[str], AfterValidator(_command)] = []
+    cwd: str = "."
+    env: Settings = {}
+    url: Url | None = None
+    headers: Settings = {}
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url) or (self.env if self.url else self.headers):
+            raise ValueError("give either command (with env) or url (with headers)")
+        return self
+
+
+class OpenApi(Section):
+    url: Url
+    spec: Annotated[str, AfterValidator(_address)] | None = None
+    headers: Settings = {}
+    query: Settings = {}
+    idempotency_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+    slashes_in_paths: bool = False
+    tags: Names = []
+    operations: Names = []
+
+
+class Tier(Section):
+    above: Annotated[float, Field(strict=True)] | None = None
+    role: str | None = None
+    quorum: Count | None = None
+    expires: Duration | None = None
+    escalate_after: Duration | None = None
+    escalate_to: str | None = None
+    remind_every: Duration | None = None
+
+
+class Hook(Section):
+    tool: str
+    args: JsonObject = {}
+    at: str = ""
+
+
+class Reconciler(Hook):
+    where: Annotated[JsonObject, Field(min_length=1)]
+    declined: JsonObject = {}
+    not_found: Literal["unknown", "not_applied"] = "unknown"
+
+
+class Entry(Section):
+    side_effect: SideEffect
+    origin: str | None = Field(None, alias="from")
+    description: str | None = None
+    hidden: bool = False
+    retry: Retry | None = None
+    approval: Annotated[list[Tier], BeforeValidator(_tiers)] = []
+    audit: Audit | None = None
+    timeout: Duration | None = None
+    max_attempts: Count | None = None
+    late_window: Duration | None = None
+    key_lifetime: Duration | None = None
+    roles: Names = []
+    amount: str | None = None
+    party: str | None = None
+    unique_by: Names = []
+    repeatable: bool = False
+    max_concurrency: Count | None = None
+    untrusted: bool = False
+    renamed_from: str | None = None
+    waive: dict[str, str] = {}
+    fill: JsonObject = {}
+    sensitive: Names = []
+    keep: Annotated[Names, Field(min_length=1)] | None = None
+    errors: dict[Annotated[str, Field(min_length=3)], Code] = {}
+    resource: Hook | None = None
+    preview: Hook | None = None
+    reconcile: Reconciler | None = None
+    undo: Hook | None = None
+
+    @property
+    def hooks(self) -> dict[str, Hook]:
+        return self.stated("resource", "preview", "reconcile", "undo")
+
+
+class Place(Section):
+    """Where one argument goes in an HTTP request."""
+
+    name: str
+    to: Literal["path", "query", "header", "cookie", "field", "body"]
+    style: Literal[
+        "form", "simple", "label", "matrix", "spaceDelimited", "pipeDelimited", "deepObject", "json"
+    ]
+    explode: bool = False
+
+
+class Route(Section):
+    method: Literal["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"]
+    path: Annotated[str, Field(pattern=r"^/[^?#\s]*$")]
+    media: str | None = None
+    key_header: str | None = None
+    places: dict[str, Place] = {}
+
+
+class Definition(Section):
+    """A tool as the server describes it."""
+
+    description: str
+    arguments: JsonObject
+    read_only: bool = False
+    returns: str | None = None  # a digest of the schema of its result
+    http: Route | None = None
+
+
+class ContractFile(Section):
+    mcp: Mcp | None = None
+    openapi: OpenApi | None = None
+    tools: dict[str, Entry]
+    skipped: dict[str, str] = {}
+    imported: dict[str, Definition]
+
+    @model_validator(mode="after")
+    def _one_server(self) -> Self:
+        if (self.mcp is None) == (self.openapi is None):
+            raise ValueError("it needs either an mcp: or an openapi: section")
+        return self
+
+
+def read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(yaml_text.MOST_BYTES + 1)
+    except OSError as error:
+        raise SetupError(f"Cannot read {path}: {error.strerror}. `counterfoil import` writes it.") from None
+    if len(raw) > yaml_text.MOST_BYTES:
+        raise ContractError(f"{path} is over {yaml_text.MOST_BYTES:,} bytes. Import fewer tools into it.")
+    return yaml_text.decode(raw, str(path))
+
+
+def understand(document: Document) -> ContractFile:
+    if not isinstance(document.data, dict):
+        raise document.error((), "this is not a contract file. Write one with `counterfoil import`.")
+    try:
+        return ContractFile.model_validate(document.data)
+    except ValidationError as error:
+        # A misspelt key also shows as a missing one; the misspelling is the better clue.
+        raise document.error(*explain(min(error.errors(), key=lambda e: e["type"] == "missing"))) from None
+
+
+def explain(problem: ErrorDetails) -> tuple[yaml_text.Place, str]:
+    """The place of a mistake, and what to say. Values are not quoted: one may be a credential."""
+    place, text = problem["loc"], problem["msg"].removeprefix("Value error, ")
+    if isinstance(cause := problem.get("ctx", {}).get("error"), _Empty):
+        place, text = (*place, str(cause)), "it has no value. Give it one, or remove the line"
+    elif problem["type"] == "extra_forbidden":
+        text = f"there is no such setting. {suggestion(str(place[-1]), _settings_at(place[:-1]))}"
+    elif problem["type"] == "missing":
+        text = "it is missing. Add it"
+    elif problem["type"] == "model_type":
+        text = "it needs `name: value` lines, indented under it"
+    dotted = ".".join(step for step in place if isinstance(step, str))
+    return place, visible(f"{dotted or 'the file'}: {text.rstrip('.')}") + ("" if text.endswith("?") else ".")
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    if close := get_close_matches(word, known, 1):
+        return f"Did you mean {close[0]}?"
+    return f"Use one of: {', '.join(known[:30]) or 'none'}."
+
+
+def _settings_at(place: yaml_text.Place) -> list[str]:
+    section: Any = ContractFile
+    steps = iter(step for step in place if isinstance(step, str))
+    for step in steps:
+        annotation = section.model_fields[step].annotation
+        section = next(kind for kind in get_args(annotation) if issubclass(kind, Section))
+        if get_args(annotation)[0] is str:  # the next step is a name of the user's
+            next(steps)
+    return [field.alias or name for name, field in section.model_fields.items()]

@@ -1,0 +1,191 @@
+"""From a contract file to tools."""
+
+import inspect
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from counterfoil.core.contract import Approval
+from counterfoil.core.errors import ContractError
+from counterfoil.core.principal import Principal
+from counterfoil.core.values import Json, visible
+from counterfoil.tools.imported import file, yaml_text
+from counterfoil.tools.imported.arguments import SchemaArguments
+from counterfoil.tools.imported.encoding import encode
+from counterfoil.tools.imported.file import Entry, Hook, Reconciler, suggestion
+from counterfoil.tools.imported.references import FORGOTTEN_BRACES, OF_THE_CALL, references, texts
+from counterfoil.tools.imported.remote import Remote, hook_function
+from counterfoil.tools.imported.schema import Unsupported
+from counterfoil.tools.imported.server import Server
+from counterfoil.tools.imported.service import Service
+from counterfoil.tools.imported.yaml_text import Place
+from counterfoil.tools.tool import Options, Tool
+
+log = logging.getLogger(__name__)
+
+
+def load_tools(path: str | Path) -> list[Tool]:
+    """The tools of a contract file. A relative path starts at the folder of the file that calls this."""
+    folder = Path(inspect.currentframe().f_back.f_code.co_filename).parent  # type: ignore[union-attr]
+    whole = (folder / path).resolve()
+    tools = build(file.read(whole), whole)
+    for tool in tools:
+        if isinstance(tool.arguments, SchemaArguments) and tool.arguments.adapted:
+            adapted = "; ".join(sorted(tool.arguments.adapted))
+            log.info(
+                "%s: its schema is adapted for providers (%s), and enforced in full.", tool.name, adapted
+            )
+    return tools
+
+
+def build(text: str, path: Path) -> list[Tool]:
+    return _Loader(yaml_text.parse(text, str(path)), path).tools()
+
+
+class _Loader:
+    def __init__(self, document: yaml_text.Document, path: Path) -> None:
+        self.document = document
+        self.file = file.understand(document)
+        self.server: Server
+        if self.file.openapi:
+            self.server = Service(path, self.file.openapi, self.file.imported)
+        else:
+            from counterfoil.tools.imported.mcp_server import McpServer  # the SDK is slow to import
+
+            assert self.file.mcp
+            self.server = McpServer(path, self.file.mcp, self.file.imported)
+        self.remotes = {name: self._remote(name, entry) for name, entry in self.file.tools.items()}
+
+    def tools(self) -> list[Tool]:
+        tools = [self._tool(name, remote) for name, remote in self.remotes.items()]
+        return [tool for tool in tools if not self.file.tools[tool.name].hidden]
+
+    def _mistake(self, place: Place, problem: str) -> ContractError:
+        return self.document.error(("tools", *place), visible(f"Tool {place[0]}: {problem}"))
+
+    def _require(self, place: Place, word: str, known: list[str], kind: str) -> None:
+        if word not in known:
+            raise self._mistake(place, f"{word!r} is not {kind}. {suggestion(word, known)}")
+
+    def _remote(self, name: str, entry: Entry) -> Remote:
+        origin = entry.origin or name
+        self._require((name, "from"), origin, list(self.file.imported), "under `imported:`")
+        definition, service = self.file.imported[origin], self.file.openapi
+        if (definition.http is None) != (service is None):
+            raise self.document.error(("imported", origin), "this is not from that server. Import it again.")
+        check: Any = bool
+        if definition.http and service:
+            check = partial(encode, definition.http, slashes=service.slashes_in_paths)
+        try:
+            arguments = SchemaArguments(
+                definition.arguments, hidden=list(entry.fill), sensitive=entry.sensitive, check=check
+            )
+        except Unsupported as error:
+            raise self.document.error(
+                ("imported", origin), visible(f"{origin} cannot be used: {error}.")
+            ) from None
+        remote = Remote(self.server, origin, entry, arguments)
+        for argument, template in entry.fill.items():
+            self._require((name, "fill", argument), argument, list(arguments.fields), "an argument")
+            self._check_references((name, "fill", argument), template, remote)
+        for field in entry.sensitive:
+            self._require((name, "sensitive"), field, sorted(arguments.field_names), "an argument")
+        return remote
+
+    def _tool(self, name: str, remote: Remote) -> Tool:
+        entry, definition = remote.entry, self.file.imported[remote.origin]
+        options: Any = entry.stated(*Options.__annotations__)
+        with self._blame(name):
+            if "approval" in options:
+                options["approval"] = [Approval(**tier.stated()) for tier in entry.approval] or "never"
+            tool = Tool(
+                remote.call,
+                name=name,
+                description=entry.description or definition.description,
+                arguments=remote.arguments,
+                side_effect=entry.side_effect,
+                options=options,
+                source=self.server,
+                waive=entry.waive,
+            )
+        self.server.needs[name] = [remote.origin]
+        for kind, hook in sorted(entry.hooks.items()):
+            target = self._target((name, kind), hook, remote)
+            self.server.needs[name].append(target.origin)
+            with self._blame(name):
+                getattr(tool, kind)(hook_function(hook, remote, target))
+        with self._blame(name):
+            tool.check_complete()
+        if entry.retry == "idempotent_with_key" and not self._sends_key(remote):
+            ways = "fill an argument with ${idempotency_key}"
+            ways = (
+                f"Set idempotency_header under openapi:, or {ways}" if definition.http else ways.capitalize()
+            )
+            raise self._mistake((name, "retry"), f"no key is sent, so a resend could repeat it. {ways}.")
+        remote.contract = tool.contract
+        return tool
+
+    def _sends_key(self, remote: Remote) -> bool:
+        route, service = self.file.imported[remote.origin].http, self.file.openapi
+        return remote.fills_key or bool(
+            route and service and (route.key_header or service.idempotency_header)
+        )
+
+    @contextmanager
+    def _blame(self, name: str) -> Iterator[None]:
+        """Give a contract's own complaint the line of the setting that it names first."""
+        try:
+            yield
+        except ContractError as error:
+            text = str(error).removeprefix(f"Tool {name}: ")
+            stated = self.document.data["tools"][name]
+            cause = text.partition(". ")[0].lower()
+            named = [key for key in stated if key in cause]
+            named += [
+                key for key in stated if any(repr(word.lower()) in cause for word in texts(stated[key]))
+            ]
+            raise self._mistake((name, *named[:1]), text) from None
+
+    def _target(self, place: tuple[str, str], hook: Hook, owner: Remote) -> Remote:
+        self._require((*place, "tool"), hook.tool, list(self.remotes), "a tool in this file")
+        target, kind = self.remotes[hook.tool], place[1]
+        if (target.entry.side_effect == "read") == (kind == "undo"):
+            needed = "a write" if kind == "undo" else "a read"
+            problem = (
+                f"{kind} must call {needed}, and {hook.tool} has side_effect: {target.entry.side_effect}."
+            )
+            raise self._mistake((*place, "tool"), problem)
+        takes = target.arguments.schema
+        for argument, template in hook.args.items():
+            self._require(
+                (*place, "args", argument), argument, list(takes["properties"]), f"an argument of {hook.tool}"
+            )
+            self._check_references((*place, "args", argument), template, owner)
+        for argument in (argument for argument in takes["required"] if argument not in hook.args):
+            raise self._mistake((*place, "args"), f"{hook.tool} needs {argument}. Add it under args.")
+        if isinstance(hook, Reconciler):
+            self._check_references((*place, "where"), hook.where, owner)
+            if "idempotency_key" in references([hook.args, hook.where]) and not self._sends_key(owner):
+                problem = (
+                    "it would look for a key that is never sent. Fill an argument with ${idempotency_key}."
+                )
+                raise self._mistake(place, problem)
+            if not references([hook.args, hook.where]):
+                raise self._mistake(
+                    (*place, "where"), "it would take any call's record for this one's. Use ${args.NAME}."
+                )
+        return target
+
+    def _check_references(self, place: Place, template: Json, owner: Remote) -> None:
+        for text in filter(FORGOTTEN_BRACES.fullmatch, texts(template)):
+            raise self._mistake(place, f"{text} would be sent as it stands. Write ${{{text.lstrip('$')}}}.")
+        known = [*OF_THE_CALL, *(f"principal.{name}" for name in Principal.model_fields)]
+        known += (f"args.{name}" for name in owner.arguments.schema["properties"])
+        known += ["resource"] if owner.entry.resource and place[1] not in ("resource", "reconcile") else []
+        known += ["result"] if place[1] == "undo" else []
+        for path in references(template):
+            if not any(path.startswith(f"{start}.") for start in known):
+                self._require(place, path, known, "known here")

@@ -1,0 +1,111 @@
+"""What MCP servers and OpenAPI services share: a lifetime, credentials, and the watch for drift."""
+
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from counterfoil.core.errors import SetupError
+from counterfoil.core.failures import Code, ToolError
+from counterfoil.core.values import Json, JsonObject, visible
+from counterfoil.tools.imported.credentials import Credentials
+from counterfoil.tools.imported.file import Definition
+from counterfoil.tools.tool import Source
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Listing:
+    """What a server offers, by its own names, and why the rest cannot be imported."""
+
+    definitions: dict[str, Definition] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    name: str  # the server's
+    args: JsonObject
+    write: bool
+    key: str
+    keyed: bool  # whether an argument carries the key
+    seconds: float
+    errors: Mapping[str, Code]
+
+
+def never_sent(reason: str) -> ToolError:
+    return ToolError(Code.DEPENDENCY_UNAVAILABLE, f"{reason} Nothing was sent.", applied=False)
+
+
+def differences(old: Definition, new: Definition) -> list[str]:
+    words = {"read_only": "read-only hint", "returns": "result schema", "http": "route"}
+    return [
+        words.get(name, name) for name in Definition.model_fields if getattr(old, name) != getattr(new, name)
+    ]
+
+
+class Server(Source):
+    def __init__(self, file_name: str, reviewed: Mapping[str, Definition]) -> None:
+        self.file_name = file_name
+        self.reviewed = reviewed
+        self.credentials = Credentials()
+        self.needs: dict[str, list[str]] = {}  # for each of our tools, what it and its hooks call
+        self._users = 0
+        self._not_ready: str | None = f"The server of {file_name} is not connected."
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator["Server"]:
+        self._users += 1  # workers in one process may share an app
+        try:
+            if self._users == 1:
+                try:
+                    self._open()
+                    self._not_ready = None
+                except SetupError as error:
+                    self._not_ready = f"{self.file_name}: {error}"
+                    log.warning("Tools are held. %s", self._not_ready)
+            with self.credentials.kept_out_of_logs():
+                yield self
+        finally:
+            self._users -= 1
+            if not self._users and not self._not_ready:
+                self._not_ready = f"The server of {self.file_name} is not connected."
+                await self._close()
+
+    async def hold(self, tool: str) -> str | None:
+        if self._not_ready:
+            return self._not_ready
+        listing = await self._recent_listing()
+        return next(filter(None, (self._drift(name, listing) for name in self.needs.get(tool, ()))), None)
+
+    async def call(self, request: Request) -> Json:
+        if self._not_ready:
+            raise never_sent(self._not_ready)
+        return self.credentials.redact_all(await self._send(request))
+
+    def _drift(self, name: str, listing: Listing | None) -> str | None:
+        if listing is None:
+            return None
+        if name not in listing.definitions:
+            change = listing.skipped.get(name, "the server no longer offers it")
+        elif changed := differences(self.reviewed[name], listing.definitions[name]):
+            change = f"its {' and '.join(changed)} changed"
+        else:
+            return None
+        advice = f"Import {self.file_name} again, review the change and restart the worker."
+        return visible(self.credentials.redact(f"{name} is held: {change}. {advice}"))
+
+    def _open(self) -> None:
+        """Resolve credentials and start connecting, without waiting for it."""
+        raise NotImplementedError
+
+    async def _close(self) -> None:
+        raise NotImplementedError
+
+    async def _recent_listing(self) -> Listing | None:
+        """None if the server cannot say. Being down is no drift."""
+        raise NotImplementedError
+
+    async def _send(self, request: Request) -> Json:
+        raise NotImplementedError

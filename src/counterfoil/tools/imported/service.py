@@ -1,0 +1,126 @@
+"""Calls to an HTTP service that an OpenAPI file describes."""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections.abc import Mapping
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from pathlib import Path
+from urllib.parse import urlencode
+
+import httpx
+
+from counterfoil.core.errors import CounterfoilError, SetupError
+from counterfoil.core.failures import Code, ToolError
+from counterfoil.core.values import Json
+from counterfoil.tools.http import http_call
+from counterfoil.tools.imported.encoding import encode
+from counterfoil.tools.imported.file import Definition, OpenApi
+from counterfoil.tools.imported.server import Listing, Request, Server, never_sent
+from counterfoil.tools.imported.spec import Spec, fetch
+
+log = logging.getLogger(__name__)
+
+FRESH_SECONDS = 60.0
+_FIRST_CHECK_SECONDS = 30.0
+_LATER_CHECK_SECONDS = 1.0
+
+
+class Service(Server):
+    def __init__(self, path: Path, settings: OpenApi, reviewed: Mapping[str, Definition]) -> None:
+        super().__init__(path.name, reviewed)
+        self.settings = settings
+        self.folder = path.parent
+        self._listing: Listing | None = None
+        self._spec_digest = b""
+
+    def _open(self) -> None:
+        self._headers = self.credentials.headers(self.settings.headers)
+        self._query = self.credentials.expand_all(self.settings.query)
+        self._url = self.credentials.expand(self.settings.url).rstrip("/")
+        self._spec = self.credentials.expand(self.settings.spec or "")
+        try:
+            url = httpx.URL(self._url)
+        except httpx.InvalidURL:
+            url = httpx.URL()
+        if url.scheme not in ("http", "https") or not url.host or url.query or url.fragment:
+            raise SetupError("openapi.url is not an http(s) address without a query. Correct it.")
+        self._client = httpx.AsyncClient(
+            # One principal's cookies must not go out with another's call.
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+            # Servers drop idle connections after a few seconds; a write on one would end uncertain.
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=1),
+        )
+        self._check(_FIRST_CHECK_SECONDS)
+
+    async def _close(self) -> None:
+        self._checking.cancel()
+        await self._client.aclose()
+
+    def _check(self, patience: float) -> None:
+        self._checked_at = time.monotonic()
+        self._wait_until = self._checked_at + patience
+        self._checking = asyncio.create_task(asyncio.to_thread(self._read_spec))
+
+    def _read_spec(self) -> None:
+        if not self._spec:
+            return
+        try:
+            raw = fetch(self._spec, self.folder)
+            if (found := hashlib.sha256(raw).digest()) != self._spec_digest:
+                self._listing = Spec(raw, self._spec).listing(list(self.reviewed))
+                self._spec_digest = found
+        except CounterfoilError as error:
+            log.warning(
+                "%s is not checked for drift. %s", self.file_name, self.credentials.redact(str(error))
+            )
+
+    async def _recent_listing(self) -> Listing | None:
+        if self._checking.done() and time.monotonic() - self._checked_at >= FRESH_SECONDS:
+            self._check(_LATER_CHECK_SECONDS)
+        if not self._checking.done():
+            await asyncio.wait([self._checking], timeout=max(self._wait_until - time.monotonic(), 0))
+        return self._listing
+
+    async def _send(self, request: Request) -> Json:
+        if drift := self._drift(request.name, self._listing):
+            raise never_sent(drift)
+        route = self.reviewed[request.name].http
+        assert route
+        encoded = encode(route, request.args, slashes=self.settings.slashes_in_paths)
+        headers = httpx.Headers({"Accept": "application/json, */*;q=0.1"} | encoded.headers)
+        headers.update(self._headers)
+        if encoded.cookies:
+            headers["Cookie"] = "; ".join([*headers.get_list("Cookie"), *encoded.cookies])
+        # A read takes none: as a reconciler, it would reuse the write's key for another request.
+        key_header = route.key_header or self.settings.idempotency_header
+        if key_header and request.write:
+            headers[key_header] = request.key
+        query = urlencode(
+            [*(pair for pair in encoded.query if pair[0] not in self._query), *self._query.items()]
+        )
+        try:
+            return await http_call(
+                self._client,
+                route.method,
+                self._url + encoded.path + (f"?{query}" if query else ""),
+                write=request.write,
+                keyed=request.keyed or bool(key_header),
+                redact=self.credentials.redact,
+                headers=headers,
+                content=encoded.body,
+                # Connecting gives up well before the deadline, while "never sent" can still be said.
+                timeout=httpx.Timeout(request.seconds, connect=request.seconds / 3),
+            )
+        except httpx.InvalidURL:
+            raise ToolError(
+                Code.INVALID_ARGUMENTS, "The arguments make the URL too long. Send less."
+            ) from None
+        except ToolError as error:
+            for words, code in request.errors.items():
+                if (error.failure.reason or "").startswith("http_") and words in str(error):
+                    raise ToolError(
+                        code, str(error), reason=error.failure.reason, retry_after=error.retry_after
+                    ) from None
+            raise
