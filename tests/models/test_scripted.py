@@ -1,3 +1,7 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import pytest
 
 from counterfoil.core.conversation import Exchange, ModelRefused, ModelUnavailable, Prompt, Reply, ToolSpec
@@ -52,3 +56,10 @@ async def test_tokens_count_instructions_tools_and_history():
 def test_a_model_object_is_used_as_it_is():
     model = ScriptedModel(context_window=100)
     assert build_model(model, {}) is model
+
+
+def test_the_example_in_the_manual_runs():
+    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
+    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    with ThreadPoolExecutor() as thread:  # its asyncio.run would unset this thread's event loop
+        thread.submit(exec, example, {}).result()

@@ -3,11 +3,11 @@
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Sequence
-from functools import lru_cache
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
-from counterfoil.core.conversation import Exchange, ModelRefused, Prompt, Proposal, Reply, ToolSpec
-from counterfoil.core.values import JsonObject, compact, plain
+from counterfoil.core.conversation import ModelRefused, Prompt, Proposal, Reply
+from counterfoil.core.values import JsonObject, plain
+from counterfoil.models.tokens import with_tokens
 
 Answer: TypeAlias = str | Proposal | Sequence[Proposal] | Reply | BaseException
 Responder: TypeAlias = Callable[[Prompt], Answer | Awaitable[Answer]]
@@ -50,13 +50,7 @@ class ScriptedModel:
     async def ask(self, prompt: Prompt) -> Reply:
         step = self._steps[prompt.turn - 1] if prompt.turn <= len(self._steps) else self._afterwards
         answer = step(prompt) if callable(step) else step
-        reply = _reply(await answer if inspect.isawaitable(answer) else answer)
-        return reply.model_copy(
-            update={
-                "input_tokens": reply.input_tokens or _input_tokens(prompt),
-                "output_tokens": reply.output_tokens or _output_tokens(reply),
-            }
-        )
+        return with_tokens(_reply(await answer if inspect.isawaitable(answer) else answer), prompt)
 
 
 def _ran_out(prompt: Prompt) -> Answer:
@@ -74,34 +68,7 @@ def _reply(answer: object) -> Reply:
         case Proposal():
             return Reply(calls=[answer])
         case [*calls] if all(isinstance(each, Proposal) for each in calls):
-            return Reply(calls=calls)
+            return Reply(calls=cast(list[Proposal], calls))
     raise ModelRefused(
         f"A script step gave {answer!r:.80}. Give text, call(...), a list of calls or a Reply."
-    )
-
-
-def _tokens(*texts: str) -> int:
-    return -(-sum(len(text.encode(errors="replace")) for text in texts) // 4)
-
-
-def _output_tokens(reply: Reply) -> int:
-    return _tokens(reply.text, *(each.tool + each.arguments for each in reply.calls))
-
-
-def _exchange_tokens(exchange: Exchange) -> int:
-    if "tokens" not in exchange.memo:
-        exchange.memo["tokens"] = _tokens(*exchange.said, *exchange.results) + _output_tokens(exchange.reply)
-    return int(exchange.memo["tokens"])
-
-
-@lru_cache(maxsize=4096)
-def _tool_tokens(tool: ToolSpec) -> int:
-    return _tokens(tool.name, tool.description, compact(tool.schema))
-
-
-def _input_tokens(prompt: Prompt) -> int:
-    return (
-        _tokens(prompt.instructions, prompt.preface, *prompt.said)
-        + sum(map(_tool_tokens, prompt.tools))
-        + sum(map(_exchange_tokens, prompt.history))
     )

@@ -1,0 +1,59 @@
+"""A provider's errors, sorted by whether waiting can mend them, in messages that hold no key."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from pydantic_ai import exceptions as provider
+
+from counterfoil.core.conversation import ContextOverflow, ModelRefused, ModelUnavailable
+from counterfoil.core.values import clip, visible
+
+_PASSING = (
+    provider.ModelRateLimitError,
+    provider.ModelUnavailableError,
+    provider.ModelServerError,
+    provider.ModelConnectionError,
+    provider.ModelRequestTimeout,
+    provider.ModelEmptyResponseError,
+    provider.ModelInvalidResponseError,
+)
+_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
+_LOOKS_SECRET = re.compile(r"\b(?:sk-|AIza)[\w*.-]{6,}|(?<=://)[^/\s]+(?=@)")
+
+
+def fault_from(error: Exception, model: str, secrets: Iterable[str]) -> Exception:
+    status = error.status_code if isinstance(error, provider.ModelHTTPError) else 0
+    text = f"{model} answered {status}" if status else model
+    text += f": {brief(_explanation(error), secrets)}"
+    if isinstance(error, provider.ModelContextWindowExceededError) or status == 413:
+        return ContextOverflow(text)
+    if isinstance(error, provider.ModelAuthenticationError) or status == 401:
+        return ModelRefused(f"{text} Check the API key on the worker.")
+    if isinstance(error, provider.ModelQuotaExceededError):  # a 429 that lasts until someone pays
+        return ModelRefused(text)
+    garbled = type(error) is provider.ModelAPIError  # such as a gateway's page in place of JSON
+    if garbled or isinstance(error, _PASSING) or status in (408, 409, 429) or status >= 500:
+        return ModelUnavailable(text, retry_after=getattr(error, "retry_after", None))
+    return ModelRefused(text)
+
+
+def _explanation(error: Exception) -> str:
+    if isinstance(error, provider.ModelHTTPError):
+        body = error.body
+        for key in ("error", "message"):
+            body = body.get(key, body) if isinstance(body, Mapping) else body
+        return str(body or "no reason given")
+    if isinstance(error, provider.AgentRunError | provider.UserError):
+        return error.message
+    return f"{type(error).__name__}: {error}"
+
+
+def brief(text: str, secrets: Iterable[str] = ()) -> str:
+    """One short sentence. Providers and gateways echo the key that they refuse."""
+    from_environment = (value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name))
+    for secret in sorted({each.strip() for each in (*secrets, *from_environment)}, key=len, reverse=True):
+        if len(secret) >= 6:  # local servers take stand-ins such as "x"
+            text = text.replace(secret, "***")
+    line = " ".join(_LOOKS_SECRET.sub("***", text).split())
+    return visible(clip(line, 300)).rstrip(".") + "."

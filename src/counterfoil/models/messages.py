@@ -1,0 +1,105 @@
+"""Our turns as Pydantic AI's messages, and its responses as our replies."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelRequestPart,
+    ModelResponse,
+    TextPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+
+from counterfoil.core.conversation import Exchange, Prompt, Proposal, Reply
+from counterfoil.core.values import storable
+
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def reply_from(response: ModelResponse, model: str) -> Reply:
+    opaque = ""
+    with suppress(ValueError):  # broken Unicode, which no provider would take back
+        opaque = f"{model}\n{ModelMessagesTypeAdapter.dump_json([response]).decode()}"
+    return Reply(
+        text=storable(response.text or ""),
+        calls=[_proposal(part) for part in response.tool_calls],
+        truncated=response.finish_reason == "length",
+        opaque=opaque,
+        input_tokens=response.usage.input_tokens,
+        output_tokens=response.usage.output_tokens,
+    )
+
+
+def _proposal(part: ToolCallPart) -> Proposal:
+    text = part.args if isinstance(part.args, str) else json.dumps(part.args or {}, ensure_ascii=False)
+    # A lone surrogate becomes its JSON escape: it can be stored, and the gate still refuses it.
+    return Proposal(tool=storable(part.tool_name), arguments=text.encode(errors="backslashreplace").decode())
+
+
+def opening(prompt: Prompt) -> ModelRequest:
+    """What stands before the model's first reply."""
+    return _request([], [prompt.preface, *(prompt.history[0].said if prompt.history else prompt.said)])
+
+
+def turns(prompt: Prompt, model: str, start: int, ids: set[str]) -> list[ModelMessage]:
+    """The history from exchange `start` on. `ids` holds the call ids used before it, and gains the rest."""
+    exchanges = prompt.history[start:]
+    said = [*(exchange.said for exchange in exchanges), prompt.said]
+    return [
+        message
+        for exchange, said_after in zip(exchanges, said[1:], strict=True)
+        for message in _turn(exchange, said_after, model, ids)
+    ]
+
+
+def _turn(exchange: Exchange, said: Sequence[str], model: str, ids: set[str]) -> list[ModelMessage]:
+    """A reply, then one message with its results, matched by position, and what was said next."""
+    response = _response(exchange.reply, model)
+    results: list[ModelRequestPart] = []
+    for position, (part, call, result) in enumerate(
+        zip(response.tool_calls, exchange.reply.calls, exchange.results, strict=True), 1
+    ):
+        _make_acceptable(part, call, ids, spare_id=f"call_{exchange.turn}_{position}")
+        results.append(ToolReturnPart(part.tool_name, storable(result), part.tool_call_id))
+    return [response, _request(results, said)]
+
+
+def _request(results: list[ModelRequestPart], said: Sequence[str]) -> ModelRequest:
+    parts = [*results, *(UserPromptPart(storable(text)) for text in said if text.strip())]
+    return ModelRequest(parts or [UserPromptPart("Continue.")])  # providers refuse an empty message
+
+
+def _response(reply: Reply, model: str) -> ModelResponse:
+    """The reply as it came. Another model's signatures would be refused, so it gets only text and calls."""
+    author, _, stored = reply.opaque.partition("\n")
+    if author == model and (reply.calls or reply.text.strip()):
+        [response] = ModelMessagesTypeAdapter.validate_json(stored)
+        assert isinstance(response, ModelResponse)
+        return replace(response, parts=[part for part in response.parts if not _is_blank(part)])
+    text = [TextPart(storable(reply.text))] if reply.text.strip() else []
+    calls = [ToolCallPart(call.tool, storable(call.arguments), "") for call in reply.calls]
+    return ModelResponse([*text, *calls] or [TextPart("(No reply.)")])
+
+
+def _is_blank(part: object) -> bool:
+    return isinstance(part, TextPart) and not (part.content.strip() or part.id or part.provider_details)
+
+
+def _make_acceptable(part: ToolCallPart, call: Proposal, ids: set[str], spare_id: str) -> None:
+    """Providers emit ids, names and arguments that they then refuse in every later request."""
+    while not part.tool_call_id or part.tool_call_id in ids:
+        part.tool_call_id, spare_id = spare_id, f"{spare_id}_"
+    ids.add(part.tool_call_id)
+    part.tool_name = _NOT_IN_A_NAME.sub("_", part.tool_name)[:64] or "unnamed"
+    try:
+        json.dumps(part.args_as_dict(raise_if_invalid=True), allow_nan=False)
+    except (ValueError, AssertionError):
+        part.args = {"INVALID_JSON": storable(call.arguments)}

@@ -1,0 +1,210 @@
+"""Hosted and compatible models, through Pydantic AI's direct API."""
+
+import asyncio
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, cast
+
+import httpx2
+from pydantic_ai import models
+from pydantic_ai.direct import model_request
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.messages import InstructionPart, ModelMessage, ModelResponse
+from pydantic_ai.providers import infer_provider_class
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from counterfoil.core.conversation import ModelRefused, ModelUnavailable, Prompt, Reply, ToolSpec
+from counterfoil.core.errors import SetupError
+from counterfoil.core.values import storable
+from counterfoil.models import schemas, splice
+from counterfoil.models.faults import brief, fault_from
+from counterfoil.models.messages import opening, reply_from, turns
+from counterfoil.models.tokens import with_tokens
+
+_FORMATS = {
+    "anthropic": splice.Format("messages"),
+    "google": splice.Format("contents"),
+    "openai": splice.Format("input"),
+    "openai-chat": splice.Format("messages", pads_thinking=True),
+    "openai-responses": splice.Format("input"),
+}
+# Settings known not to change how an earlier turn is converted. With any other, all are converted each time.
+_SPLICEABLE = {
+    *("cache", "extra_headers", "frequency_penalty", "max_tokens", "parallel_tool_calls", "presence_penalty"),
+    *("seed", "service_tier", "stop_sequences", "temperature", "thinking", "top_k", "top_p"),
+    *("anthropic_effort", "anthropic_thinking", "google_thinking_config", "openai_reasoning_effort"),
+    *("openai_prompt_cache_diagnostics", "openai_store"),
+}
+_NAME_ADVICE = "Write PROVIDER:NAME, such as anthropic:NAME or openai-chat:NAME."
+
+
+@dataclass
+class _Catalog:
+    definitions: list[ToolDefinition]
+    sent: bytes | None = None
+
+
+class ProviderModel:
+    def __init__(self, name: str, settings: Mapping[str, Any]) -> None:
+        self.name = name
+        self._provider, _, model = name.partition(":")
+        if not model.strip():
+            raise SetupError(f"Model {name}: {_NAME_ADVICE}")
+        self._settings = _defaults(self._provider, settings) | dict(settings)
+        self._timeout = self._settings.pop("timeout")
+        if not isinstance(self._timeout, int | float) or self._timeout <= 0:
+            raise SetupError(f'Model {name}: the setting "timeout" must be a number of seconds above 0.')
+        self._settings.pop("max_retries", None)
+        self._format = _FORMATS.get(self._provider) if _SPLICEABLE.issuperset(self._settings) else None
+        self._http: httpx2.AsyncClient | None = None
+        self._model = self._connect()
+        self._catalog = lru_cache(maxsize=64)(self._new_catalog)  # roles give an agent several catalogs
+        self._unpriced: set[str | None] = set()
+
+    def _connect(self) -> models.Model:
+        try:
+            if self._provider not in _FORMATS:
+                self._settings |= {"max_retries": 0, "timeout": self._timeout}
+                return models.infer_model(self.name)
+            self._http = splice.SplicingClient(timeout=httpx2.Timeout(self._timeout, connect=10))
+            provider = cast(Any, infer_provider_class(self._provider))(http_client=self._http)
+            if self._provider != "google":  # whose client does not retry
+                provider.client.max_retries = 0  # as a setting, this copies the client for each request
+            return models.infer_model(self.name, lambda _: provider)
+        except Exception as error:
+            raise SetupError(f"Model {self.name}: {_setup_advice(error)}") from None
+
+    @property
+    def context_window(self) -> int | None:
+        return self._model.context_window
+
+    async def ask(self, prompt: Prompt) -> Reply:
+        try:
+            async with asyncio.timeout(self._timeout):
+                response = await self._request(prompt)
+        except TimeoutError:
+            fault: Exception = ModelUnavailable(f"{self.name} did not answer within {self._timeout:g} s.")
+        except Exception as error:
+            fault = fault_from(error, self.name, self._secrets())
+        else:
+            return self._reply(response, prompt)
+        raise fault  # out here it has no __context__, which could carry a key into logs and history
+
+    async def _request(self, prompt: Prompt) -> ModelResponse:
+        catalog = self._catalog(tuple(prompt.tools))
+        if not (self._format and prompt.tools):
+            messages = [opening(prompt), *turns(prompt, self.name, 0, set())]
+            return await self._send(prompt, messages, catalog.definitions)
+        short = splice.Splice(prompt, self.name, self._format, catalog.sent)
+        token = splice.current.set(short)
+        try:
+            # One tool stands in for the catalog, so that `tool_choice` is set as usual.
+            response = await self._send(
+                prompt, short.messages, catalog.definitions[: 1 if catalog.sent else None]
+            )
+        finally:
+            splice.current.reset(token)
+        short.remember()
+        catalog.sent = short.tools
+        return response
+
+    async def _send(
+        self, prompt: Prompt, messages: list[ModelMessage], tools: list[ToolDefinition]
+    ) -> ModelResponse:
+        instructions = [InstructionPart(storable(prompt.instructions))] if prompt.instructions.strip() else []
+        return await model_request(
+            self._model,
+            messages,
+            model_settings=cast(ModelSettings, self._settings),
+            model_request_parameters=models.ModelRequestParameters(
+                function_tools=tools, instruction_parts=instructions
+            ),
+            instrument=False,  # its spans would hold arguments and results
+        )
+
+    def _reply(self, response: ModelResponse, prompt: Prompt) -> Reply:
+        details = response.provider_details or {}
+        if response.finish_reason in ("content_filter", "error"):
+            reason = brief(str(details.get("refusal") or details.get("finish_reason") or "no reason given"))
+            if response.finish_reason == "error":
+                raise ModelUnavailable(f"{self.name} failed while it wrote its reply: {reason}")
+            raise ModelRefused(f"{self.name} declined to answer: {reason}")
+        reply = reply_from(response, self.name)
+        reply.cost = self._cost(response)
+        return with_tokens(reply, prompt)
+
+    def _cost(self, response: ModelResponse) -> float | None:
+        if response.model_name in self._unpriced:  # a failed look-up searches every price list
+            return None
+        try:
+            return float(response.cost().total_price)
+        except LookupError:
+            self._unpriced.add(response.model_name)
+        except ValueError:  # this reply came without usage
+            pass
+        return None
+
+    def _new_catalog(self, tools: tuple[ToolSpec, ...]) -> _Catalog:
+        return _Catalog(
+            [
+                # Strict mode rewrites schemas and refuses many. The gate checks arguments anyway.
+                ToolDefinition(
+                    name=tool.name,
+                    description=tool.description,
+                    parameters_json_schema=tool.schema,
+                    strict=False,
+                )
+                for tool in (schemas.adapted(each, self._provider) for each in tools)
+            ]
+        )
+
+    def schema_problems(self, tools: Sequence[ToolSpec]) -> list[str]:
+        openai_chat = self._provider == "openai-chat" and "//api.openai.com/" in (self._model.base_url or "")
+        most_tools = 128 if openai_chat or self._provider == "azure" else {"google": 512}.get(self._provider)
+        adapted = [schemas.adapted(tool, self._provider) for tool in tools]
+        found = list(schemas.problems(adapted, self._provider, most_tools))
+        for definition in self._catalog(tuple(tools)).definitions:
+            try:
+                self._model.customize_request_parameters(
+                    models.ModelRequestParameters(function_tools=[definition])
+                )
+            except UserError as error:
+                found.append(brief(error.message))
+        return [f"Model {self.name}: {problem}" for problem in found]
+
+    def _secrets(self) -> list[str]:
+        key = getattr(getattr(self._model, "client", None), "api_key", None)
+        headers = self._settings.get("extra_headers", {}).values()
+        return [str(key or ""), *(word for value in headers for word in str(value).split()[-1:])]
+
+    async def aclose(self) -> None:
+        if self._http:
+            await self._http.aclose()
+        else:
+            async with self._model:  # it closes its own client on the way out
+                pass
+
+
+def _defaults(provider: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    defaults: dict[str, Any] = {"cache": True, "timeout": 600}
+    if provider == "anthropic" and not any("thinking" in key for key in given):
+        defaults["max_tokens"] = 16_384  # else it is the model's largest reply, which has to be streamed
+    if provider in ("openai", "openai-responses"):
+        defaults["openai_prompt_cache_diagnostics"] = False  # nothing here reads them
+    return defaults
+
+
+def _setup_advice(error: Exception) -> str:
+    text = str(error)
+    if isinstance(error, ImportError) and (extra := re.search(r"pydantic-ai-slim\[([\w-]+)\]", text)):
+        package = "counterfoil[google]" if extra[1] == "google" else extra[0]
+        return f'its provider is not installed. Run: pip install "{package}"'
+    if variable := re.search(r"[Ss]et the `(\w+)`.* environment variable", text):
+        return f"{variable[1]} is not set. Set it where the worker runs."
+    if text.startswith("Unknown model"):
+        guess = "".join(text.partition(" Did you mean")[1:])
+        return f"unknown provider. {_NAME_ADVICE}{guess}"
+    return brief(text)

@@ -1,0 +1,112 @@
+"""Convert each turn and each catalog once, rather than on every request.
+
+The libraries get a short conversation: the opening, a stand-in for the turns that were sent before, and
+the new turns. As the request leaves, the stand-in is swapped for the bytes that they made of those turns
+last time. Nothing here knows a provider's message format, only the key that holds the list.
+"""
+
+import secrets
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+from openai import DefaultAioHttpClient
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, TextPart, UserPromptPart
+from pydantic_core import from_json, to_json
+
+from counterfoil.core.conversation import Exchange, Prompt
+from counterfoil.models.messages import opening, turns
+
+_MARK = secrets.token_hex(16)  # never leaves the process, so no text can imitate it
+_STAND_IN = (ModelResponse([TextPart(_MARK)]), ModelRequest([UserPromptPart(_MARK)]))
+
+
+@dataclass(frozen=True)
+class Format:
+    key: str  # of the list of messages in a request's body
+    pads_thinking: bool = False  # once one reply has thinking, the others are converted differently
+
+
+@dataclass(frozen=True)
+class _Sent:
+    """A history as it went out. It is kept in the memo of its last exchange."""
+
+    before: tuple[Exchange, ...] = ()
+    said_after: tuple[str, ...] = ()
+    call_ids: frozenset[str] = frozenset()
+    thinking: frozenset[bool] = frozenset()  # whether its replies had thinking, had none, or both
+    items: tuple[bytes, ...] = ()
+
+
+class Splice:
+    """One request: the messages to give the libraries, and the means to complete the body that they make."""
+
+    def __init__(self, prompt: Prompt, model: str, format: Format, tools: bytes | None) -> None:
+        self.tools = tools
+        self._prompt = prompt
+        self._model = model
+        self._key = format.key
+        self._memo = f"{__name__} {model}"
+        self._convert(*self._sent_before())
+        if format.pads_thinking and self._count and len(self._now.thinking) > 1:
+            self._convert(0, _Sent())
+
+    def _sent_before(self) -> tuple[int, _Sent]:
+        """How many exchanges went out before just as they stand now. The last is always converted."""
+        history = self._prompt.history
+        for count in range(len(history) - 1, 0, -1):
+            sent = history[count - 1].memo.get(self._memo)
+            if sent and (sent.before, sent.said_after) == (
+                tuple(history[: count - 1]),
+                tuple(history[count].said),
+            ):
+                return count, sent
+        return 0, _Sent()
+
+    def _convert(self, count: int, sent: _Sent) -> None:
+        call_ids = set(sent.call_ids)
+        new = turns(self._prompt, self._model, count, call_ids)
+        thinking = {bool(message.thinking) for message in new if isinstance(message, ModelResponse)}
+        self.messages: list[ModelMessage] = [opening(self._prompt), *(_STAND_IN if new else ()), *new]
+        self._count = count
+        self._earlier = sent.items
+        self._now = _Sent(
+            before=tuple(self._prompt.history[:-1]),
+            said_after=tuple(self._prompt.said),
+            call_ids=frozenset(call_ids),
+            thinking=sent.thinking | thinking,
+        )
+
+    def complete(self, content: bytes | str) -> bytes:
+        body = from_json(content)
+        items = [to_json(item) for item in body.pop(self._key)]
+        if self._prompt.history:
+            first, last = (n for n, item in enumerate(items) if _MARK.encode() in item)
+            self._now = replace(self._now, items=(*self._earlier, *items[last + 1 :]))
+            items[first:] = self._now.items
+        tools = b""
+        if "tools" in body:
+            converted = body.pop("tools")
+            self.tools = self.tools or to_json(converted)
+            tools = b',"tools":' + self.tools
+        return b'%b%b,"%b":[%b]}' % (to_json(body)[:-1], tools, self._key.encode(), b",".join(items))
+
+    def remember(self) -> None:
+        """Keep what was sent for the next turn, in place of the shorter history that it extends."""
+        history = self._prompt.history
+        if history:
+            history[-1].memo[self._memo] = self._now
+        if self._count:
+            history[self._count - 1].memo.pop(self._memo, None)
+
+
+current: ContextVar[Splice | None] = ContextVar("splice", default=None)
+
+
+class SplicingClient(DefaultAioHttpClient):
+    """The HTTP client that the providers' SDKs are given."""
+
+    def build_request(self, *args: Any, **kwargs: Any) -> Any:
+        if splice := current.get():
+            kwargs["content"] = splice.complete(kwargs["content"])
+        return super().build_request(*args, **kwargs)

@@ -1,0 +1,75 @@
+import contextlib
+import random
+from dataclasses import replace
+from unittest.mock import patch
+
+import pytest
+
+from counterfoil.core.conversation import ModelUnavailable
+from counterfoil.models import messages, schemas
+from counterfoil.models.scripted import ScriptedModel, call
+from tests.models.talk import TOOLS, Talk
+from tests.support.model_server import Raw, Says
+
+PLAIN = {"tool_choice": "auto"}  # the default, but naming it makes the libraries convert everything each time
+
+
+def reply(chance, thinking):
+    calls = [
+        (chance.choice(["", "a", "b", "a.b", f"id{chance.random()}"[:9]]), "find", '{"id": "é\\"%b"}')
+        for _ in range(chance.choice([0, 1, 1, 3]))
+    ]
+    return Says(chance.choice(["", "Well…"]), calls, thinking="c2ln" if chance.random() < thinking else "")
+
+
+def disturb(talk, chance):
+    """What can happen to a run between two turns."""
+    match chance.randrange(12):
+        case 0:  # another worker takes over
+            talk.history = [replace(exchange, memo={}) for exchange in talk.history]
+        case 1:
+            talk.history, talk.preface = talk.history[2:], f"Up to turn {talk.turn}."
+        case 2:
+            talk.tools = chance.sample(TOOLS, chance.randrange(4))
+        case 3 if talk.history:
+            first = talk.history[0]
+            talk.history[0] = replace(first, results=['"left out"'] * len(first.results), memo={})
+        case 4 | 5:
+            talk.said.append("One more thing.")
+
+
+@pytest.mark.parametrize(
+    ("thinking", "settings"), [(0, {}), (0.5, {"cache": False}), (1, {"thinking": "low"})]
+)
+async def test_the_request_equals_what_the_libraries_alone_would_send(
+    server, connect, format, thinking, settings
+):
+    chance = random.Random(f"{format} {thinking}")
+    fast, plain, talk = connect(format, **settings), connect(format, **settings, **PLAIN), Talk()
+    assert fast._format and not plain._format
+    for _ in range(24):
+        disturb(talk, chance)
+        if chance.random() < 0.15:  # an attempt fails or its reply is lost, and then a message arrives
+            server.replies.append(chance.choice([Raw(503, {}), Says("Lost.")]))
+            with contextlib.suppress(ModelUnavailable):
+                await fast.ask(talk.prompt())
+            talk.said.append("Hello?")
+        if chance.random() < 0.1:
+            await talk.ask(ScriptedModel.from_function(lambda _: call("close")))
+        await plain.ask(talk.prompt())
+        server.replies.append(reply(chance, thinking))
+        await talk.ask(fast)
+        assert server.requests[-1] == server.requests[-2]
+
+
+async def test_each_turn_and_each_tool_is_converted_once(server, connect, format):
+    server.respond = lambda _: Says(calls=[("a", "find", "{}")])
+    talk, model = Talk(), connect(format)
+    with (
+        patch.object(messages, "_turn", wraps=messages._turn) as turns,
+        patch.object(schemas, "adapted", wraps=schemas.adapted) as tools,
+    ):
+        for _ in range(10):
+            await talk.ask(model)
+    assert (turns.call_count, tools.call_count) == (9, len(TOOLS))
+    assert sum(len(exchange.memo) for exchange in talk.history) == 1
