@@ -73,3 +73,20 @@ async def test_each_turn_and_each_tool_is_converted_once(server, connect, format
             await talk.ask(model)
     assert (turns.call_count, tools.call_count) == (9, len(TOOLS))
     assert sum(len(exchange.memo) for exchange in talk.history) == 1
+
+
+@pytest.mark.parametrize("change", ["compacted", "result replaced", "answered elsewhere"])
+async def test_bytes_are_not_reused_once_the_history_behind_them_changes(server, connect, change):
+    server.respond = lambda _: Says(calls=[("a", "find", "{}")])
+    model, talk = connect("chat"), Talk()
+    for _ in range(4):
+        await talk.ask(model)
+    if change == "compacted":
+        del talk.history[0]
+    elif change == "result replaced":
+        talk.history[0] = replace(talk.history[0], results=['"left out"'], memo={})
+    else:  # another worker's attempt at the last turn was stored, and it had heard more
+        talk.history[-1] = replace(talk.history[-1], said=["Hello?"])
+    await model.ask(talk.prompt())
+    await connect("chat", **PLAIN).ask(talk.prompt())
+    assert server.requests[-1] == server.requests[-2]
