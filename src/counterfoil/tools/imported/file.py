@@ -20,7 +20,7 @@ from pydantic_core import ErrorDetails
 from counterfoil.core.contract import Audit, Retry, SideEffect
 from counterfoil.core.errors import ContractError, SetupError
 from counterfoil.core.failures import Code
-from counterfoil.core.values import Json, JsonObject, visible
+from counterfoil.core.values import Json, JsonObject, compact, visible
 from counterfoil.tools.imported import yaml_text
 from counterfoil.tools.imported.credentials import VARIABLE, credential_in_command, stores_credential
 from counterfoil.tools.imported.yaml_text import Document
@@ -41,6 +41,12 @@ def _names(value: Json) -> Json:
     if isinstance(value, str) and "," in value:
         raise ValueError("a list goes in brackets: [one, two]")
     return [value] if isinstance(value, str) else value
+
+
+def _as_typed(value: Json) -> Json:
+    if isinstance(value, float):  # 1.10 has already become 1.1
+        raise ValueError("put quotes around it, so that it stays as it is written")
+    return compact(value) if isinstance(value, int) else value
 
 
 def _tiers(value: Json) -> Json:
@@ -79,12 +85,13 @@ def _url(url: str) -> str:
 Duration = Annotated[timedelta, BeforeValidator(_duration)]
 Names = Annotated[list[str], BeforeValidator(_names)]
 Count = Annotated[int, Field(strict=True, ge=1)]
-Settings = Annotated[dict[str, str], AfterValidator(_no_credential)]
+Text = Annotated[str, BeforeValidator(_as_typed)]
+Settings = Annotated[dict[str, Text], AfterValidator(_no_credential)]
 Url = Annotated[str, AfterValidator(_url)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -104,7 +111,7 @@ class _Empty(ValueError):
 
 
 class Mcp(Section):
-    command: Annotated[list[str], AfterValidator(_command)] = []
+    command: Annotated[list[Text], AfterValidator(_command)] = []
     cwd: str = "."
     env: Settings = {}
     url: Url | None = None

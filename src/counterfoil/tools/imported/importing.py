@@ -153,7 +153,7 @@ class _Import:
         self.old: ContractFile | None = None
         self.before: JsonObject = {}
         if self.text.strip():
-            document = yaml_text.parse(self.text.replace("\r\n", "\n"), str(out))
+            document = yaml_text.parse(self.text, str(out))
             self.old = file.understand(document)
             if kind not in document.data:
                 raise SetupError(f"{out} holds another kind of server's tools. Choose another --out.")
@@ -196,7 +196,7 @@ class _Import:
             if self.before.get(key) != self.settings.get(key)
         }
         if self.old:
-            head = writing.edited_head(self.text.replace("\r\n", "\n"), self.kind, changed, entries)
+            head = writing.edited_head(re.sub("\r\n?", "\n", self.text), self.kind, changed, entries)
             if changed:
                 report.changed[f"{self.kind}:"] = list(_changes("", self.before, self.settings))
         else:

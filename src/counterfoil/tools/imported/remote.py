@@ -113,8 +113,6 @@ def _arguments(hook: Hook, known: JsonObject) -> JsonObject:
 def _find(hook: Reconciler, wanted: JsonObject, result: Json) -> Json:
     """The call's record, or None where the answer rules one out. Anything less raises."""
     found = at(result, hook.at)
-    if found is None and hook.at:
-        return None
     records = found if isinstance(found, list) else [found]
     matches = [record for record in records if _matches(record, wanted)]
     if len(matches) > 1:

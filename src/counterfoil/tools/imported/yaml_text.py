@@ -25,7 +25,9 @@ _WORDS: JsonObject = {"": None, "~": None} | {
     for word, value in (("null", None), ("true", True), ("false", False))
     for spelling in (word, word.title(), word.upper())
 }
-_NUMBER = re.compile(r"[-+]?(?:[0-9]{1,99}|(\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,2})?)")
+_NUMBER = re.compile(
+    r"[-+]?(?!0[0-9])(?:[0-9]{1,99}|(\.[0-9]+|[0-9]{1,99}(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,2})?)"
+)
 _BARE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 
 
