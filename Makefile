@@ -7,7 +7,7 @@ OPA := $(BIN)/python -m counterfoil.programs opa
 REGAL := $(BIN)/python -m counterfoil.programs regal
 BASE_POLICY := src/counterfoil/policies/rego
 
-.PHONY: setup demo test test-rego lint lock
+.PHONY: setup chaos bench demo test test-rego lint lock
 
 setup: $(READY)
 
@@ -20,6 +20,12 @@ test: $(READY) test-rego
 test-rego: $(READY)
 	$(OPA) test $(BASE_POLICY)
 	$(OPA) test $(BASE_POLICY) policies
+
+chaos: $(READY)
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

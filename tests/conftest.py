@@ -24,13 +24,11 @@ def server_loop():
 
 
 @pytest.fixture(scope="session")
-def temporal_address(server_loop, tmp_path_factory):
+def temporal_address():
     """Tests share the server, so each needs its own task queue and workflow ids."""
-    from counterfoil.worker.dev_server import dev_server
+    from counterfoil.testing.stack import shared_temporal
 
-    home = tmp_path_factory.mktemp("temporal")
-    with server_loop.wrap_async_context_manager(dev_server(home, ui=False)) as server:
-        yield server.address
+    return shared_temporal()
 
 
 @pytest.fixture(scope="session")

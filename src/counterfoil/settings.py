@@ -1,9 +1,20 @@
 """Settings, from COUNTERFOIL_* variables. Temporal's own come through its envconfig."""
 
 from pathlib import Path
+from typing import Any
 
-from pydantic import SecretStr
+from pydantic import BaseModel, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from counterfoil.core.errors import SetupError
+
+DEV_FILE = "dev.json"
+
+
+class DevStack(BaseModel):
+    temporal_address: str | None = None
+    temporal_ui_url: str | None = None
+    web_url: str | None = None
 
 
 class Settings(BaseSettings):
@@ -15,12 +26,31 @@ class Settings(BaseSettings):
     old_secrets: SecretStr | None = None  # comma-separated; they verify but no longer sign
     task_queue: str = "counterfoil"
     temporal_address: str | None = None  # overrides TEMPORAL_ADDRESS
+    max_activities: int = 500  # that one worker runs at once
 
     opa_url: str | None = None
     opa_token: SecretStr | None = None
     opa_ca_file: Path | None = None
     shadow_policies: Path | None = None
 
+    notify: SecretStr | None = None  # where each role is told of its items
+    retention_days: float | None = Field(None, gt=0)  # after a run ends, until its personal data is erased
+    encrypt_payloads: bool = False
+
     metrics_address: str | None = None
+    trace_content: bool = False
     web_url: str | None = None  # where people reach the web inbox, for links
     temporal_ui_url: str | None = None
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise SetupError(f"COUNTERFOIL_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None
+
+    @property
+    def dev(self) -> DevStack:
+        """Where `counterfoil dev` said that it runs, in this home."""
+        path = self.home / DEV_FILE
+        return DevStack.model_validate_json(path.read_bytes()) if path.is_file() else DevStack()

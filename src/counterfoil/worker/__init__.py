@@ -1,1 +1,1 @@
-"""The worker process and the embedded stack around it."""
+"""The worker: wiring, the work between runs' steps, and the embedded stack."""

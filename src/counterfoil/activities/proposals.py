@@ -1,0 +1,78 @@
+"""Turning what the model proposed into calls: parsed strictly and once, then frozen."""
+
+from difflib import get_close_matches
+
+from counterfoil.app import Agent
+from counterfoil.core.calls import Call, call_id
+from counterfoil.core.contract import TOOL_NAME
+from counterfoil.core.conversation import Proposal
+from counterfoil.core.failures import Code, Failure
+from counterfoil.core.runs import Run, Thread
+from counterfoil.core.values import JsonObject, canonical, digest
+from counterfoil.tools.arguments import InvalidArguments, parse
+from counterfoil.tools.builtin import Builtin
+from counterfoil.tools.tool import DRY_RUN, Tool
+
+UNKNOWN_TOOL = "(unknown)"
+
+
+def propose(
+    run: Run, thread: Thread, agent: Agent, position: int, proposal: Proposal, *, truncated: bool
+) -> tuple[Call, Failure | None]:
+    """A call for the thread's next turn, and the reason to reject it at once, if there is one."""
+    tool = agent.catalog.get(proposal.tool)
+    call = Call(
+        id=call_id(thread.id, thread.turn + 1, position),
+        run_id=run.id,
+        thread=thread.id,
+        turn=thread.turn + 1,
+        number=0,
+        tool=proposal.tool if TOOL_NAME.fullmatch(proposal.tool) else UNKNOWN_TOOL,
+        proposed_at=0,
+    )
+    if tool is None:
+        offered = [name for name, each in agent.catalog.items() if each.permits(run.principal)]
+        return call, Failure(
+            code=Code.NOT_FOUND,
+            reason="unknown_tool",
+            message=f"There is no tool named {proposal.tool[:100]!a}.",
+            next_action="Use one of the tools that you were given.",
+            suggested_tool=next(iter(get_close_matches(call.tool, offered, 1)), None),
+        )
+    describe(call, tool)
+    try:
+        if truncated:
+            raise InvalidArguments("The reply was cut off, so the call may be incomplete. Send less at once.")
+        given = parse(proposal.arguments)
+        if "preview" in tool.hooks:
+            if not isinstance(dry_run := given.pop(DRY_RUN, True), bool):
+                raise InvalidArguments(f"{DRY_RUN}: must be true or false.")
+            if dry_run:
+                call.dry_run, call.writes, call.ordered = True, False, False
+        freeze(run, call, tool, given)
+    except InvalidArguments as error:
+        if not tool.permits(run.principal):  # its schema is not for this model to learn
+            return call, Failure(code=Code.NOT_AUTHORIZED, message=f"You may not use {tool.name}.")
+        return call, Failure(code=Code.INVALID_ARGUMENTS, message=str(error))
+    return call, None
+
+
+def describe(call: Call, tool: Tool) -> None:
+    contract = tool.contract
+    call.side_effect, call.untrusted, call.ledger_name = (
+        contract.side_effect,
+        contract.untrusted,
+        contract.ledger_name,
+    )
+    call.writes = contract.writes
+    call.ordered = contract.writes or (isinstance(tool, Builtin) and tool.kind != "result_read")
+    call.private, call.sensitive = contract.audit == "metadata", sorted(tool.sensitive)
+
+
+def freeze(run: Run, call: Call, tool: Tool, given: JsonObject) -> None:
+    call.args = tool.arguments.freeze(given)
+    call.given = None if canonical(given) == canonical(call.args) else given
+    # A default that is made up afresh each time must not hide a repeat.
+    again = tool.arguments.freeze(given) if call.given is not None else call.args
+    stable = {name: value for name, value in call.args.items() if again.get(name) == value}
+    call.fingerprint = digest([call.ledger_name, stable, call.dry_run], run.nonce)

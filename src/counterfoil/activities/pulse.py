@@ -1,0 +1,63 @@
+"""A worker's sign of life. While it beats, nobody gives this worker's attempts up for lost."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from counterfoil.store import tables
+from counterfoil.store.database import Database, DatabaseDown
+from counterfoil.store.transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+EVERY = 2.0
+
+
+class Pulse:
+    def __init__(self, db: Database, task_queue: str) -> None:
+        self.worker = secrets.token_hex(6)
+        self._db = db
+        self._task_queue = task_queue
+        self._steady_since = self._last = time.monotonic()
+
+    @property
+    def steady(self) -> bool:
+        """False just after a start or an outage, when a live worker may not have had the chance to beat."""
+        now = time.monotonic()
+        return now - self._steady_since > 1.5 * EVERY and now - self._last < 2 * EVERY
+
+    @contextmanager
+    def beating(self) -> Iterator[None]:
+        """On its own thread, so that a tool which blocks the event loop does not make us look dead."""
+        stopped = threading.Event()
+
+        def keep_beating() -> None:
+            while not stopped.wait(EVERY):
+                self._beat(up=True)
+
+        self._beat(up=True)
+        thread = threading.Thread(target=keep_beating, name="counterfoil-pulse", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stopped.set()
+            thread.join()
+            self._beat(up=False)
+
+    def _beat(self, *, up: bool) -> None:
+        def write(tx: Transaction) -> None:
+            tx.upsert(tables.workers, id=self.worker, task_queue=self._task_queue, seen=tx.now, up=up)
+
+        try:
+            self._db.run(write, writing=True)
+        except DatabaseDown as error:
+            log.warning("database_unavailable", extra={"cause": str(error)})
+            return
+        now = time.monotonic()
+        if now - self._last > 2 * EVERY:
+            self._steady_since = now
+        self._last = now

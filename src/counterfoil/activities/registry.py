@@ -1,0 +1,113 @@
+"""The activities as Temporal sees them: heartbeats, and what happens when one is cut short or fails."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+from temporalio import activity
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from counterfoil.activities import calls, pauses, signals, turns
+from counterfoil.activities.runtime import Draining, Runtime
+from counterfoil.core import wire
+from counterfoil.core.calls import Call, run_of
+from counterfoil.core.wire import Next, Request
+from counterfoil.store.database import DatabaseDown
+from counterfoil.store.run_transaction import RunTransaction
+
+log = logging.getLogger(__name__)
+
+_HEARTBEAT_EVERY = 2.0
+
+Work = Callable[[], Coroutine[Any, Any, Next]]
+
+
+class Activities:
+    def __init__(self, rt: Runtime) -> None:
+        self._rt = rt
+        self._busy: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._turns: set[asyncio.Task[Next]] = set()
+
+    @property
+    def all(self) -> list[Callable[..., Any]]:
+        return [self.model_turn, self.tool_call, self.record_decision, self.record_cancel]
+
+    @activity.defn(name=wire.MODEL_TURN)
+    async def model_turn(self, request: Any) -> Any:
+        task = self._start(f"turn {request['id']}", request, lambda: turns.take(self._rt, request))
+        self._turns.add(task)
+        task.add_done_callback(self._turns.discard)
+        return await _attend(task)
+
+    @activity.defn(dynamic=True)
+    async def tool_call(self, arguments: Sequence[RawValue]) -> Any:
+        """Serves every tool's name, including that of a tool which a deploy has removed."""
+        request = activity.payload_converter().from_payload(arguments[0].payload)
+        call_id, mark = request["id"], request["mark"]
+        return await _attend(
+            self._start(call_id, request, lambda: calls.advance(self._rt, call_id, mark), call=True)
+        )
+
+    @activity.defn(name=wire.RECORD_DECISION)
+    async def record_decision(self, request: Any) -> Any:
+        return await _attend(self._rt.spawn(signals.record_decisions(self._rt, request)))
+
+    @activity.defn(name=wire.RECORD_CANCEL)
+    async def record_cancel(self, request: Any) -> Any:
+        return await _attend(self._rt.spawn(signals.record_cancel(self._rt, request)))
+
+    def drain(self) -> None:
+        """Start nothing new. A model's turn has no effect, so we do not wait for a slow one."""
+        self._rt.draining = True
+        for task in self._turns:
+            task.cancel()
+
+    def _start(self, name: str, request: Request, work: Work, *, call: bool = False) -> asyncio.Task[Next]:
+        lock = self._busy.setdefault(name, asyncio.Lock())
+
+        async def guarded() -> Next:
+            async with lock:  # a retry of this activity waits for the earlier try, if that is still here
+                if self._rt.draining:
+                    raise Draining
+                try:
+                    return await work()
+                except (DatabaseDown, Draining):
+                    raise
+                except Exception as error:
+                    return await self._stuck(request["id"], call, error)
+
+        return self._rt.spawn(guarded())
+
+    async def _stuck(self, subject: str, call: bool, error: Exception) -> Next:
+        """A fault of our own, or in a custom model, must not leave the run silently going nowhere."""
+        log.error("activity_failed", exc_info=error, extra={"run_id": run_of(subject), "call_id": subject})
+
+        def park(tx: RunTransaction) -> Next:
+            about = tx.get(Call, subject) if call else None
+            why = f"The worker hit a {type(error).__name__}; its log has the details"
+            return pauses.stuck(tx, about or subject, "internal", why, poll=60)
+
+        return await self._rt.db.change(run_of(subject), park)
+
+
+async def _attend(task: asyncio.Task[Next]) -> Next:
+    """Heartbeat until the work is done. If Temporal gives the activity up, the work still finishes."""
+    while not (await asyncio.wait([task], timeout=_HEARTBEAT_EVERY))[0]:
+        activity.heartbeat()
+    error = Draining() if task.cancelled() else task.exception()
+    if error is None:
+        return task.result()
+    # Failure text goes into the history, so it is ours and never the exception's.
+    if isinstance(error, Draining):
+        raise ApplicationError(
+            "The worker is shutting down.", type="Draining", category=ApplicationErrorCategory.BENIGN
+        )
+    if isinstance(error, DatabaseDown):
+        log.warning("database_unavailable", extra={"cause": str(error)})
+        message = "Waiting for the database, which is unavailable. This retries by itself."
+        raise ApplicationError(message, type="DatabaseDown", category=ApplicationErrorCategory.BENIGN)
+    log.error("activity_failed", exc_info=error)
+    raise ApplicationError("The worker's log has the details.", type=type(error).__name__)

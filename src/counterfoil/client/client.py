@@ -1,0 +1,140 @@
+"""Starting runs and following them."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+
+from counterfoil.client.decisions import Decisions
+from counterfoil.client.operations import Operations
+from counterfoil.client.views import RunBrief, RunView, run_brief, run_view
+from counterfoil.core.errors import Refused
+from counterfoil.core.principal import Principal
+from counterfoil.core.runs import OPEN, End, Status
+from counterfoil.core.values import Json, compact, plain
+from counterfoil.ledger import runs
+from counterfoil.store import listing
+from counterfoil.store.chain import Record
+from counterfoil.store.run_transaction import RunTransaction
+
+_PAGE = 500
+
+
+class Client(Decisions, Operations):
+    """`await Client.connect()`. It trusts the principals that it is given, as it holds the secret."""
+
+    async def start(self, agent: str, task: str, *, by: Principal, id: str | None = None) -> "RunHandle":
+        """Start a run. The same start again returns that run; another with its id is refused."""
+        run_id = f"{agent[:64]}-{secrets.token_hex(5)}" if id is None else id
+        return await self._launch(
+            run_id, lambda tx: runs.create(tx, run_id, agent, task, by, self.settings.task_queue)
+        )
+
+    async def _launch(self, run_id: str, create: Callable[[RunTransaction], bool]) -> "RunHandle":
+        workflows = await self.workflows()
+        new, launch = await self.db.write(lambda tx: (create(tx), runs.launch(tx)))
+        if not (launch.run.verified or launch.run.stopping or await workflows.start(launch)):
+            reason = (
+                f"Temporal has a workflow {run_id} that this database does not know, as after a restore. "
+                "Check in the back end what it did, and use another id if the work is still needed."
+            )
+            await self._change(
+                run_id, lambda tx: runs.stop(tx, End(status="failed", code="id_taken", reason=reason))
+            )
+            raise Refused(reason)
+        return RunHandle(self, run_id, new)
+
+    def run(self, run_id: str) -> "RunHandle":
+        return RunHandle(self, run_id)
+
+    async def show(self, run_id: str, *, last_calls: int | None = None) -> RunView:
+        """The run as it stands now: with all its calls, or only the last so many."""
+        return await self.db.look(run_id, lambda tx: run_view(tx, last_calls))
+
+    async def runs(
+        self,
+        *,
+        status: Status | None = None,
+        agent: str | None = None,
+        viewer: listing.Viewer | None = None,
+        after: str | None = None,
+        limit: int = 50,
+    ) -> list[RunBrief]:
+        """Newest first. `after` is the id of the last run on the previous page."""
+        found = await self.db.read(
+            lambda tx: listing.find_runs(
+                tx, status=status, agent=agent, viewer=viewer, after=after, limit=limit
+            )
+        )
+        return [run_brief(run) for run in found]
+
+    async def events(self, run_id: str, *, after: int = 0, limit: int = _PAGE) -> list[Record]:
+        """The run's audit records after that position: its turns, decisions, attempts and waits."""
+        return await self.db.look(run_id, lambda tx: listing.records(tx, run_id, after, limit))
+
+    async def follow(self, run_id: str, *, after: int = 0) -> AsyncIterator[Record]:
+        """Each of the run's audit records as it is written, until the run has ended."""
+        quiet_since = time.monotonic()
+        while True:
+            ended = await self.status(run_id) not in OPEN
+            while page := await self.events(run_id, after=after):
+                after, quiet_since = page[-1].position, time.monotonic()
+                for record in page:
+                    yield record
+            if ended:
+                return
+            await asyncio.sleep(_patience(quiet_since))
+
+    async def status(self, run_id: str) -> Status:
+        return await self.db.look(run_id, lambda tx: tx.run.status)
+
+    async def message(self, run_id: str, text: str, *, by: Principal) -> "RunHandle":
+        """Say more to a run of your own. One that has completed carries on."""
+        await self._change(run_id, lambda tx: runs.message(tx, text, by))
+        return self.run(run_id)
+
+    async def send_event(self, run_id: str, name: str, data: Json = None, *, by: Principal) -> None:
+        """End the run's `wait` for this event: now, or when it next waits for it."""
+        try:
+            text = compact(plain(data))
+        except (ValueError, RecursionError) as error:
+            raise Refused(f"An event's data must be JSON: {error}.") from None
+        await self._change(run_id, lambda tx: runs.send_event(tx, name, text, by))
+
+
+@dataclass(frozen=True)
+class RunHandle:
+    client: Client
+    id: str
+    new: bool = False  # whether this start created the run
+
+    async def result(self) -> RunView:
+        """Wait for the end, whatever it is."""
+        return await self._until(lambda status: status not in OPEN, soonest=1)
+
+    async def wait(self) -> RunView:
+        """Wait until the run ends or parks."""
+        return await self._until(lambda status: status != "running", soonest=0.02)
+
+    async def _until(self, reached: Callable[[Status], bool], soonest: float) -> RunView:
+        """The database has the truth. Temporal's word that the workflow has closed saves polling it often."""
+
+        def look(tx: RunTransaction) -> RunView | None:
+            return run_view(tx) if reached(tx.run.status) else None
+
+        began = time.monotonic()
+        closed = asyncio.create_task((await self.client.workflows()).closed(self.id))
+        try:
+            while (view := await self.client.db.look(self.id, look)) is None:
+                if closed.done():
+                    await asyncio.sleep(_patience(began))
+                else:
+                    await asyncio.wait([closed], timeout=max(soonest, _patience(began)))
+            return view
+        finally:
+            closed.cancel()
+
+
+def _patience(since: float) -> float:
+    return min(0.02 + (time.monotonic() - since) / 10, 0.5)

@@ -1,0 +1,68 @@
+"""Operators' controls: over one run, and over the whole deployment."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from counterfoil.client.base import Connections
+from counterfoil.core.calls import run_of
+from counterfoil.core.errors import SetupError
+from counterfoil.core.principal import OPERATOR, Principal
+from counterfoil.core.values import JsonObject
+from counterfoil.ledger import controls, restores, runs
+from counterfoil.store.run_transaction import HOLDS, RunTransaction
+
+
+class Operations(Connections):
+    async def cancel(self, run_id: str, *, by: Principal) -> None:
+        """Start nothing new. A write in flight finishes or becomes uncertain, and is recorded."""
+
+        def cancel(tx: RunTransaction) -> None:
+            runs.require(tx, by, "cancel this run", OPERATOR, requester=True)
+            runs.cancel(tx, by)
+
+        await self.db.change(run_id, cancel)
+        with suppress(SetupError):
+            await (await self.workflows()).cancel(run_id)
+        await self._try_to_deliver()
+
+    async def pause(self, run_id: str, *, by: Principal) -> None:
+        await self._change(run_id, lambda tx: controls.pause(tx, by))
+
+    async def resume(self, run_id: str, *, by: Principal) -> None:
+        await self._change(run_id, lambda tx: controls.resume(tx, by))
+
+    async def reverse(self, call_id: str, *, by: Principal, reason: str) -> None:
+        """Record that a success was later undone outside. That frees its business key and its amount."""
+        await self._change(run_of(call_id), lambda tx: controls.reverse(tx, call_id, by, reason))
+
+    async def hold(self, target: str, *, by: Principal, reason: str) -> None:
+        """The kill switch: from now on, dispatch nothing for `tool:NAME`, `agent:NAME` or `all`."""
+        await self.db.write(lambda tx: controls.hold(tx, target, by, reason))
+
+    async def release(self, target: str, *, by: Principal) -> None:
+        await self.db.write(lambda tx: controls.release(tx, target, by))
+        await self._change_each(await self.db.read(controls.held_runs), controls.look_again)
+
+    async def holds(self) -> dict[str, JsonObject]:
+        return await self.db.read(lambda tx: dict(tx.setting(HOLDS, {})))
+
+    async def revoke(self, person: str, *, by: Principal) -> list[str]:
+        """Cancel a leaver's runs, strike their unused votes and bar them. Returns the runs touched."""
+        touched = await self.db.write(lambda tx: controls.revoke(tx, person, by))
+        await self._change_each(touched, lambda tx: controls.apply_revocation(tx, by))
+        return touched
+
+    async def reinstate(self, person: str, *, by: Principal) -> None:
+        await self.db.write(lambda tx: controls.reinstate(tx, person, by))
+
+    async def restored(self, *, by: Principal) -> list[str]:
+        """After a restore: hold `all`, and treat open runs' next writes as uncertain. Returns those runs."""
+        await self.hold(controls.EVERYTHING, by=by, reason="The database was restored from a backup.")
+        touched = await self.db.read(controls.open_runs)
+        await self._change_each(touched, lambda tx: restores.declare(tx, by))
+        return touched
+
+    async def _change_each(self, run_ids: Iterable[str], change: Callable[[RunTransaction], None]) -> None:
+        for run_id in run_ids:
+            await self.db.change(run_id, change)
+        await self._try_to_deliver()

@@ -1,0 +1,188 @@
+"""What clients are shown of runs, calls and items."""
+
+import json
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from counterfoil.core import quorum
+from counterfoil.core.budget import Spent
+from counterfoil.core.calls import Call, Effect, Finding, State
+from counterfoil.core.items import Item, ItemState, Kind, Shown
+from counterfoil.core.principal import Principal
+from counterfoil.core.runs import Run, Status, WaitKind
+from counterfoil.core.values import Json, JsonObject, clip
+from counterfoil.ledger import runs
+from counterfoil.store import listing
+from counterfoil.store.run_transaction import RunTransaction
+
+_TASK_BYTES_IN_ITEM = 2_000
+
+
+class AttemptView(BaseModel):
+    started: datetime
+    deadline: datetime
+    exited: datetime | None
+    effect: Effect | None
+    code: str | None
+    ruled_out: bool
+    assumed: bool
+
+
+class LookupView(BaseModel):
+    began: datetime
+    finding: Finding
+
+
+class CallView(BaseModel):
+    id: str
+    tool: str
+    args: JsonObject
+    state: State
+    code: str | None
+    writes: bool
+    dry_run: bool
+    turn: int
+    answer: Json  # what the model was told
+    key: str | None
+    attempts: list[AttemptView]
+    lookups: list[LookupView]
+    echo_of: str | None
+    undoes: str | None
+    reversed_at: datetime | None
+
+    @property
+    def result(self) -> Json:
+        return (self.answer or {}).get("result")
+
+
+class WaitView(BaseModel):
+    kind: WaitKind
+    why: str
+    since: datetime
+    until: datetime | None
+    item_id: str | None
+
+
+class RunBrief(BaseModel):
+    id: str
+    agent: str
+    principal: Principal
+    status: Status
+    code: str | None
+    reason: str | None
+    waiting: list[WaitView]
+    started_at: datetime
+    ended_at: datetime | None
+    spent: Spent
+
+
+class RunView(RunBrief):
+    task: str
+    output: Json  # the final text or, with `Agent(output=...)`, the validated object
+    summary: str
+    calls: list[CallView]
+    unsuccessful_writes: list[CallView]
+
+
+class NeedView(BaseModel):
+    roles: list[str]  # more than one once it has escalated
+    quorum: int
+    votes: int
+    reasons: list[str]
+
+
+class VoteView(BaseModel):
+    by: Principal
+    at: datetime
+
+
+class ItemView(BaseModel):
+    id: str  # names the revision too, once there is more than one
+    kind: Kind
+    state: ItemState
+    run_id: str
+    call_id: str | None
+    agent: str
+    requester: Principal
+    task: str
+    why: str
+    tool: str | None
+    args: JsonObject
+    preview: Json
+    previous: Shown | None
+    repeats: str | None
+    revision: int
+    needs: list[NeedView]
+    votes: list[VoteView]
+    roles: list[str]
+    notice: bool
+    fault: str | None
+    opened_at: datetime
+    expires_at: datetime | None
+    call: CallView | None  # of an uncertain item: its key, attempts and look-ups
+
+
+class Receipt(BaseModel):
+    """`queued`: no worker has recorded the decision yet. It waits in Temporal, and counts once."""
+
+    id: str
+    item_id: str
+    state: Literal["recorded", "queued"]
+
+
+def call_view(call: Call, answer: str | None = None) -> CallView:
+    code = call.failure.code if call.failure and call.ended else None
+    told = answer and json.loads(answer)
+    attempts, lookups = [vars(each) for each in call.attempts], [vars(each) for each in call.lookups]
+    fields = {"code": code, "answer": told, "attempts": attempts, "lookups": lookups}
+    return CallView.model_validate(vars(call) | fields)
+
+
+def _brief(run: Run) -> dict[str, Any]:
+    end = run.end
+    waiting = [vars(each) for each in run.waiting.values()]
+    return vars(run) | {
+        "code": end and end.code,
+        "reason": end.reason or None if end else None,
+        "waiting": waiting,
+    }
+
+
+def run_brief(run: Run) -> RunBrief:
+    return RunBrief.model_validate(_brief(run))
+
+
+def run_view(tx: RunTransaction, last_calls: int | None = None) -> RunView:
+    run = tx.run
+    calls = [call_view(call, answer) for call, answer in listing.calls_with_answers(tx, last_calls)]
+    unsuccessful = listing.unsuccessful_writes(tx)
+    shown = {call.id: call for call in calls}
+    output = tx.text(f"{run.id}/output") if run.status == "completed" else None
+    fields = {
+        "task": tx.text(runs.said_name(run.id, 0)) or "",
+        "output": output and json.loads(output),
+        "summary": runs.summary(run, unsuccessful),
+        "calls": calls,
+        "unsuccessful_writes": [shown.get(call.id) or call_view(call) for call in unsuccessful],
+    }
+    return RunView.model_validate(_brief(run) | fields)
+
+
+def item_view(tx: RunTransaction, item: Item) -> ItemView:
+    filled = quorum.counts(item)
+    needs = [
+        {"roles": quorum.roles_for(item, need), "votes": filled[need.role], **vars(need)}
+        for need in item.requirements
+    ]
+    call = tx.get(Call, item.subject) if item.kind == "uncertain" else None
+    fields = {
+        "id": item.reference,
+        "task": clip(tx.text(runs.said_name(item.run_id, 0), item.run_id) or "", _TASK_BYTES_IN_ITEM),
+        "needs": needs,
+        "votes": [vars(vote) for vote in item.votes],
+        "expires_at": quorum.expires_at(item),
+        "call": call and call_view(call),
+    }
+    return ItemView.model_validate(vars(item) | fields)

@@ -1,0 +1,89 @@
+"""Everything that a client says to Temporal."""
+
+from contextlib import suppress
+from typing import Any, Self
+
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from counterfoil.client.temporal import RPC_TIMEOUT, connect_temporal, explained
+from counterfoil.core import wire
+from counterfoil.ledger.runs import Launch
+from counterfoil.settings import Settings
+from counterfoil.store.database import Database
+
+_MEMO = "ticket"
+
+
+class Workflows:
+    def __init__(self, temporal: Client) -> None:
+        self.temporal = temporal
+
+    @classmethod
+    async def connect(cls, settings: Settings, db: Database) -> Self:
+        return cls(await connect_temporal(settings))
+
+    async def start(self, launch: Launch) -> bool:
+        """Start the run's first workflow. False if its id belongs to a run that this database does not know."""
+        with explained(f"Start run {launch.run.id} again with that id: it will not run twice."):
+            try:
+                await self._start(
+                    launch, id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE, request_eager_start=True
+                )
+            except WorkflowAlreadyStartedError:
+                found = await self.temporal.get_workflow_handle(launch.run.id).describe(
+                    rpc_timeout=RPC_TIMEOUT
+                )
+                return bool(await found.memo_value(_MEMO, None) == launch.start["ticket"]["digest"])
+        return True
+
+    async def restart(self, launch: Launch) -> None:
+        """Wake the run's workflow, or start another if it has closed."""
+        with explained("A worker will start it."):
+            await self._start(launch, start_signal=wire.WAKE)
+
+    async def _start(self, launch: Launch, **options: Any) -> None:
+        await self.temporal.start_workflow(
+            wire.WORKFLOW,
+            launch.start,
+            id=launch.run.id,
+            task_queue=launch.run.task_queue,
+            memo={_MEMO: launch.start["ticket"]["digest"]},
+            static_summary=launch.run.agent,
+            rpc_timeout=RPC_TIMEOUT,
+            **options,
+        )
+
+    async def signal(self, thread: str, name: str, *payload: Any) -> bool:
+        """False if the workflow has closed."""
+        with explained("Look at the inbox, then try again: nothing counts twice."):
+            try:
+                await self.temporal.get_workflow_handle(thread).signal(
+                    name, args=payload, rpc_timeout=RPC_TIMEOUT
+                )
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+                return False
+        return True
+
+    async def cancel(self, run_id: str) -> None:
+        """Only so that Temporal shows it as cancelled: the cancel that counts is in the database."""
+        with suppress(RPCError):
+            await self.temporal.get_workflow_handle(run_id).cancel(rpc_timeout=RPC_TIMEOUT)
+
+    async def closed(self, run_id: str) -> None:
+        """Return when the workflow closes, however it does."""
+        with suppress(WorkflowFailureError, RPCError):
+            await self.temporal.get_workflow_handle(run_id).result()
+
+    async def status(self, run_id: str) -> WorkflowExecutionStatus | None:
+        """Of the latest execution. None if Temporal has none."""
+        try:
+            return (await self.temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)).status
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            return None

@@ -1,0 +1,133 @@
+"""The ledger's record of one call. Times are seconds since the epoch, by the database's clock."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import BaseModel
+
+from counterfoil.core.contract import Retry
+from counterfoil.core.decision import Plan
+from counterfoil.core.failures import Failure
+from counterfoil.core.values import JsonObject
+
+SEPARATOR = "~"  # between a thread's id and a call's place in it; a run's id cannot hold it
+
+Effect = Literal["succeeded", "partial", "none", "unknown"]
+Finding = Literal["found", "declined", "not_applied", "no_answer"]
+
+
+class State(StrEnum):
+    PROPOSED = "proposed"
+    AWAITING_APPROVAL = "awaiting_approval"
+    DISPATCHED = "dispatched"
+    RETRYING = "retrying"
+    UNCERTAIN = "uncertain"
+    SUSPENDED = "suspended"  # a built-in that waits: for an answer, a time or a sub-agent
+    SUCCEEDED = "succeeded"
+    REJECTED = "rejected"
+    FAILED = "failed"
+    PARTIAL = "partial"
+
+
+TOOK_EFFECT = (State.SUCCEEDED, State.PARTIAL)
+UNSETTLED = (State.DISPATCHED, State.UNCERTAIN)
+ENDED = (*TOOK_EFFECT, State.REJECTED, State.FAILED)
+
+
+class Attempt(BaseModel):
+    """One dispatch, with the terms of the contract under which it was made."""
+
+    token: str
+    worker: str
+    started: float
+    deadline: float
+    contract: str
+    retry: Retry
+    late_window: float
+    key_lifetime: float
+    effect: Effect | None = None  # None while in flight
+    code: str | None = None
+    exited: float | None = None
+    ruled_out: bool = False
+    assumed: bool = False  # never seen: it may have been lost when the database was restored
+
+
+class Lookup(BaseModel):
+    began: float
+    attempts: int  # how many had been made by then
+    finding: Finding
+
+
+class Call(BaseModel):
+    id: str
+    run_id: str
+    thread: str
+    turn: int
+    number: int  # its place among all the calls of the run
+    tool: str
+    proposed_at: float
+    state: State = State.PROPOSED
+    side_effect: str | None = None  # None if there is no such tool
+    untrusted: bool = False
+    writes: bool = False
+    ordered: bool = True  # runs alone, and only if the ordered calls before it succeeded
+    private: bool = False  # the audit trail holds digests in place of its values
+    sensitive: list[str] = []
+
+    args: JsonObject = {}
+    given: JsonObject | None = None  # what was written, where defaults or validators changed it
+    dry_run: bool = False
+    fingerprint: str | None = None
+    edited_by: list[str] = []
+    undoes: str | None = None
+    builtin: str | None = None
+
+    item_id: str | None = None  # its approval or question
+    approval_requested: bool = False
+    plan: Plan | None = None
+    key: str | None = None
+    attempts: list[Attempt] = []
+    lookups: list[Lookup] = []
+    forgiven: int = 0  # attempts that no longer count, as an operator asked for more
+    hook_failures: int = 0
+    retry_at: float = 0
+    barred: bool = False  # the gate or the back end turned down a resend
+    restores: int = 0  # the latest restore of the database that it has been doubted for
+
+    ledger_name: str | None = None
+    person: str | None = None
+    amount: float | None = None
+    party: str | None = None
+    wanted_key: str | None = None
+    business_key: str | None = None  # the same key, for as long as this call holds it
+    reserved_at: float | None = None
+
+    failure: Failure | None = None
+    echo_of: str | None = None  # the earlier call whose answer it was given
+    ended_at: float | None = None
+    reversed_at: float | None = None
+    changes: int = 0  # the run's counters when it ended
+    spoken: int = 0
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ENDED
+
+    @property
+    def doubts(self) -> list[Attempt]:
+        """The attempts whose effect is neither known nor ruled out."""
+        if not self.writes:
+            return []
+        return [a for a in self.attempts if a.effect in (None, "unknown") and not a.ruled_out]
+
+    @property
+    def written(self) -> JsonObject:
+        return self.args if self.given is None else self.given
+
+
+def call_id(thread: str, turn: int, position: int) -> str:
+    return f"{thread}{SEPARATOR}{turn}.{position}"
+
+
+def run_of(call_or_thread: str) -> str:
+    return call_or_thread.partition(SEPARATOR)[0]

@@ -1,0 +1,100 @@
+"""Inbox items, and what people do about them."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from counterfoil.core.decision import Requirement
+from counterfoil.core.principal import Principal
+from counterfoil.core.values import Json, JsonObject
+
+Kind = Literal["approval", "uncertain", "question", "stuck"]
+ItemState = Literal["open", "approved", "rejected", "expired", "resolved", "answered", "retried", "withdrawn"]
+Verb = Literal["approve", "reject", "resolve", "answer", "retry"]
+
+VERBS: dict[Kind, tuple[Verb, ...]] = {
+    "approval": ("approve", "reject"),
+    "uncertain": ("resolve",),
+    "question": ("answer",),
+    "stuck": ("retry",),
+}
+
+
+class Vote(BaseModel):
+    by: Principal
+    at: float
+
+
+class Shown(BaseModel):
+    args: JsonObject
+    preview: Json = None
+
+
+class Item(BaseModel):
+    id: str
+    kind: Kind
+    run_id: str
+    thread: str
+    call_id: str | None
+    agent: str
+    requester: Principal
+    why: str
+    opened_at: float
+    state: ItemState = "open"
+    closed_at: float | None = None
+    tool: str | None = None
+    args: JsonObject = {}
+    revision: int = 1
+    digest: str = ""  # of what a decision on this revision agrees to
+
+    preview: Json = None
+    previous: Shown | None = None  # the revision before this one
+    repeats: str | None = None  # the identical call that has already succeeded
+    stale: bool = False  # edited, and not yet put to policy
+    requirements: list[Requirement] = []
+    votes: list[Vote] = []
+    escalated: list[str] = []  # roles whose requirement has escalated
+    reminded_at: float = 0
+
+    roles: tuple[str, ...] = ()  # whoever resolves or retries it needs all of these
+    notice: bool = False  # the call has ended; a person must still look at it
+    fault: str | None = None  # of a stuck item: model, policy, database, attempts, agent or internal
+
+    @property
+    def subject(self) -> str:
+        return self.call_id or self.thread
+
+    @property
+    def tenant(self) -> str | None:
+        return self.requester.tenant
+
+    @property
+    def reference(self) -> str:
+        """The id that people use. It names the revision, so nobody decides on one they have not seen."""
+        return self.id if self.revision == 1 else f"{self.id}.{self.revision}"
+
+
+class Note(BaseModel):
+    """The part of a decision that may hold personal data. It stays in the database, out of the signal."""
+
+    reason: str = ""
+    edits: JsonObject | None = None
+    applied: bool | None = None
+    result: Json = None
+    answer: str = ""
+
+
+class Action(BaseModel):
+    """A person's decision on one revision of one item."""
+
+    id: str
+    verb: Verb
+    run_id: str
+    item_id: str
+    revision: int
+    digest: str
+    by: Principal
+    at: float
+    note: Note = Note()
+    state: Literal["sent", "recorded", "refused"] = "sent"
+    refusal: str = ""

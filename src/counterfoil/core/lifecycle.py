@@ -1,0 +1,234 @@
+"""The life of a call, with no I/O. This file alone rules on whether a write may be sent again."""
+
+import math
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+from counterfoil.core.calls import TOOK_EFFECT, Attempt, Call, Effect, Lookup, State
+from counterfoil.core.contract import Contract
+from counterfoil.core.failures import Code, Failure
+
+WORKER_LOST_AFTER = 6.0  # three missed pulses
+REPORT_GRACE = 2.0  # past the deadline, for a live worker to store the outcome
+BLOCKED_LIMIT = 600.0  # past the deadline, before a function that is still running goes to a person
+
+REPEAT_SAFE = ("idempotent", "idempotent_with_key")
+NO_REPLY = Failure(code=Code.DEPENDENCY_UNAVAILABLE, message="The tool gave no reply.", retryable=True)
+
+
+class Event(StrEnum):
+    ASK = "ask"  # people must approve
+    REFUSE = "refuse"  # it ends without ever being sent
+    ECHO = "echo"  # an identical call has already succeeded
+    SUSPEND = "suspend"
+    SEND = "send"
+    SUCCEED = "succeed"
+    HALF = "half"  # some steps were done
+    LOSE = "lose"  # the outcome is unknown
+    RETRY = "retry"  # no attempt had an effect, and another may work
+    FAIL = "fail"  # no attempt had an effect, and there will be no other
+
+
+S, E = State, Event
+_LANDS = {E.SUCCEED: S.SUCCEEDED, E.HALF: S.PARTIAL}  # an effect is recorded however late it is seen
+_READY = {E.ASK: S.AWAITING_APPROVAL, E.SEND: S.DISPATCHED}
+_UNSENT = {**_READY, E.REFUSE: S.REJECTED, E.ECHO: S.SUCCEEDED, E.SUSPEND: S.SUSPENDED}
+_SENT = {**_LANDS, E.LOSE: S.UNCERTAIN, E.RETRY: S.RETRYING, E.FAIL: S.FAILED}
+
+TABLE: dict[State, dict[Event, State]] = {
+    S.PROPOSED: _UNSENT,
+    S.AWAITING_APPROVAL: {**_UNSENT, **_LANDS, E.FAIL: S.FAILED},
+    S.SUSPENDED: {E.SUCCEED: S.SUCCEEDED, E.FAIL: S.FAILED},
+    S.DISPATCHED: _SENT,
+    S.UNCERTAIN: {**_SENT, E.SEND: S.DISPATCHED},
+    S.RETRYING: {**_READY, **_LANDS, E.FAIL: S.FAILED},
+    S.FAILED: _LANDS,
+    S.SUCCEEDED: {},
+    S.PARTIAL: {},
+    S.REJECTED: {},
+}
+
+
+def move(call: Call, event: Event) -> None:
+    if event in (E.FAIL, E.RETRY, E.REFUSE) and call.doubts:
+        raise AssertionError(f"{call.id} cannot {event} while an attempt may have had its effect")
+    call.state = TABLE[call.state][event]
+
+
+class Step(Enum):
+    DONE = auto()
+    SEND = auto()  # through the gate
+    RESUME = auto()  # a suspended built-in
+    WATCH = auto()  # an attempt is still running somewhere
+    GIVE_UP = auto()  # on hearing from the attempt in flight
+    LOOK_UP = auto()
+    ASK_PERSON = auto()
+    RUN_OUT = auto()  # of attempts
+    STOP = auto()  # the run is ending
+
+
+@dataclass(frozen=True)
+class Situation:
+    now: float
+    contract: Contract | None  # today's; None if the tool is gone or no longer takes these arguments
+    stopping: bool
+    last_seen: Mapping[str, float]  # of the workers that made its attempts
+
+
+def next_step(call: Call, situation: Situation) -> tuple[Step, float]:
+    """What to do with a call, and the time before which it must not be done."""
+    if call.ended:
+        return Step.DONE, 0
+    if call.state is S.DISPATCHED:
+        attempt = call.attempts[-1]
+        overdue = situation.now > attempt.deadline + REPORT_GRACE
+        return (Step.WATCH if _running(attempt, situation) and not overdue else Step.GIVE_UP), 0
+    if call.state is S.UNCERTAIN:
+        return _when_uncertain(call, situation)
+    if situation.stopping:
+        return Step.STOP, 0
+    if call.state is S.SUSPENDED:
+        return Step.RESUME, 0
+    return (Step.SEND, call.retry_at) if _has_attempts_left(call) else (Step.RUN_OUT, 0)
+
+
+def _when_uncertain(call: Call, situation: Situation) -> tuple[Step, float]:
+    contract, plan, doubts = situation.contract, call.plan, call.doubts
+    if contract is None or plan is None or plan.on_uncertain == "person":
+        return Step.ASK_PERSON, 0
+    if "never" in (contract.retry, *(attempt.retry for attempt in doubts)):
+        return Step.ASK_PERSON, 0
+    running = [attempt for attempt in doubts if _running(attempt, situation)]
+    if any(situation.now > attempt.deadline + BLOCKED_LIMIT for attempt in running):
+        return Step.ASK_PERSON, 0
+    wanted = plan.on_uncertain == "resend" and not (situation.stopping or call.barred)
+    if wanted and _has_attempts_left(call) and _repeat_is_safe(call, contract, situation.now):
+        return (Step.WATCH, 0) if running else (Step.SEND, call.retry_at)
+    lookups = [lookup for lookup in call.lookups if lookup.attempts == len(call.attempts)]
+    unanswered = sum(lookup.finding == "no_answer" for lookup in lookups)
+    if "reconcile" not in contract.hooks or unanswered >= max(plan.max_attempts, 3):
+        return Step.ASK_PERSON, 0
+    if not lookups:
+        return Step.LOOK_UP, 0
+    last, settled = lookups[-1].began, settles_at(call, situation)
+    again = last + max(0.05, _backoff(plan.backoff_initial, plan.backoff_max, len(lookups)))
+    return Step.LOOK_UP, min(again, settled) if last < settled else again
+
+
+def _has_attempts_left(call: Call) -> bool:
+    made = sum(not attempt.assumed for attempt in call.attempts) - call.forgiven
+    return call.plan is None or made < call.plan.max_attempts
+
+
+def _repeat_is_safe(call: Call, contract: Contract, now: float) -> bool:
+    """Under the contract of each doubtful attempt, and under today's."""
+    if contract.retry not in REPEAT_SAFE or any(a.retry != contract.retry for a in call.doubts):
+        return False
+    if contract.retry == "idempotent":
+        return True
+    lifetime = min(contract.key_lifetime.total_seconds(), *(a.key_lifetime for a in call.doubts))
+    lands_by = max(now, call.retry_at) + (contract.timeout + contract.late_window).total_seconds()
+    return lands_by <= min(attempt.started for attempt in call.attempts) + lifetime
+
+
+def _running(attempt: Attempt, situation: Situation) -> bool:
+    return attempt.exited is None and situation.now < _lost_at(attempt, situation)
+
+
+def _lost_at(attempt: Attempt, situation: Situation) -> float:
+    return max(situation.last_seen.get(attempt.worker, 0), attempt.started) + WORKER_LOST_AFTER
+
+
+def settles_at(call: Call, situation: Situation) -> float:
+    """From when the back end can no longer apply a doubtful attempt. Infinite while one is running."""
+    today = situation.contract.late_window.total_seconds() if situation.contract else 0
+
+    def settles(attempt: Attempt) -> float:
+        if _running(attempt, situation):
+            return math.inf
+        over = max(attempt.deadline, attempt.exited or _lost_at(attempt, situation))
+        return over + max(attempt.late_window, today)
+
+    return max(map(settles, call.doubts), default=0)
+
+
+def _backoff(initial: float, longest: float, failures: int) -> float:
+    return min(longest, initial * 2.0 ** min(failures - 1, 30))
+
+
+def jittered(initial: float, longest: float, failures: int) -> float:
+    return _backoff(initial, longest, failures) * random.uniform(0.5, 1)
+
+
+def begin(call: Call, attempt: Attempt) -> None:
+    move(call, E.SEND)
+    call.attempts.append(attempt)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    effect: Effect
+    failure: Failure | None = None
+    retry_after: float = 0
+    result: str = "null"  # JSON
+    exited: bool = True  # False when we stop waiting for a function that may still be running
+
+
+def finish(call: Call, attempt: Attempt, outcome: Outcome, now: float) -> bool:
+    """Record how an attempt went, however late. Returns whether that contradicts the ledger."""
+    attempt.effect = outcome.effect
+    attempt.code = outcome.failure.code if outcome.failure else None
+    attempt.exited = now if outcome.exited else None
+    if outcome.effect in ("succeeded", "partial"):
+        contradicts = call.writes and (call.state is S.FAILED or _applied_twice(call, attempt))
+        if call.state not in TOOK_EFFECT:
+            call.failure = outcome.failure
+            move(call, E.SUCCEED if outcome.effect == "succeeded" else E.HALF)
+        return contradicts
+    latest = attempt is call.attempts[-1]
+    if not (call.state is S.UNCERTAIN or (call.state is S.DISPATCHED and latest)):
+        return False
+    if latest:
+        call.failure = outcome.failure
+        assert call.plan
+        pause = jittered(call.plan.backoff_initial, call.plan.backoff_max, len(call.attempts) - call.forgiven)
+        call.retry_at = now + max(pause, outcome.retry_after)
+    assert call.failure
+    hopeful = call.failure.retryable or call.failure.code is Code.APPROVAL_REQUIRED
+    if call.doubts:
+        call.barred |= not call.failure.retryable
+        move(call, E.LOSE)
+    else:
+        move(call, E.RETRY if hopeful else E.FAIL)
+    return False
+
+
+def _applied_twice(call: Call, attempt: Attempt) -> bool:
+    """Whether another attempt had the same effect, or was sent after it and may have."""
+    place = call.attempts.index(attempt)
+    rivals = [a for a in call.attempts[:place] if a.effect in ("succeeded", "partial")]
+    rivals += [a for a in call.attempts[place + 1 :] if a.effect != "none" and not a.ruled_out]
+    return any(a.retry not in REPEAT_SAFE or a.retry != attempt.retry for a in rivals)
+
+
+def learn(call: Call, lookup: Lookup, situation: Situation) -> None:
+    """Record what the reconciler found. A stale look-up can prove an effect, but never rule one out."""
+    call.lookups.append(lookup)
+    if lookup.finding == "found":
+        call.failure = None
+        move(call, E.SUCCEED)
+    elif call.state is not S.UNCERTAIN or lookup.attempts != len(call.attempts):
+        return
+    elif lookup.finding == "declined":
+        rule_out(call, E.FAIL)
+    elif lookup.finding == "not_applied" and lookup.began >= settles_at(call, situation):
+        rule_out(call, E.RETRY)
+
+
+def rule_out(call: Call, then: Event) -> None:
+    for attempt in call.doubts:
+        attempt.ruled_out = True
+    call.barred = False
+    move(call, then)

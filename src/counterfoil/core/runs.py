@@ -1,0 +1,110 @@
+"""The record of a run. It is read at every step, so nothing in it grows with the run's length."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from counterfoil.core.budget import Spent
+from counterfoil.core.conversation import Reply
+from counterfoil.core.principal import Principal
+
+Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
+Ending = Literal["completed", "failed", "cancelled"]
+OPEN: tuple[Status, ...] = ("running", "waiting")
+
+# A run that waits for one of these is parked. Under any other it is still working.
+Parked = Literal["approval", "uncertain", "question", "stuck", "sleep", "hold", "outage", "business_key"]
+WaitKind = Parked | Literal["backoff", "attempt", "reconcile", "capacity"]
+
+
+class Waiting(BaseModel):
+    kind: WaitKind
+    why: str  # shown in the Temporal UI, so it holds no arguments
+    since: float
+    until: float | None = None
+    item_id: str | None = None
+
+
+class End(BaseModel):
+    status: Ending
+    code: str
+    reason: str = ""
+
+
+class Thread(BaseModel):
+    """One agent's conversation: the run's own, or a sub-agent's, whose id is that of its call."""
+
+    id: str
+    agent: str
+    turn: int = 0
+    told: int = 0  # messages stored for the model
+    heard: int = 0  # those that it has had
+    corrections: int = 0
+    outages: int = 0  # failed requests for the next turn
+    idle_turns: int = 0  # since a call last reached a tool
+    end: End | None = None
+
+
+class Turn(BaseModel):
+    """Immutable once stored."""
+
+    number: int
+    at: float
+    heard: tuple[int, int]  # the range of the thread's messages that were new in it
+    model: str
+    reply: Reply
+
+
+class ToolUse(BaseModel):
+    side_effect: str
+    untrusted: bool
+    calls: int = 0
+    succeeded: int = 0
+    amount: float = 0
+
+
+class Run(BaseModel):
+    id: str
+    agent: str
+    principal: Principal
+    task_queue: str
+    binding: str  # digest of agent, task and principal
+    nonce: str
+    started_at: float
+    status: Status = "running"
+    verified: bool = False  # a worker has checked the signature of its start
+    end: End | None = None  # set first; the status follows once no write is in flight
+    ended_at: float | None = None
+    paused_by: str | None = None
+    erased_at: float | None = None
+    undoes: str | None = None
+
+    threads: dict[str, Thread] = {}
+    waiting: dict[str, Waiting] = {}  # by call or thread
+    open_items: int = 0
+    events: list[tuple[str, str]] = []  # not yet awaited: the name, and where its data is stored
+    spent: Spent = Spent()
+    used: dict[str, ToolUse] = {}
+    has_cut_results: bool = False
+    changes: int = 0  # writes that succeeded, times the requester spoke, sleeps
+    spoken: int = 0
+
+    restores: int = 0
+    doubted: Literal["next", "all"] | None = None  # the writes that a restore may have forgotten
+    restored_calls: int = 0  # how many calls the backup held
+
+    audit_length: int = 0
+    audit_head: str = ""
+    audit_seal: str = ""
+
+    @property
+    def person(self) -> str:
+        return self.principal.person
+
+    @property
+    def tenant(self) -> str | None:
+        return self.principal.tenant
+
+    @property
+    def stopping(self) -> bool:
+        return self.end is not None

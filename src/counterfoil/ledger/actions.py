@@ -1,0 +1,227 @@
+"""People's decisions: who may make one, how it is signed, and what it does."""
+
+import math
+from collections.abc import Callable
+
+from counterfoil.core import lifecycle, limits, quorum
+from counterfoil.core.calls import Call, State
+from counterfoil.core.errors import Refused
+from counterfoil.core.failures import Code, Failure
+from counterfoil.core.items import VERBS, Action, Item, Note, Vote
+from counterfoil.core.lifecycle import Event, Situation
+from counterfoil.core.principal import OPERATOR, Principal
+from counterfoil.core.values import Json, JsonObject, canonical, compact
+from counterfoil.ledger import approvals, outcomes, runs
+from counterfoil.ledger.inbox import address, audit_item, close_item
+from counterfoil.ledger.status import wake
+from counterfoil.ledger.trail import actor, conceal
+from counterfoil.store.run_transaction import RunTransaction
+
+Edit = Callable[[RunTransaction, Call, JsonObject], None]  # revalidates and applies; raises Refused
+
+
+def judge(tx: RunTransaction, action: Action) -> Item:
+    """The one test of eligibility. Raises Refused, with the reason."""
+    item, who, note = tx.item(action.item_id), action.by, action.note
+    if item.state != "open":
+        raise Refused(f"Item {item.id} is no longer open: it was {item.state}.")
+    if action.verb not in VERBS[item.kind]:
+        raise Refused(f"Item {item.id} is of kind {item.kind}. Use {' or '.join(VERBS[item.kind])}.")
+    if (action.revision, action.digest) != (item.revision, item.digest):
+        raise Refused(f"Item {item.id} has changed. Look at it again: it is now {item.reference}.")
+    doing = f"{action.verb} {item.id}"
+    if item.kind == "question":
+        runs.require(tx, who, doing, OPERATOR, requester=True)
+        runs.check_size("answer", note.answer)
+    else:
+        runs.require(tx, who, doing)
+    if missing := [role for role in item.roles if role not in who.roles]:
+        raise Refused(f"{who.id} cannot {doing}: it needs the role {' and '.join(missing)}.")
+    if note.reason or action.verb in ("reject", "resolve"):
+        runs.check_size("reason", note.reason, limits.REASON_BYTES)
+    if item.kind == "approval":
+        _judge_vote(tx, item, action)
+    elif item.kind == "uncertain":
+        _judge_resolution(tx, item, note)
+    elif item.fault == "database" and not tx.run.binding:
+        raise Refused("This database has no record of the run. Restore the right one, or cancel the run.")
+    return item
+
+
+def may_act(item: Item, who: Principal) -> bool:
+    """Whether an item belongs in this person's queue. `judge` has the last word."""
+    if item.kind == "approval":
+        voters = [vote.by for vote in item.votes]
+        fresh = who.person not in (item.requester.person, *(voter.person for voter in voters))
+        return fresh and _adds_a_vote(item, who)
+    return set(item.roles) <= set(who.roles)
+
+
+def _adds_a_vote(item: Item, who: Principal) -> bool:
+    return len(quorum.seat(item, [*(vote.by for vote in item.votes), who])) > len(quorum.seat(item))
+
+
+def _judge_vote(tx: RunTransaction, item: Item, action: Action) -> None:
+    who = action.by
+    if who.person == tx.run.person:
+        raise Refused(f"{who.id} asked for this run, so someone else must decide. The requester can cancel.")
+    if action.at >= (quorum.expires_at(item) or math.inf):
+        raise Refused(f"Item {item.id} has expired.")
+    objections = [quorum.objection(item, need, who) for need in item.requirements]
+    if all(objections):
+        raise Refused(f"{who.id} cannot {action.verb} {item.id}: {', or '.join(map(str, objections))}.")
+    if action.verb == "approve" and not _changes_args(item, action.note):
+        if any(vote.by.person == who.person for vote in item.votes):
+            raise Refused(f"{who.id} has already approved {item.id}. It needs another person.")
+        if not _adds_a_vote(item, who):
+            raise Refused(f"The roles of {who.id} have all their votes. {approvals.in_words(item)}.")
+
+
+def _changes_args(item: Item, note: Note) -> bool:
+    return canonical(item.args | (note.edits or {})) != canonical(item.args)
+
+
+def _judge_resolution(tx: RunTransaction, item: Item, note: Note) -> None:
+    call = tx.call(item.subject)
+    if note.applied is None:
+        raise Refused("Say whether the call was applied.")
+    if note.applied:
+        return
+    if item.notice:
+        raise Refused("This call is known to have had an effect. Resolve it as applied, saying what you did.")
+    if note.result is not None:
+        raise Refused("A call that was not applied has no result. Leave the result out.")
+    left = lifecycle.settles_at(call, Situation(tx.now, None, False, tx.last_seen(call))) - tx.now
+    if left == math.inf:
+        raise Refused("An attempt is still running, and may yet be applied. Wait, or stop its worker.")
+    if left > 0:
+        raise Refused(f"The back end may still apply it (late_window). Look again in {math.ceil(left)} s.")
+
+
+def signal_for(tx: RunTransaction, action: Action) -> JsonObject:
+    """The `decide` signal: readable in the history, and signed over the whole decision."""
+    return _readable(action) | {"signature": tx.identity.keys.sign("decide", _signed(action))}
+
+
+def _readable(action: Action) -> JsonObject:
+    return {
+        "id": action.id,
+        "verb": action.verb,
+        "item": action.item_id,
+        "revision": action.revision,
+        "digest": action.digest,
+        "by": action.by.id,
+    }
+
+
+def _signed(action: Action) -> bytes:
+    # Without defaults, so that a field added later does not void decisions in the queue.
+    return canonical(action.model_dump(mode="json", exclude={"state", "refusal"}, exclude_defaults=True))
+
+
+def receive(tx: RunTransaction, signal: Json, edit: Edit | None) -> None:
+    """Verify a `decide` signal, whatever it holds, and record the decision or its refusal."""
+    if not (isinstance(signal, dict) and isinstance(signal.get("id"), str)):
+        return tx.audit("signal_refused", why="malformed")
+    action, signature = tx.get(Action, signal["id"]), signal.get("signature")
+    genuine = (
+        action is not None
+        and action.run_id == tx.run.id
+        and isinstance(signature, str)
+        and signal == _readable(action) | {"signature": signature}
+        and tx.identity.keys.verify("decide", _signed(action), signature)
+    )
+    if action is None or not genuine:
+        return tx.audit("signal_refused", why="forged")
+    if action.state != "sent":
+        return tx.audit("signal_refused", why="repeated", decision=action.id)
+    try:
+        _apply(tx, judge(tx, action), action, edit)
+        action.state = "recorded"
+    except Refused as refusal:
+        action.state, action.refusal = "refused", str(refusal)
+        audit_refusal(tx, action, refusal)
+    return None
+
+
+def receive_directly(tx: RunTransaction, signal: JsonObject, thread: str) -> None:
+    """For when the item's workflow has closed, and can take no signal."""
+    receive(tx, signal, edit=None)
+    wake(tx, thread)
+
+
+def audit_refusal(tx: RunTransaction, action: Action, refusal: Refused) -> None:
+    facts = {"verb": action.verb, "item": action.item_id, "revision": action.revision}
+    tx.audit("decision_refused", actor=actor(action.by), detail={"why": str(refusal)}, **facts)
+
+
+def _apply(tx: RunTransaction, item: Item, action: Action, edit: Edit | None) -> None:
+    who, note = action.by, action.note
+    call = tx.call(item.call_id) if item.call_id else None
+    edited = action.verb == "approve" and _changes_args(item, note)
+    if call and edited:
+        if edit is None:
+            raise Refused("An edit needs the run's workflow, which is not running. Try again shortly.")
+        edit(tx, call, note.edits or {})
+    detail = note.model_dump(exclude_defaults=True, exclude={"answer"})
+    if call:
+        detail |= {key: conceal(tx, call, detail[key]) for key in ("edits", "result") if key in detail}
+    facts = {"verb": action.verb, "decision": action.id, "applied": note.applied}
+    audit_item(tx, item, "decision_recorded", actor=actor(who), detail=detail or None, **facts)
+    if action.verb == "retry":
+        _retry(tx, item, call)
+        return
+    assert call
+    if action.verb == "approve":
+        if edited:
+            call.edited_by.append(who.id)
+            approvals.revise(tx, item, call.args, item.preview)
+            item.stale = True
+        item.votes.append(Vote(by=who, at=action.at))
+        address(tx, item, [f"voter:{who.person}"])
+        approvals.close_if_met(tx, item)
+    elif action.verb == "reject":
+        close_item(tx, item, "rejected")
+        message = f"{who.id} rejected this call: {note.reason}"
+        outcomes.refuse(tx, call, Failure(code=Code.APPROVAL_REJECTED, message=message))
+    elif action.verb == "answer":
+        _answer(tx, item, call, who, note.answer)
+    else:
+        _resolve(tx, item, call, note)
+
+
+def _answer(tx: RunTransaction, item: Item, call: Call, who: Principal, answer: str) -> None:
+    close_item(tx, item, "answered")
+    if who.person == tx.run.person:
+        runs.requester_spoke(tx)
+    lifecycle.move(call, Event.SUCCEED)
+    outcomes.close(tx, call, compact({"answer": answer, "by": who.id}))
+
+
+def _resolve(tx: RunTransaction, item: Item, call: Call, note: Note) -> None:
+    close_item(tx, item, "resolved")
+    if call.state is not State.UNCERTAIN:
+        return
+    if note.applied:
+        call.failure = None
+        lifecycle.move(call, Event.SUCCEED)
+        confirmed = {"confirmed": "An operator confirmed that this took effect. Its reply was lost."}
+        outcomes.close(tx, call, compact(confirmed if note.result is None else note.result))
+    else:
+        call.failure = Failure(
+            code=Code.DEPENDENCY_UNAVAILABLE,
+            reason="not_applied",
+            message=f"An operator found that this call had no effect: {note.reason}",
+            next_action="Propose it again if it is still needed.",
+            retryable=True,
+        )
+        lifecycle.rule_out(call, Event.FAIL)
+        outcomes.close(tx, call)
+
+
+def _retry(tx: RunTransaction, item: Item, call: Call | None) -> None:
+    close_item(tx, item, "retried")
+    if call and item.fault == "attempts":
+        call.forgiven, call.retry_at = sum(not attempt.assumed for attempt in call.attempts), 0
+    if item.fault == "database":
+        wake(tx)

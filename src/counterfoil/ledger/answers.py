@@ -1,0 +1,52 @@
+"""What the model is told about a call."""
+
+import json
+
+from counterfoil.core import limits
+from counterfoil.core.calls import Call, State
+from counterfoil.core.values import JsonObject, clip, compact
+from counterfoil.store.run_transaction import RunTransaction
+
+_ENVELOPE = 400  # bytes left for the fields around a page, besides the call's id
+
+
+def answer_for(tx: RunTransaction, call: Call, result: str, size: int) -> str:
+    if call.failure:
+        return compact(call.failure.for_model(call.state))
+    notes: JsonObject = {}
+    if call.dry_run:
+        notes = {"dry_run": True, "message": "Nothing was done. Call again with dry_run false to do it."}
+    if call.edited_by:
+        notes = {"edited_arguments": call.args, "message": "An approver changed the arguments first."}
+    head = compact({"status": State.SUCCEEDED, **notes})[:-1]
+    if len(result.encode()) + len(head) + len(',"result":}') <= size:
+        return f'{head},"result":{result}}}'
+    tx.put_text(f"{call.id}/result", clip(result, limits.RESULT_BYTES), replace=True)
+    tx.run.has_cut_results = True
+    return f"{head},{compact(page(call.id, result, 0, size - len(head), 'result'))[1:]}"
+
+
+def page(call_id: str, text: str, offset: int, size: int, field: str = "text") -> JsonObject:
+    """As much of a result as fits in `size` bytes of JSON, from a character offset."""
+    room = max(size - _ENVELOPE - len(call_id.encode()), 50)
+    part = text[offset : offset + room]
+    while (taken := len(compact(part).encode())) > room:
+        part = part[: len(part) * room // taken - 1]
+    end = offset + len(part)
+    if end >= len(text):
+        return {field: part}
+    more = {"truncated": True, "call_id": call_id, "next_offset": end, "characters": len(text)}
+    return {field: part, **more, "next_action": "If you need more of it, call result_read."}
+
+
+def echo(earlier: str, call: Call) -> str:
+    """An earlier call's answer, marked as a repeat."""
+    told = json.loads(earlier)
+    if call.state is State.SUCCEEDED:
+        told |= {"idempotent_replay": True, "message": "This had already been done. Nothing new was done."}
+    else:
+        told |= {
+            "status": call.state,
+            "repeated": "An identical call had this answer. It was not sent again.",
+        }
+    return compact(told)

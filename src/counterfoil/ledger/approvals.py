@@ -1,0 +1,132 @@
+"""Approval items: asking, revising, reminding, escalating and expiring."""
+
+from collections.abc import Iterator, Sequence
+
+from counterfoil.core import lifecycle, quorum
+from counterfoil.core.calls import Call, State
+from counterfoil.core.decision import Requirement
+from counterfoil.core.failures import Code, Failure
+from counterfoil.core.items import Item, Shown
+from counterfoil.core.values import Json, JsonObject
+from counterfoil.ledger import outcomes
+from counterfoil.ledger.inbox import address, announce, audit_item, bind, close_item, open_item, reopen_item
+from counterfoil.ledger.repeats import Precedent
+from counterfoil.store.run_transaction import RunTransaction
+
+_EXPIRED = Failure(code=Code.APPROVAL_EXPIRED, message="Nobody approved this call in time. It was not made.")
+
+
+def ask(
+    tx: RunTransaction, call: Call, requirements: Sequence[Requirement], preview: Json, precedent: Precedent
+) -> Item:
+    """Open the call's item, or bring it up to date with today's preview and policy."""
+    if call.item_id is None:
+        fields = {"requirements": requirements, "preview": preview, "repeats": precedent.done_before}
+        item = open_item(tx, "approval", call, _why(requirements), **fields)
+        call.item_id = item.id
+        if precedent.handed_back and precedent.handed_back.item_id:
+            _inherit_votes(tx, item, tx.item(precedent.handed_back.item_id))
+    else:
+        item = tx.item(call.item_id)
+        was_open = item.state == "open"
+        item.requirements = quorum.tighten(item.requirements, requirements)
+        item.why, item.stale = _why(item.requirements), False
+        address(tx, item, [f"role:{need.role}" for need in item.requirements])
+        if (preview, precedent.done_before) != (item.preview, item.repeats):
+            item.repeats = precedent.done_before
+            revise(tx, item, item.args, preview)
+        elif not was_open and quorum.unmet(item):
+            reopen_item(tx, item)
+            announce(tx, item, "item_reopened")
+    if call.state is not State.AWAITING_APPROVAL:
+        lifecycle.move(call, lifecycle.Event.ASK)
+    strike_revoked(tx, item)
+    close_if_met(tx, item)
+    return item
+
+
+def _why(requirements: Sequence[Requirement]) -> str:
+    return " ".join(dict.fromkeys(reason for need in requirements for reason in need.reasons))
+
+
+def _inherit_votes(tx: RunTransaction, item: Item, earlier: Item) -> None:
+    lasts = min(need.expires for need in item.requirements)
+    if (earlier.digest, earlier.repeats) == (item.digest, item.repeats):
+        item.votes = [vote for vote in earlier.votes if tx.now < vote.at + lasts]
+        item.escalated = list(earlier.escalated)
+    if item.votes:
+        address(tx, item, [f"voter:{vote.by.person}" for vote in item.votes])
+        audit_item(tx, item, "votes_carried", source=earlier.id, voters=[vote.by.id for vote in item.votes])
+
+
+def revise(tx: RunTransaction, item: Item, args: JsonObject, preview: Json) -> None:
+    """What people are asked to approve has changed, so no earlier vote counts."""
+    if args != item.args or item.previous is None or item.previous.args == args:
+        item.previous = Shown(args=item.args, preview=item.preview)
+    item.args, item.preview, item.votes = args, preview, []
+    item.revision += 1
+    bind(tx, item)
+    reopen_item(tx, item)
+    announce(tx, item, "item_revised")
+
+
+def close_if_met(tx: RunTransaction, item: Item) -> None:
+    if item.state == "open" and not quorum.unmet(item):
+        close_item(tx, item, "approved")
+
+
+def strike_revoked(tx: RunTransaction, item: Item) -> None:
+    gone = tx.revoked(vote.by for vote in item.votes) if item.votes else set()
+    if gone:
+        item.votes = [vote for vote in item.votes if vote.by.person not in gone]
+        if item.state == "approved" and quorum.unmet(item) and not tx.call(item.subject).ended:
+            reopen_item(tx, item)
+        announce(tx, item, "votes_struck", voters=sorted(gone))
+
+
+def tend(tx: RunTransaction) -> float | None:
+    """Do what is due on the run's open approvals, and say when something is next due."""
+    for item in tx.open_items():
+        if item.kind == "approval" and item.state == "open":
+            _tend(tx, item)
+    return min((at for item in tx.open_items() for at in _times(item)), default=None)
+
+
+def _tend(tx: RunTransaction, item: Item) -> None:
+    if (expires := quorum.expires_at(item)) is not None and expires <= tx.now:
+        close_item(tx, item, "expired")
+        outcomes.refuse(tx, tx.call(item.subject), _EXPIRED)
+        return
+    for need in quorum.unmet(item):
+        if (at := _escalates_at(item, need)) is not None and at <= tx.now:
+            item.escalated.append(need.role)
+            item.reminded_at = tx.now
+            address(tx, item, [f"role:{need.escalate_to}"])
+            announce(tx, item, "item_escalated", role=need.role, to=need.escalate_to)
+        elif need.remind_every and item.reminded_at + need.remind_every <= tx.now:
+            item.reminded_at = tx.now
+            announce(tx, item, "item_reminded")
+
+
+def _escalates_at(item: Item, need: Requirement) -> float | None:
+    if need.escalate_after and need.escalate_to and need.role not in item.escalated:
+        return item.opened_at + need.escalate_after
+    return None
+
+
+def _times(item: Item) -> Iterator[float]:
+    for need in quorum.unmet(item):
+        yield item.opened_at + need.expires
+        if need.remind_every:
+            yield item.reminded_at + need.remind_every
+        if (at := _escalates_at(item, need)) is not None:
+            yield at
+
+
+def in_words(item: Item) -> str:
+    filled = quorum.counts(item)
+    needs = (
+        f"{' or '.join(quorum.roles_for(item, need))} ({filled[need.role]} of {need.quorum} votes)"
+        for need in quorum.unmet(item)
+    )
+    return f"{item.tool} needs approval from {' and '.join(needs)}"

@@ -1,0 +1,153 @@
+"""What operators do to runs, tools and people from outside."""
+
+from sqlalchemy import select
+
+from counterfoil.core import limits
+from counterfoil.core.calls import TOOK_EFFECT, Call
+from counterfoil.core.errors import Refused
+from counterfoil.core.principal import OPERATOR, Principal, check_name
+from counterfoil.core.runs import OPEN
+from counterfoil.core.values import JsonObject
+from counterfoil.ledger import approvals, runs
+from counterfoil.ledger.status import set_waiting, wake
+from counterfoil.ledger.trail import actor, audit_call
+from counterfoil.store import tables
+from counterfoil.store.run_transaction import HOLDS, RunTransaction
+
+EVERYTHING = "all"
+
+
+def require_operator(tx: RunTransaction, who: Principal, doing: str) -> None:
+    """For what touches the whole deployment, which an operator of one tenant may not."""
+    if OPERATOR not in who.roles or who.tenant is not None or tx.revoked([who]):
+        raise Refused(f"{who.id} cannot {doing}: that is for the role {OPERATOR}, outside any tenant.")
+
+
+def open_runs(tx: RunTransaction, *, person: str | None = None, waiting: bool = False) -> list[str]:
+    table = tables.runs
+    statement = select(table.c.id).where(table.c.status.in_(["waiting"] if waiting else OPEN))
+    return list(tx.execute(statement.where(table.c.person == person) if person else statement).scalars())
+
+
+def why_held(tx: RunTransaction, thread: str, call: Call | None = None) -> str | None:
+    run = tx.run
+    if run.paused_by:
+        return f"Paused by {run.paused_by}"
+    if not tx.holds:
+        return None
+    targets = [EVERYTHING, f"agent:{run.agent}", f"agent:{run.threads[thread].agent}"]
+    if call:
+        targets += [f"tool:{call.tool}", f"tool:{call.ledger_name}"]
+    held = next((target for target in targets if target in tx.holds), None)
+    return held and f"{tx.holds[held]['by']} put a hold on {held}"
+
+
+def hold(tx: RunTransaction, target: str, by: Principal, reason: str) -> None:
+    """`target` is `tool:NAME`, `agent:NAME` or `all`."""
+    require_operator(tx, by, f"hold {target}")
+    runs.check_size("reason", reason, limits.REASON_BYTES)
+    kind, _, name = target.partition(":")
+    if target != EVERYTHING:
+        # A misspelt kill switch would stop nothing, and say that it had.
+        lists = select(tables.deployment.c.name).where(tables.deployment.c.name.startswith(f"{kind}s:"))
+        known = {each for listing in tx.execute(lists).scalars().all() for each in tx.setting(listing)}
+        if name not in known:
+            raise Refused(f"No worker has served {target!r}. Hold `all`, or a known tool:NAME or agent:NAME.")
+    tx.audit_deployment("hold_placed", actor=actor(by), target=target, reason=reason)
+    entry: JsonObject = {"by": by.id, "reason": reason, "at": tx.now}
+    tx.put_setting(HOLDS, tx.setting(HOLDS, {}) | {target: entry})
+
+
+def release(tx: RunTransaction, target: str, by: Principal) -> None:
+    require_operator(tx, by, f"release {target}")
+    tx.audit_deployment("hold_released", actor=actor(by), target=target)
+    holds = tx.setting(HOLDS, {})
+    if holds.pop(target, None) is None:
+        raise Refused(f"There is no hold on {target!r}. Held now: {', '.join(holds) or 'nothing'}.")
+    tx.put_setting(HOLDS, holds)
+
+
+def held_runs(tx: RunTransaction) -> list[str]:
+    table = tables.runs
+    held = select(table.c.id).where(table.c.status == "waiting", table.c.data.contains('"kind":"hold"'))
+    return list(tx.execute(held).scalars())
+
+
+def look_again(tx: RunTransaction) -> None:
+    """A hold on this run may have been lifted."""
+    for subject, waiting in list(tx.run.waiting.items()):
+        if waiting.kind == "hold":
+            set_waiting(tx, subject, None)
+    wake(tx)
+
+
+def pause(tx: RunTransaction, by: Principal) -> None:
+    runs.require(tx, by, "pause this run", OPERATOR, requester=True)
+    if tx.run.stopping:
+        raise Refused(f"Run {tx.run.id} has ended.")
+    if tx.run.paused_by is None or OPERATOR in by.roles:
+        tx.run.paused_by = by.id
+    tx.audit("run_paused", actor=actor(by))
+
+
+def resume(tx: RunTransaction, by: Principal) -> None:
+    if tx.run.paused_by is None:
+        raise Refused(f"Run {tx.run.id} is not paused.")
+    own_pause = tx.run.paused_by.casefold() == by.person
+    runs.require(tx, by, "resume this run", OPERATOR, requester=own_pause)
+    tx.run.paused_by = None
+    tx.audit("run_resumed", actor=actor(by))
+    look_again(tx)
+
+
+def reverse(tx: RunTransaction, call_id: str, by: Principal, reason: str) -> None:
+    """Record that an effect was later undone outside, which frees its business key and its amount."""
+    runs.require(tx, by, "reverse a call", OPERATOR)
+    runs.check_size("reason", reason, limits.REASON_BYTES)
+    call = tx.call(call_id)
+    if call.echo_of:
+        raise Refused(f"{call.id} only repeated the answer of {call.echo_of}. Name that call.")
+    if not call.writes or call.state not in TOOK_EFFECT:
+        raise Refused(f"{call.id} is not a write that took effect, so there is nothing to reverse.")
+    if call.reversed_at:
+        raise Refused(f"{call.id} has already been reversed.")
+    mark_reversed(tx, call)
+    audit_call(tx, call, "call_reversed", actor=actor(by), detail={"reason": reason})
+
+
+def mark_reversed(tx: RunTransaction, call: Call) -> None:
+    call.reversed_at, call.business_key, call.reserved_at = tx.now, None, None
+    tx.run.changes += 1
+
+
+def revoke(tx: RunTransaction, person: str, by: Principal) -> list[str]:
+    """Bar a person from now on. Returns the open runs that they asked for or voted in."""
+    require_operator(tx, by, "revoke a person")
+    check_name(person, "A person's id")
+    person = person.casefold()
+    tx.audit_deployment("person_revoked", actor=actor(by), person=person)
+    tx.upsert(tables.revoked, person=person, at=tx.now)
+    voted = (
+        select(tables.runs.c.id)
+        .join(tables.audiences, tables.audiences.c.run_id == tables.runs.c.id)
+        .where(tables.audiences.c.audience == f"voter:{person}", tables.runs.c.status.in_(OPEN))
+    )
+    return sorted({*open_runs(tx, person=person), *tx.execute(voted).scalars()})
+
+
+def apply_revocation(tx: RunTransaction, by: Principal) -> None:
+    if tx.revoked([tx.run.principal]):
+        runs.cancel(tx, by, "requester_revoked", f"Its requester was revoked by {by.id}.")
+        return
+    for call in tx.open_calls():
+        if call.item_id and not call.attempts:
+            approvals.strike_revoked(tx, tx.item(call.item_id))
+    wake(tx)
+
+
+def reinstate(tx: RunTransaction, person: str, by: Principal) -> None:
+    require_operator(tx, by, "reinstate a person")
+    check_name(person, "A person's id")
+    if not tx.execute(tables.revoked.delete().where(tables.revoked.c.person == person.casefold())).rowcount:
+        raise Refused(f"{person} is not revoked.")
+    tx.audit_deployment("person_reinstated", actor=actor(by), person=person.casefold())

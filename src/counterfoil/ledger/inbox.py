@@ -1,0 +1,87 @@
+"""Opening and closing inbox items."""
+
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+from counterfoil.core.calls import Call
+from counterfoil.core.items import Item, ItemState, Kind
+from counterfoil.core.principal import OPERATOR
+from counterfoil.core.values import Json, digest
+from counterfoil.ledger.status import NOTIFY, set_waiting
+from counterfoil.store import tables
+from counterfoil.store.run_transaction import RunTransaction
+
+
+def open_item(tx: RunTransaction, kind: Kind, about: Call | str, why: str, **fields: Any) -> Item:
+    """`about` is a call, or the id of a thread."""
+    call, thread = (about, about.thread) if isinstance(about, Call) else (None, about)
+    item = Item(
+        id=f"it_{secrets.token_hex(6)}",
+        kind=kind,
+        run_id=tx.run.id,
+        thread=thread,
+        call_id=call.id if call else None,
+        agent=tx.run.agent,
+        requester=tx.run.principal,
+        why=why,
+        opened_at=tx.now,
+        reminded_at=tx.now,
+        tool=call.tool if call else None,
+        args=call.args if call else {},
+        **fields,
+    )
+    if kind in ("uncertain", "stuck"):
+        item.roles = tuple(sorted({OPERATOR, *item.roles}))
+    bind(tx, item)
+    tx.add(item)
+    tx.run.open_items += 1
+    address(tx, item, [f"role:{role}" for role in (*item.roles, *(n.role for n in item.requirements))])
+    if kind == "question":
+        address(tx, item, [f"person:{tx.run.person}", f"role:{OPERATOR}"])
+    announce(tx, item, "item_opened", fault=item.fault)
+    return item
+
+
+def bind(tx: RunTransaction, item: Item) -> None:
+    item.digest = digest([item.tool, item.args, item.preview], tx.run.nonce)
+
+
+def address(tx: RunTransaction, item: Item, audiences: Iterable[str]) -> None:
+    for audience in set(audiences):
+        tx.upsert(tables.audiences, item_id=item.id, audience=audience, run_id=item.run_id)
+
+
+def audit_item(tx: RunTransaction, item: Item, event: str, **facts: Json) -> None:
+    about = {"item": item.id, "kind": item.kind, "revision": item.revision, "digest": item.digest}
+    tx.audit(event, call=item.call_id, tool=item.tool, **about, **facts)
+
+
+def announce(tx: RunTransaction, item: Item, event: str, **facts: Json) -> None:
+    """Record something that the people concerned should hear of."""
+    audit_item(tx, item, event, **facts)
+    tx.post(NOTIFY, item.id, event=event)
+
+
+def close_item(tx: RunTransaction, item: Item, state: ItemState) -> None:
+    item.state, item.closed_at = state, tx.now
+    tx.run.open_items -= 1
+    audit_item(tx, item, "item_closed", state=state, seconds=round(tx.now - item.opened_at, 3))
+    for subject, waiting in list(tx.run.waiting.items()):
+        if waiting.item_id == item.id:
+            set_waiting(tx, subject, None)
+
+
+def reopen_item(tx: RunTransaction, item: Item) -> None:
+    if item.state != "open":
+        item.state, item.closed_at, item.opened_at, item.reminded_at = "open", None, tx.now, tx.now
+        tx.run.open_items += 1
+
+
+def proceed(tx: RunTransaction, subject: str, *, keep: Item | None = None) -> None:
+    """A call or thread has moved on, so whatever it was stuck on no longer needs a person."""
+    set_waiting(tx, subject, None)
+    for item in tx.open_items(subject):
+        lasting = item is keep or item.notice or item.fault == "database"
+        if item.kind in ("stuck", "uncertain") and not lasting:
+            close_item(tx, item, "withdrawn")

@@ -1,0 +1,228 @@
+"""Starting, speaking to and stopping runs."""
+
+import secrets
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from counterfoil.core import limits
+from counterfoil.core.calls import SEPARATOR, UNSETTLED, Call, State
+from counterfoil.core.errors import Refused
+from counterfoil.core.failures import Code, Failure
+from counterfoil.core.principal import OPERATOR, Principal, check_name
+from counterfoil.core.runs import OPEN, End, Run, Thread
+from counterfoil.core.values import canonical, digest
+from counterfoil.core.wire import Start, Ticket
+from counterfoil.ledger import outcomes
+from counterfoil.ledger.inbox import close_item
+from counterfoil.ledger.status import START, conclude, set_waiting, wake
+from counterfoil.ledger.trail import actor, cover
+from counterfoil.store.chain import DEPLOYMENT
+from counterfoil.store.run_transaction import NoSuchRun, RunTransaction
+
+NOT_STARTED = "not_started"
+EVENT_SENDER = "event_sender"
+_MOST_UNHEARD = 100
+
+
+class Launch(NamedTuple):
+    """What it takes to start a run's workflow."""
+
+    run: Run
+    start: Start
+
+
+def check_size(what: str, text: str, size: int = limits.TASK_BYTES) -> None:
+    if not text.strip():
+        raise Refused(f"The {what} is empty. Give some text.")
+    if len(text.encode(errors="replace")) > size:
+        raise Refused(f"The {what} is over {size:,} bytes. Shorten it, or let a tool fetch the bulk.")
+
+
+def require(tx: RunTransaction, who: Principal, doing: str, *roles: str, requester: bool = False) -> None:
+    """Refuse unless this person has one of the roles or, where that is enough, asked for the run."""
+    if tx.revoked([who]):
+        raise Refused(f"{who.id} has been revoked, and cannot {doing}.")
+    if who.tenant is not None and who.tenant != tx.run.tenant:
+        raise Refused(f"{who.id} cannot {doing}: the run belongs to another tenant.")
+    entitled = not set(roles).isdisjoint(who.roles) or (requester and who.person == tx.run.person)
+    if (requester or roles) and not entitled:
+        allowed = ["the requester"] * requester + [f"the role {role}" for role in roles]
+        raise Refused(f"{who.id} cannot {doing}: that is for {' or '.join(allowed)}.")
+
+
+def create(tx: RunTransaction, run_id: str, agent: str, task: str, by: Principal, task_queue: str) -> bool:
+    """Record a run, or find that this very one exists. Returns whether it is new."""
+    check_name(run_id, "A run's id")
+    check_name(agent, "An agent's name")
+    if SEPARATOR in run_id:
+        raise Refused(f"A run's id cannot hold {SEPARATOR}. Choose another.")
+    check_size("task", task)
+    binding = digest([agent, task, by.id, by.roles, by.tenant], tx.identity.salt)
+    tx.lock(DEPLOYMENT)  # orders this with a rival start, and with `revoke`
+    if tx.revoked([by]):
+        raise Refused(f"{by.id} has been revoked, and cannot start runs.")
+    if (run := tx.get(Run, run_id)) is not None:
+        if run.binding != binding:
+            raise Refused(f"Run {run_id} exists with another agent, task or requester. Choose another id.")
+        tx.open(run_id)
+        if run.end and run.end.code == NOT_STARTED:
+            reopen(tx)
+        return False
+    known = tx.setting(f"agents:{task_queue}")
+    if known is not None and agent not in known:
+        raise Refused(
+            f"There is no agent {agent!r}. Use one of: {', '.join(known)}; or start its worker first."
+        )
+    add(tx, run_id, agent, by, task_queue, binding)
+    tell(tx, tx.run.threads[run_id], task)
+    tx.audit("run_requested", actor=actor(by), agent=agent, task=cover(tx, task))
+    return True
+
+
+def add(tx: RunTransaction, run_id: str, agent: str, by: Principal, task_queue: str, binding: str) -> None:
+    run = Run(
+        id=run_id,
+        agent=agent,
+        principal=by,
+        task_queue=task_queue,
+        binding=binding,
+        nonce=secrets.token_hex(16),
+        started_at=tx.now,
+        threads={run_id: Thread(id=run_id, agent=agent)},
+    )
+    tx.run, tx.holds = tx.add(run), {}
+    tx.audit_deployment("run_listed", run=run_id)
+
+
+def exists(tx: RunTransaction, run_id: str) -> bool:
+    try:
+        tx.open(run_id)
+    except NoSuchRun:
+        return False
+    return True
+
+
+def ticket_digest(run: Run) -> str:
+    return digest(run.binding, run.nonce)[:16]
+
+
+def launch(tx: RunTransaction) -> Launch:
+    run, bound = tx.run, ticket_digest(tx.run)
+    signature = tx.identity.keys.sign("start", canonical([run.id, run.agent, bound]))
+    return Launch(
+        run, {"ticket": {"agent": run.agent, "digest": bound, "signature": signature}, "mark": tx.mark}
+    )
+
+
+def is_signed(tx: RunTransaction, run_id: str, ticket: Ticket) -> bool:
+    signed = canonical([run_id, ticket["agent"], ticket["digest"]])
+    return tx.identity.keys.verify("start", signed, ticket["signature"])
+
+
+def said_name(thread: str, number: int) -> str:
+    return f"{thread}/said/{number}"
+
+
+def tell(tx: RunTransaction, thread: Thread, text: str) -> None:
+    """Leave a message for the model's next turn."""
+    tx.put_text(said_name(thread.id, thread.told), text)
+    thread.told += 1
+
+
+def requester_spoke(tx: RunTransaction) -> None:
+    tx.run.changes += 1
+    tx.run.spoken += 1
+
+
+def message(tx: RunTransaction, text: str, by: Principal) -> None:
+    """Only the requester may speak, as the run acts with their authority."""
+    run, thread = tx.run, tx.run.threads[tx.run.id]
+    require(tx, by, "send this run a message", requester=True)
+    check_size("message", text)
+    if not set(run.principal.roles) <= set(by.roles):
+        raise Refused(f"Run {run.id} acts with roles that {by.id} no longer has. Start a new run.")
+    if run.erased_at or run.undoes or (run.end and run.status != "completed"):
+        raise Refused(f"Run {run.id} has ended and cannot go on. Start a new run.")
+    if thread.told - thread.heard >= _MOST_UNHEARD:
+        raise Refused(f"Run {run.id} has {_MOST_UNHEARD} messages that it has not read. Wait for it.")
+    tell(tx, thread, text)
+    requester_spoke(tx)
+    tx.audit("message_sent", actor=actor(by), message=cover(tx, text))
+    if run.end:
+        reopen(tx)
+    else:
+        _interrupt_sleep(tx)
+
+
+def reopen(tx: RunTransaction) -> None:
+    run, thread = tx.run, tx.run.threads[tx.run.id]
+    run.status, run.end, run.ended_at, thread.end = "running", None, None, None
+    thread.corrections = thread.idle_turns = 0
+    tx.audit("run_reopened")
+    tx.post(START, run.id)
+
+
+def send_event(tx: RunTransaction, name: str, data: str, by: Principal) -> None:
+    """An event is kept until a `wait` asks for it, so one that comes early is not missed."""
+    run = tx.run
+    require(tx, by, "send this run an event", OPERATOR, EVENT_SENDER, requester=True)
+    check_name(name, "An event's name")
+    check_size("event's data", data)
+    if run.stopping:
+        raise Refused(f"Run {run.id} has ended, and waits for nothing.")
+    if len(run.events) >= _MOST_UNHEARD:
+        raise Refused(f"Run {run.id} has {_MOST_UNHEARD} events that it has not waited for.")
+    tx.audit("event_sent", actor=actor(by), name=name, data=cover(tx, data))
+    run.events.append((name, stored := f"event/{run.audit_length}"))
+    tx.put_text(stored, data)
+    _interrupt_sleep(tx)
+
+
+def _interrupt_sleep(tx: RunTransaction) -> None:
+    for subject, waiting in list(tx.run.waiting.items()):
+        if waiting.kind == "sleep":
+            set_waiting(tx, subject, None)
+            wake(tx, tx.call(subject).thread)
+
+
+def cancel(tx: RunTransaction, by: Principal | None, code: str = "cancelled", reason: str = "") -> None:
+    """`by` is None when the cancel came through Temporal, which does not say from whom."""
+    if tx.run.status in OPEN and not tx.run.stopping:
+        wake(tx)
+        tx.audit("run_cancelled", actor=actor(by) if by else "temporal", code=code)
+        reason = reason or (f"Cancelled by {by.id}." if by else "Cancelled in Temporal.")
+        stop(tx, End(status="cancelled", code=code, reason=reason))
+
+
+def stop(tx: RunTransaction, end: End) -> None:
+    """Start nothing new. Writes in flight finish, and what is uncertain stays so."""
+    if tx.run.stopping:
+        return
+    tx.run.end = end
+    unmade = Failure(code=Code.NOT_AUTHORIZED, reason=end.code, message=f"The run stopped. {end.reason}")
+    for call in tx.open_calls():
+        if call.state not in UNSETTLED:
+            outcomes.refuse(tx, call, unmade)
+    for item in tx.open_items():
+        if item.kind != "uncertain":
+            close_item(tx, item, "withdrawn")
+    conclude(tx)
+
+
+def describe_write(call: Call) -> str:
+    code = f" ({call.failure.code})" if call.failure and call.ended else ""
+    return f"{call.tool} {call.id} {call.state}{code}"
+
+
+def summary(run: Run, unsuccessful: Sequence[Call], most: int = 10) -> str:
+    """The run's state in words, with the writes that did not succeed, whatever the model says."""
+    words = f"{run.status.capitalize()}."
+    if run.end and run.end.reason:
+        words += f" {run.end.reason}"
+    words += "".join(f" {waiting.why}." for waiting in list(run.waiting.values())[:most])
+    done = sum(use.succeeded for use in run.used.values() if use.side_effect != "read")
+    words += f" Writes that succeeded: {done}."
+    if missed := [call for call in unsuccessful if call.state not in (State.PROPOSED, State.DISPATCHED)]:
+        more = f"; and {len(missed) - most} more" if len(missed) > most else ""
+        words += f" Writes that did not: {'; '.join(map(describe_write, missed[:most]))}{more}."
+    return words

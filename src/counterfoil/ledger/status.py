@@ -1,0 +1,40 @@
+"""Keeps a run's status true: working, waiting for something named, or ended with a reason."""
+
+from typing import get_args
+
+from counterfoil.core.calls import State
+from counterfoil.core.runs import OPEN, Parked, Waiting
+from counterfoil.store.run_transaction import RunTransaction
+
+WAKE, START, NOTIFY = "wake", "start", "notify"  # kinds of outbox work
+
+PARKED = get_args(Parked)
+
+
+def set_waiting(tx: RunTransaction, subject: str, waiting: Waiting | None) -> None:
+    run = tx.run
+    if waiting is None:
+        run.waiting.pop(subject, None)
+    else:
+        run.waiting[subject] = waiting
+    if run.status in OPEN:
+        run.status = "waiting" if any(w.kind in PARKED for w in run.waiting.values()) else "running"
+
+
+def wake(tx: RunTransaction, *threads: str) -> None:
+    """Have these threads' workflows look at the ledger again: by default, all of the run's."""
+    if tx.run.status in OPEN:
+        for thread in threads or tx.run.threads:
+            tx.post(WAKE, thread)
+
+
+def conclude(tx: RunTransaction) -> None:
+    """End a run that is stopping, unless an attempt is still in flight."""
+    run = tx.run
+    if run.end is None or run.status not in OPEN:
+        return
+    if any(call.state is State.DISPATCHED for call in tx.open_calls()):
+        return
+    run.status, run.ended_at = run.end.status, tx.now
+    run.waiting.clear()
+    tx.audit("run_ended", agent=run.agent, status=run.status, code=run.end.code)

@@ -1,0 +1,136 @@
+"""Connections and transactions. Each transaction is one function, run in one hop to a thread."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event
+from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+
+from counterfoil.core.errors import SetupError
+from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.transaction import Identity, Transaction
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_POSTGRES_WRITERS = 8
+_READERS = 4
+
+
+class DatabaseDown(SetupError):
+    """The transaction may or may not have committed."""
+
+
+def engine_for(url: URL) -> Engine:
+    """In autocommit, as `Database` begins its own transactions and keeps a connection to each thread."""
+    options: dict[str, Any] = {
+        "isolation_level": "AUTOCOMMIT",
+        "poolclass": NullPool,
+        "hide_parameters": True,
+    }
+    if url.get_backend_name() == "sqlite":
+        engine = create_engine(url, connect_args={"timeout": 30, "check_same_thread": False}, **options)
+        setup = ["PRAGMA journal_mode=WAL", "PRAGMA synchronous=FULL", "PRAGMA secure_delete=ON"]
+    else:
+        engine = create_engine(
+            url, connect_args={"connect_timeout": 5, "tcp_user_timeout": 15_000}, **options
+        )
+        # A frozen worker must not keep a run's row locked.
+        setup = ["SET idle_in_transaction_session_timeout = '5s'"]
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: Any, _: object) -> None:
+        for statement in setup:
+            connection.execute(statement)
+        connection.commit()
+
+    return engine
+
+
+class Database:
+    def __init__(self, engine: Engine, identity: Identity) -> None:
+        self.engine = engine
+        self.identity = identity
+        self.observers: list[Callable[[Transaction], None]] = []  # called after each commit, on its thread
+        sqlite = engine.dialect.name == "sqlite"
+        self._begin = "BEGIN IMMEDIATE" if sqlite else "BEGIN"
+        self._writers = ThreadPoolExecutor(1 if sqlite else _POSTGRES_WRITERS, "counterfoil-write")
+        self._readers = ThreadPoolExecutor(_READERS, "counterfoil-read")
+        self._connections: dict[int, Connection] = {}
+
+    async def read(self, work: Callable[[RunTransaction], T]) -> T:
+        return await asyncio.wrap_future(self._readers.submit(self.run, work, writing=False))
+
+    async def write(self, work: Callable[[RunTransaction], T]) -> T:
+        """For work on the deployment as a whole, or on a run that may not exist yet."""
+        return await asyncio.wrap_future(self._writers.submit(self.run, work, writing=True))
+
+    async def look(self, run_id: str, work: Callable[[RunTransaction], T]) -> T:
+        return await asyncio.wrap_future(
+            self._readers.submit(self.run, lambda tx: work(tx.open(run_id)), writing=False)
+        )
+
+    async def change(self, run_id: str, work: Callable[[RunTransaction], T]) -> T:
+        return await self.write(lambda tx: work(tx.open(run_id)))
+
+    def run(self, work: Callable[[RunTransaction], T], *, writing: bool) -> T:
+        """Run a transaction on this thread."""
+        may_be_stale = threading.get_ident() in self._connections
+        committing = False
+        try:
+            connection = self._connection()
+            tx = RunTransaction(connection, self.identity, writing=writing)
+            if not writing:
+                return work(tx)
+            connection.exec_driver_sql(self._begin)
+            try:
+                result = work(tx)
+                tx.flush()
+            except BaseException:
+                if not connection.invalidated:
+                    connection.exec_driver_sql("ROLLBACK")
+                raise
+            committing = True
+            connection.exec_driver_sql("COMMIT")
+        except DBAPIError as error:
+            self._disconnect()
+            if not (error.connection_invalidated or isinstance(error, OperationalError | InterfaceError)):
+                raise
+            if error.connection_invalidated and may_be_stale and not committing:
+                return self.run(work, writing=writing)
+            raise unreachable(self.engine.url, error) from error
+        self._announce(tx)
+        return result
+
+    def _announce(self, tx: Transaction) -> None:
+        for observer in self.observers:
+            try:
+                observer(tx)
+            except Exception:
+                log.exception("observer_failed")
+
+    def _connection(self) -> Connection:
+        thread = threading.get_ident()
+        if thread not in self._connections:
+            self._connections[thread] = self.engine.connect()
+        return self._connections[thread]
+
+    def _disconnect(self) -> None:
+        if connection := self._connections.pop(threading.get_ident(), None):
+            connection.invalidate()
+
+    def close(self) -> None:
+        self._writers.shutdown()
+        self._readers.shutdown()
+        while self._connections:
+            self._connections.popitem()[1].close()
+
+
+def unreachable(url: URL, error: DBAPIError) -> DatabaseDown:
+    cause = str(error.orig).strip().partition("\n")[0]
+    where = url.set(query={}).render_as_string(hide_password=True)
+    return DatabaseDown(f"Cannot use the database at {where}: {cause}. Check COUNTERFOIL_DATABASE_URL.")

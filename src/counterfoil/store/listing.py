@@ -1,0 +1,155 @@
+"""Queries for people: runs, calls, inbox items and a run's audit records, within what they may see."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, bindparam, exists, func, or_, select, true, tuple_
+
+from counterfoil.core.calls import SEPARATOR, UNSETTLED, Call, State
+from counterfoil.core.decision import Visibility
+from counterfoil.core.items import Item
+from counterfoil.core.principal import Principal
+from counterfoil.core.runs import Run
+from counterfoil.store.chain import Record
+from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.tables import audiences, audit, calls, items, runs, workers
+from counterfoil.store.transaction import Transaction
+
+_CALLS = select(calls.c.id, calls.c.data).where(calls.c.run_id == bindparam("run")).order_by(calls.c.number)
+_WRITES = _CALLS.where(calls.c.writes)
+_UNSUCCESSFUL = _WRITES.where(calls.c.state != State.SUCCEEDED)
+_WORKER_UP = select(workers.c.id).where(
+    workers.c.task_queue == bindparam("queue"), workers.c.up, workers.c.seen > bindparam("since")
+)
+
+
+@dataclass(frozen=True)
+class Viewer:
+    who: Principal
+    visibility: Visibility
+
+
+def audiences_of(who: Principal) -> list[str]:
+    return [f"person:{who.person}", *(f"role:{role}" for role in who.roles)]
+
+
+def _visible(viewer: Viewer | None) -> ColumnElement[bool]:
+    if viewer is None:
+        return true()
+    sees = viewer.visibility
+    within = true() if sees.tenant is None else runs.c.tenant == sees.tenant
+    if sees.everything:
+        return within
+    concerned = select(audiences.c.run_id).where(audiences.c.audience.in_(audiences_of(viewer.who)))
+    return within & or_(
+        runs.c.person == viewer.who.person, runs.c.agent.in_(sees.agents), runs.c.id.in_(concerned)
+    )
+
+
+def may_see(tx: Transaction, viewer: Viewer, run_id: str) -> bool:
+    return run_id.isprintable() and bool(
+        tx.scalar(select(runs.c.id).where(runs.c.id == run_id, _visible(viewer)))
+    )
+
+
+def _matching(statement: Select[Any], columns: Any, **wanted: str | None) -> Select[Any]:
+    for name, value in wanted.items():
+        if value is not None:
+            statement = statement.where(columns[name] == value.replace("\0", ""))
+    return statement
+
+
+def find_runs(
+    tx: Transaction,
+    *,
+    status: str | None,
+    agent: str | None,
+    viewer: Viewer | None,
+    after: str | None,
+    limit: int,
+) -> list[Run]:
+    """Newest first. `after` is the id of the last run on the previous page."""
+    statement = _matching(
+        select(runs.c.id, runs.c.data).where(_visible(viewer)), runs.c, status=status, agent=agent
+    )
+    if after and (last := tx.get(Run, after)):
+        statement = statement.where(tuple_(runs.c.started_at, runs.c.id) < (last.started_at, last.id))
+    return list(tx.find(Run, statement.order_by(runs.c.started_at.desc(), runs.c.id.desc()).limit(limit)))
+
+
+def _open_items(statement: Select[Any], who: Principal | None, **wanted: str | None) -> Select[Any]:
+    statement = _matching(statement.where(items.c.state == "open"), items.c, **wanted)
+    if who is None:
+        return statement
+    addressed = exists().where(audiences.c.item_id == items.c.id, audiences.c.audience.in_(audiences_of(who)))
+    return _matching(statement.where(addressed), items.c, tenant=who.tenant)
+
+
+def find_items(
+    tx: Transaction, *, who: Principal | None, after: str | None, limit: int | None, **wanted: str | None
+) -> list[Item]:
+    """Open items, oldest first; with `who`, those addressed to that person."""
+    statement = _open_items(select(items.c.id, items.c.data), who, **wanted)
+    if after and (last := tx.get(Item, after)):
+        statement = statement.where(tuple_(items.c.opened_at, items.c.id) > (last.opened_at, last.id))
+    return list(tx.find(Item, statement.order_by(items.c.opened_at, items.c.id).limit(limit)))
+
+
+def count_items(tx: Transaction, *, who: Principal | None = None, **wanted: str | None) -> int:
+    return int(tx.scalar(_open_items(select(func.count()).select_from(items), who, **wanted)))
+
+
+def calls_with_answers(tx: RunTransaction, last: int | None) -> list[tuple[Call, str | None]]:
+    statement = _CALLS.add_columns(calls.c.answer)
+    if last is not None:
+        statement = statement.where(calls.c.number > tx.run.spent.calls - last)
+    return [
+        (tx.track(Call, id, data), answer) for id, data, answer in tx.execute(statement, run=tx.run.id).all()
+    ]
+
+
+def unsuccessful_writes(tx: RunTransaction) -> list[Call]:
+    tx.flush_if_writing()
+    return list(tx.find(Call, _UNSUCCESSFUL, run=tx.run.id))
+
+
+def writes(tx: RunTransaction) -> list[Call]:
+    return list(tx.find(Call, _WRITES, run=tx.run.id))
+
+
+def writes_under(tx: RunTransaction, thread: str) -> list[Call]:
+    """A sub-agent's writes, and those of its own sub-agents."""
+    return list(
+        tx.find(
+            Call, _WRITES.where(calls.c.id.startswith(thread + SEPARATOR, autoescape=True)), run=tx.run.id
+        )
+    )
+
+
+def records(tx: Transaction, chain: str, after: int, limit: int) -> list[Record]:
+    statement = select(audit.c.position, audit.c.event, audit.c.body, audit.c.detail)
+    statement = statement.where(audit.c.chain == chain, audit.c.position > after).order_by(audit.c.position)
+    return [
+        Record(chain, position, event, json.loads(body), detail and json.loads(detail))
+        for position, event, body, detail in tx.execute(statement.limit(limit))
+    ]
+
+
+def worker_is_up(tx: Transaction, task_queue: str, within: float) -> bool:
+    return tx.scalar(_WORKER_UP.limit(1), queue=task_queue, since=tx.now - within) is not None
+
+
+def unsettled_in_stopped_runs(tx: Transaction, task_queue: str) -> Sequence[str]:
+    """Calls that no workflow will settle, and that are not already with a person."""
+    with_a_person = exists().where(
+        items.c.run_id == runs.c.id, items.c.state == "open", items.c.call_id == calls.c.id
+    )
+    statement = (
+        select(calls.c.id)
+        .join(runs, runs.c.id == calls.c.run_id)
+        .where(calls.c.ended_at.is_(None), calls.c.state.in_([*UNSETTLED, State.RETRYING]))
+        .where(runs.c.task_queue == task_queue, runs.c.stopping, ~with_a_person)
+    )
+    return tx.execute(statement).scalars().all()  # type: ignore[no-any-return]

@@ -1,0 +1,126 @@
+"""Opening the database: its address, its schema, its identity and the secret that goes with it."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, inspect, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from counterfoil.core.errors import SetupError
+from counterfoil.core.keys import Keyring
+from counterfoil.settings import Settings
+from counterfoil.store.database import Database, engine_for, unreachable
+from counterfoil.store.transaction import Identity, Transaction
+
+SCHEMA_VERSION = "0001"
+_SHORTEST_SECRET = 16
+
+
+def open_database(settings: Settings) -> Database:
+    """Blocks. A new database gets its schema, and an older one is migrated."""
+    url = database_url(settings)
+    current, *old = deployment_secrets(settings)
+    keys, engine = Keyring(current, old), engine_for(url)
+    try:
+        with engine.connect() as connection:
+            tx = Transaction(connection, Identity("", "", keys), writing=True)
+            known = tx.setting("identity") if schema_version(connection) == SCHEMA_VERSION else None
+            if known is None or keys.ids[0] not in known["keys"]:
+                known = _prepare(tx)
+    except DBAPIError as error:
+        raise unreachable(url, error) from error
+    return Database(engine, Identity(known["id"], known["salt"], keys))
+
+
+def _prepare(tx: Transaction) -> dict[str, str]:
+    tx.connection.exec_driver_sql("BEGIN IMMEDIATE" if tx.dialect == "sqlite" else "BEGIN")
+    if tx.dialect == "postgresql":
+        tx.connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+    tx.lock("schema")
+    if schema_version(tx.connection) != SCHEMA_VERSION:
+        _migrate(tx.connection)
+    ours = tx.identity.keys.ids
+    known = tx.setting("identity", {"id": secrets.token_hex(4), "salt": secrets.token_hex(16), "keys": ours})
+    if set(ours).isdisjoint(known["keys"]):
+        raise SetupError(
+            "This database was set up with another secret. Set COUNTERFOIL_SECRET to it, "
+            "or list it in COUNTERFOIL_OLD_SECRETS if you are changing secrets."
+        )
+    tx.put_setting("identity", known | {"keys": sorted({*known["keys"], ours[0]})})
+    tx.connection.exec_driver_sql("COMMIT")
+    return known  # type: ignore[no-any-return]
+
+
+def schema_version(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+
+
+def _migrate(connection: Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+    from alembic.util import CommandError
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "counterfoil.store:migrations")
+    try:
+        command.upgrade(config, "head")
+    except CommandError as error:
+        raise SetupError(
+            f"The database belongs to a newer Counterfoil or to another program ({error}). "
+            "Upgrade Counterfoil, or give it a database of its own."
+        ) from None
+
+
+def database_url(settings: Settings) -> URL:
+    if settings.database_url is None:
+        path = _home(settings) / "counterfoil.db"
+        path.touch(0o600)
+        return URL.create("sqlite", database=str(path.resolve()))
+    with suppress(ArgumentError, ValueError):
+        url = make_url(settings.database_url.get_secret_value())
+        if url.get_backend_name() in ("postgresql", "postgres"):
+            return url.set(drivername="postgresql+psycopg")
+        if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+            return url.set(drivername="sqlite")
+    raise SetupError(
+        "COUNTERFOIL_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE."
+    )
+
+
+def deployment_secrets(settings: Settings) -> list[str]:
+    """The current secret, then the old ones."""
+    make_one = "Make one with: python -c 'import secrets; print(secrets.token_urlsafe(32))'"
+    if settings.secret:
+        current = settings.secret.get_secret_value().strip()
+    elif database_url(settings).get_backend_name() == "sqlite":
+        current = _generated_secret(_home(settings) / "secret")
+    else:
+        raise SetupError(f"With PostgreSQL, every process needs the same COUNTERFOIL_SECRET. {make_one}")
+    if len(current) < _SHORTEST_SECRET:
+        raise SetupError(f"COUNTERFOIL_SECRET is under {_SHORTEST_SECRET} characters. {make_one}")
+    old = settings.old_secrets.get_secret_value().split(",") if settings.old_secrets else []
+    return [current, *filter(None, map(str.strip, old))]
+
+
+def _generated_secret(path: Path) -> str:
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+            print(secrets.token_urlsafe(32), file=draft, flush=True)
+            os.fsync(draft.fileno())
+            os.link(draft.name, path)  # whole or not at all, and the first process wins
+    return path.read_text().strip()
+
+
+def _home(settings: Settings) -> Path:
+    try:
+        settings.home.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise SetupError(f"Cannot create {settings.home}: {error.strerror}. Set COUNTERFOIL_HOME.") from None
+    if not (settings.home / ".gitignore").exists() and not any(settings.home.iterdir()):
+        (settings.home / ".gitignore").write_text("*\n")  # it holds the secret
+    return settings.home

@@ -1,0 +1,139 @@
+"""The schema. A record is the JSON in `data`; other columns copy its fields, for look-ups."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
+
+metadata = MetaData()
+
+
+def _table(name: str, *columns: Column[Any] | Index) -> Table:
+    return Table(name, metadata, *columns)
+
+
+def _key(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, primary_key=True)
+
+
+def _required(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _partial(name: str, where: str, *columns: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
+
+
+deployment = _table("deployment", _key("name"), _required("data"))
+
+runs = _table(
+    "runs",
+    _key("id"),
+    _required("agent"),
+    _required("person"),
+    Column("tenant", Text),
+    _required("task_queue"),
+    _required("status"),
+    _required("stopping", Boolean),
+    _required("started_at", Double),
+    Column("ended_at", Double),
+    Column("erased_at", Double),
+    _required("data"),
+    Index("runs_by_start", "started_at"),
+    Index("runs_by_status", "status", "started_at"),
+    Index("runs_by_person", "person", "started_at"),
+    _partial("runs_to_erase", "ended_at IS NOT NULL AND erased_at IS NULL", "ended_at"),
+)
+
+turns = _table("turns", _key("run_id"), _key("thread"), _key("number", Integer), _required("data"))
+
+# Tasks, messages, outputs, events and results too large to show: each stored once, under a name.
+texts = _table("texts", _key("run_id"), _key("name"), _required("text"))
+
+calls = _table(
+    "calls",
+    _key("id"),
+    _required("run_id"),
+    _required("number", Integer),
+    _required("thread"),
+    _required("turn", Integer),
+    _required("state"),
+    _required("writes", Boolean),
+    Column("fingerprint", Text),
+    Column("ledger_name", Text),
+    Column("person", Text),
+    Column("party", Text),
+    Column("amount", Double),
+    Column("business_key", Text),
+    Column("reserved_at", Double),
+    Column("ended_at", Double),
+    _required("data"),
+    Column("answer", Text),  # what the model is told, once the call has ended
+    Index("calls_by_run", "run_id", "number"),
+    Index("calls_by_turn", "thread", "turn"),
+    Index("calls_by_fingerprint", "fingerprint", "number"),
+    _partial("calls_open", "ended_at IS NULL", "state", "run_id"),
+    _partial("calls_by_business_key", "business_key IS NOT NULL", "business_key", unique=True),
+    _partial(
+        "calls_usage", "reserved_at IS NOT NULL", "ledger_name", "reserved_at", "person", "party", "amount"
+    ),
+)
+
+items = _table(
+    "items",
+    _key("id"),
+    _required("run_id"),
+    _required("kind"),
+    _required("state"),
+    _required("agent"),
+    Column("tool", Text),
+    Column("tenant", Text),
+    Column("call_id", Text),
+    _required("opened_at", Double),
+    _required("data"),
+    Index("items_by_run", "run_id", "state"),
+    Index("items_by_state", "state", "opened_at", "id"),
+)
+
+# Whom an item concerns: `role:NAME`, `person:ID` or `voter:ID`.
+audiences = _table(
+    "audiences",
+    _key("item_id"),
+    _key("audience"),
+    _required("run_id"),
+    Index("audiences_by_name", "audience", "run_id"),
+)
+
+actions = _table(
+    "actions", _key("id"), _required("run_id"), _required("data"), Index("actions_by_run", "run_id")
+)
+
+audit = _table(
+    "audit",
+    _key("chain"),
+    _key("position", Integer),
+    _required("event"),
+    _required("body"),
+    Column("detail", Text),  # personal data; erasing it leaves the chain whole
+    Column("detail_mac", Text),
+    _required("mac"),
+)
+
+# Work to do after a commit: waking a workflow, telling people.
+outbox = _table(
+    "outbox",
+    _key("id", BigInteger().with_variant(Integer, "sqlite")),
+    _required("kind"),
+    _required("subject"),
+    _required("due", Double),
+    _required("data"),
+    Index("outbox_by_due", "kind", "due"),
+)
+
+workers = _table(
+    "workers", _key("id"), _required("task_queue"), _required("seen", Double), _required("up", Boolean)
+)
+contracts = _table("contracts", _key("digest"), _required("data"))
+revoked = _table("revoked", _key("person"), _required("at", Double))
+tokens = _table(
+    "tokens", _key("digest"), _required("kind"), _required("expires_at", Double), _required("data")
+)

@@ -1,0 +1,164 @@
+"""One transaction: records loaded in it are saved, if they changed, together with their audit records."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Double,
+    Executable,
+    Table,
+    bindparam,
+    func,
+    literal_column,
+    select,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+
+from counterfoil.core.calls import Call
+from counterfoil.core.items import Action, Item
+from counterfoil.core.keys import Keyring
+from counterfoil.core.runs import Run
+from counterfoil.core.values import Json, JsonObject
+from counterfoil.store import chain, tables
+
+R = TypeVar("R", Run, Call, Item, Action)
+
+_HOMES: dict[type[BaseModel], Table] = {
+    Run: tables.runs,
+    Call: tables.calls,
+    Item: tables.items,
+    Action: tables.actions,
+}
+_COPIED = {kind: [c.name for c in t.c if c.name not in ("data", "answer")] for kind, t in _HOMES.items()}
+_SELECT = {kind: select(t.c.data).where(t.c.id == bindparam("id")) for kind, t in _HOMES.items()}
+_UPDATE = {kind: t.update().where(t.c.id == bindparam("key")) for kind, t in _HOMES.items()}
+_INSERT = {table: table.insert() for table in tables.metadata.tables.values()}
+_SETTING = select(tables.deployment.c.data).where(tables.deployment.c.name == bindparam("name"))
+
+
+@cache
+def clock(dialect: str) -> ColumnElement[float]:
+    if dialect == "sqlite":
+        return literal_column("(julianday('now') - 2440587.5) * 86400", Double)
+    return literal_column("extract(epoch from clock_timestamp())::float8", Double)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What makes one deployment's database its own."""
+
+    id: str
+    salt: str  # keys the digests that must outlive a change of secret
+    keys: Keyring
+
+
+@dataclass
+class _Tracked:
+    record: Any
+    stored: str | None  # its JSON in the database; None if it is new
+    extra: JsonObject
+
+
+class Transaction:
+    def __init__(self, connection: Connection, identity: Identity, *, writing: bool) -> None:
+        self.connection = connection
+        self.dialect = connection.dialect.name
+        self.identity = identity
+        self.writing = writing
+        self.recorded: list[chain.Record] = []
+        self.posted: set[str] = set()  # the kinds of outbox work added
+        self._tracked: dict[tuple[type, str], _Tracked] = {}
+        self._rows: defaultdict[Table, list[JsonObject]] = defaultdict(list)
+
+    @cached_property
+    def now(self) -> float:
+        return float(self.scalar(select(clock(self.dialect))))
+
+    def execute(self, statement: Executable, **values: Any) -> Any:
+        return self.connection.execute(statement, values)
+
+    def scalar(self, statement: Executable, **values: Any) -> Any:
+        return self.connection.execute(statement, values).scalar()
+
+    def lock(self, name: str) -> None:
+        """Hold a name until the commit. SQLite has one writer at a time anyway."""
+        if self.dialect == "postgresql":
+            self.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(name, 0))))
+
+    def get(self, kind: type[R], id: str) -> R | None:
+        if tracked := self._tracked.get((kind, id)):
+            return tracked.record  # type: ignore[no-any-return]
+        data = self.scalar(_SELECT[kind], id=id) if id.isprintable() else None
+        return None if data is None else self.track(kind, id, data)
+
+    def find(self, kind: type[R], statement: Executable, **values: Any) -> Iterator[R]:
+        """The records that a select of (id, data) finds, with this transaction's changes to them."""
+        return (self.track(kind, id, data) for id, data in self.execute(statement, **values).all())
+
+    def track(self, kind: type[R], id: str, data: str) -> R:
+        if (kind, id) not in self._tracked:
+            self._tracked[kind, id] = _Tracked(kind.model_validate_json(data), data, {})
+        return self._tracked[kind, id].record  # type: ignore[no-any-return]
+
+    def add(self, record: R) -> R:
+        self._tracked[type(record), record.id] = _Tracked(record, None, {})
+        return record
+
+    def set_answer(self, call: Call, answer: str | None) -> None:
+        self._tracked[Call, call.id].extra["answer"] = answer
+
+    def insert(self, table: Table, **row: Any) -> None:
+        self._rows[table].append(row)
+
+    def upsert(self, table: Table, **row: Any) -> None:
+        statement = (sqlite if self.dialect == "sqlite" else postgresql).insert(table).values(row)
+        self.execute(statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=row))
+
+    def setting(self, name: str, default: Json = None) -> Json:
+        data = self.scalar(_SETTING, name=name)
+        return default if data is None else json.loads(data)
+
+    def put_setting(self, name: str, value: Json) -> None:
+        self.upsert(tables.deployment, name=name, data=json.dumps(value))
+
+    def post(self, kind: str, subject: str, **data: Json) -> None:
+        """Ask for something to be done once this transaction has committed."""
+        self.insert(tables.outbox, kind=kind, subject=subject, due=self.now, data=json.dumps(data))
+        self.posted.add(kind)
+
+    def audit_deployment(self, event: str, *, actor: Json = "runtime", **facts: Json) -> None:
+        self.lock(chain.DEPLOYMENT)
+        head = chain.DeploymentHead(**self.setting(chain.DEPLOYMENT, {}))
+        self._append(chain.DEPLOYMENT, head, event, {"actor": actor, **facts}, None)
+        self.put_setting(chain.DEPLOYMENT, head.model_dump())
+
+    def _append(self, name: str, head: chain.Head, event: str, facts: JsonObject, detail: Json) -> None:
+        body = {key: value for key, value in facts.items() if value is not None} | {"at": round(self.now, 3)}
+        record = chain.Record(name, head.audit_length + 1, event, body, detail)
+        self._rows[tables.audit].append(chain.append(self.identity.keys, head, record))
+        self.recorded.append(record)
+
+    def flush(self) -> None:
+        """Write what has changed so far. Queries do not see changes before this."""
+        for (kind, id), tracked in self._tracked.items():
+            data = tracked.record.model_dump_json(exclude_defaults=True)
+            if data == tracked.stored and not tracked.extra:
+                continue
+            row = {name: getattr(tracked.record, name) for name in _COPIED[kind]} | {"data": data}
+            if tracked.stored is None:
+                blank = {"answer": None} if kind is Call else {}
+                self._rows[_HOMES[kind]].append(row | blank | tracked.extra)
+            else:
+                del row["id"]
+                self.connection.execute(_UPDATE[kind], row | tracked.extra | {"key": id})
+            tracked.stored, tracked.extra = data, {}
+        for table, rows in self._rows.items():
+            self.connection.execute(_INSERT[table], rows)
+        self._rows.clear()

@@ -1,0 +1,64 @@
+"""Asking an app's policy about one call, with no run and no Temporal."""
+
+import tempfile
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, cast
+
+from counterfoil.activities import proposals
+from counterfoil.activities.review import facts_of, policy_input
+from counterfoil.app import App
+from counterfoil.core.conversation import Proposal
+from counterfoil.core.decision import Decision
+from counterfoil.core.errors import ContractError
+from counterfoil.core.principal import Principal
+from counterfoil.core.runs import Run, Thread
+from counterfoil.core.values import compact, plain
+from counterfoil.policies.engine import open_policy
+from counterfoil.policies.input import WINDOW_SECONDS, PolicyInput
+from counterfoil.settings import Settings
+from counterfoil.tools.tool import DRY_RUN
+
+
+async def decide(
+    app: App,
+    tool: str,
+    args: Mapping[str, Any],
+    *,
+    by: Principal,
+    resource: Any = None,
+    now: datetime | None = None,
+    **input: Any,
+) -> Decision:
+    """What policy says about this call. No hook runs: pass `resource`. Other keywords replace parts of `input`."""
+    agent = next((agent for agent in app.agents.values() if tool in agent.catalog), None)
+    if agent is None:
+        raise ContractError(f"The app has no tool {tool}. Use one of: {', '.join(app.tools)}.")
+    declared, thread = agent.catalog[tool], Thread(id="test", agent=agent.name)
+    blanks: dict[str, Any] = {"task_queue": "", "binding": "", "nonce": "", "started_at": 0}
+    run = Run(id="test", agent=agent.name, principal=by, threads={"test": thread}, **blanks)
+    given = ({DRY_RUN: False} if "preview" in declared.hooks else {}) | plain(args)
+    call, failure = proposals.propose(
+        run, thread, agent, 1, Proposal(tool=tool, arguments=compact(given)), truncated=False
+    )
+    if failure:
+        raise ContractError(f"These arguments would never reach policy. {failure.message}")
+    facts = facts_of(declared, call.args, resource, plain(resource), salt="")
+    unused = {window: {"calls": 0, "amount": 0} for window in WINDOW_SECONDS}
+    usage = dict.fromkeys(["tool", "principal"] + ["party"] * (facts.party is not None), unused)
+    whole = {
+        **policy_input(declared, run, call, facts, now.timestamp() if now else time.time()),
+        "usage": usage,
+    }
+    with tempfile.TemporaryDirectory() as home:
+        settings = Settings(home=Path(home), opa_url=None, shadow_policies=None)
+        async with open_policy(list(app.tools.values()), app.policies, settings) as policy:
+            return await policy.decide(cast(PolicyInput, _merged(whole, plain(input))))
+
+
+def _merged(base: Any, changes: Any) -> Any:
+    if isinstance(base, dict) and isinstance(changes, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in changes.items()}
+    return changes

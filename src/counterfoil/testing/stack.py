@@ -1,0 +1,108 @@
+"""An app on the real stack, for the length of one test."""
+
+import atexit
+import functools
+import secrets
+import tempfile
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, ExitStack
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Self, cast
+
+from anyio.from_thread import start_blocking_portal
+
+from counterfoil.app import App
+from counterfoil.client import Client, RunHandle
+from counterfoil.core.conversation import Model
+from counterfoil.core.errors import ContractError
+from counterfoil.core.principal import Principal
+from counterfoil.policies.engine import Policy
+from counterfoil.settings import Settings
+from counterfoil.testing.stand_ins import KEEP, HurriedPolicy, stand_in
+from counterfoil.worker.dev_server import dev_server
+from counterfoil.worker.worker import Worker, run_worker
+
+TESTER = Principal("tester")
+
+
+class Stack:
+    """`async with Stack(app, model=ScriptedModel(...)) as stack:` gives a worker and `stack.client`.
+
+    It has its own database and task queue, and ignores COUNTERFOIL_* variables. `waits` caps back-off and
+    `late_window`; pass None to keep the real ones. Other keywords are settings.
+    """
+
+    client: Client
+    settings: Settings
+    worker: Worker
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        model: str | Model | Mapping[str, str | Model] | None = None,
+        deps: Any = KEEP,
+        waits: timedelta | None = timedelta(milliseconds=50),
+        approvals_expire: timedelta | None = None,
+        **settings: Any,
+    ) -> None:
+        self.app = app
+        self._model, self._deps, self._waits, self._expires = model, deps, waits, approvals_expire
+        self._overrides = settings
+        self._lost_replies: Counter[str] = Counter()
+        self._resources, self._working = AsyncExitStack(), AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with self._resources as resources:
+            defaults = {name: field.default for name, field in Settings.model_fields.items()}
+            own: dict[str, Any] = {
+                "home": resources.enter_context(tempfile.TemporaryDirectory(prefix="counterfoil-")),
+                "secret": secrets.token_urlsafe(32),
+                "task_queue": f"test-{secrets.token_hex(4)}",
+                "temporal_address": self._overrides.get("temporal_address") or shared_temporal(),
+            }
+            self.settings = Settings(**(defaults | own | self._overrides))
+            self.client = await resources.enter_async_context(await Client.connect(self.settings))
+            resources.push_async_callback(self.stop_worker)
+            await self.start_worker()
+            self._resources = resources.pop_all()
+        return self
+
+    async def __aexit__(self, *error: Any) -> None:
+        await self._resources.aclose()
+
+    async def start(
+        self, task: str = "Do the task.", *, agent: str | None = None, by: Principal = TESTER
+    ) -> RunHandle:
+        """Start a run of the app's first agent, or of the one named."""
+        return await self.client.start(agent or self.app.entry_agents[0], task, by=by)
+
+    def lose_reply(self, tool: str, times: int = 1) -> None:
+        """The tool's next calls run to their end, and then their replies go missing."""
+        if tool not in self.app.tools:
+            raise ContractError(f"The app has no tool {tool}. Use one of: {', '.join(self.app.tools)}.")
+        self._lost_replies[tool] += times
+
+    async def start_worker(self, app: App | None = None) -> None:
+        """Start the worker again. With another app, that is a deploy."""
+        await self.stop_worker()
+        self.app = app or self.app
+        served = stand_in(self.app, self._model, self._deps, self._waits, self._lost_replies)
+        self.worker = await self._working.enter_async_context(run_worker(served, self.settings))
+        runtime = self.worker.runtime
+        runtime.policy = cast(Policy, HurriedPolicy(runtime.policy, self._waits, self._expires))
+
+    async def stop_worker(self) -> None:
+        await self._working.aclose()
+
+
+@functools.cache
+def shared_temporal() -> str:
+    """The address of a Temporal server that this process starts once, and stops when it exits."""
+    resources = ExitStack()
+    atexit.register(resources.close)
+    home = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="counterfoil-temporal-")))
+    portal = resources.enter_context(start_blocking_portal())
+    return resources.enter_context(portal.wrap_async_context_manager(dev_server(home, ui=False))).address

@@ -1,0 +1,95 @@
+"""A copy of an app with its model, deps and waits replaced, and replies that can be lost."""
+
+import copy
+import functools
+import inspect
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from counterfoil.app import Agent, App
+from counterfoil.core.conversation import Model
+from counterfoil.core.decision import Decision
+from counterfoil.core.errors import ContractError
+from counterfoil.policies.engine import Policy
+from counterfoil.policies.input import PolicyInput
+from counterfoil.tools.builtin import Builtin
+from counterfoil.tools.tool import Function, Tool, ToolContext
+
+KEEP: Any = object()
+
+
+def stand_in(
+    app: App,
+    model: str | Model | Mapping[str, str | Model] | None,
+    deps: Any,
+    waits: timedelta | None,
+    lost_replies: Counter[str],
+) -> App:
+    models = model if isinstance(model, Mapping) else dict.fromkeys(app.agents if model else (), model)
+    if unknown := models.keys() - app.agents.keys():
+        raise ContractError(f"The app has no agent {min(unknown)}. Use one of: {', '.join(app.agents)}.")
+
+    @functools.cache
+    def copied(entry: Tool | Agent) -> Tool | Agent:
+        if isinstance(entry, Agent):
+            return replace(
+                entry, model=models.get(entry.name) or entry.model, tools=[*map(copied, entry.tools)]
+            )
+        if isinstance(entry, Builtin):
+            return entry
+        tool = copy.copy(entry)
+        tool.function = _losing_replies(entry.function, entry.name, lost_replies)
+        if waits is not None:
+            tool.contract = replace(entry.contract, late_window=min(entry.contract.late_window, waits))
+        return tool
+
+    agents: list[Any] = [copied(app.agents[name]) for name in app.entry_agents]
+    lifespan = app.lifespan if deps is KEEP else lambda: nullcontext(deps)
+    return App(agents=agents, policies=app.policies, lifespan=lifespan)
+
+
+def _losing_replies(function: Function, name: str, lost: Counter[str]) -> Function:
+    def deliver(result: Any) -> Any:
+        if lost[name] > 0:
+            lost[name] -= 1
+            raise ConnectionResetError("The test lost this reply on purpose.")
+        return result
+
+    async def deliver_later(result: Any) -> Any:
+        return deliver(await result)
+
+    async def asynchronous(args: Any, ctx: ToolContext) -> Any:
+        return deliver(await function(args, ctx))
+
+    def synchronous(args: Any, ctx: ToolContext) -> Any:
+        result = function(args, ctx)
+        return deliver_later(result) if inspect.isawaitable(result) else deliver(result)
+
+    return asynchronous if inspect.iscoroutinefunction(function) else synchronous
+
+
+class HurriedPolicy:
+    """The real policy, with the back-off and the approval times in its answers cut short."""
+
+    def __init__(self, policy: Policy, waits: timedelta | None, approvals_expire: timedelta | None) -> None:
+        self._policy = policy
+        self._waits = waits
+        self._expires = approvals_expire
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._policy, name)
+
+    async def decide(self, input: PolicyInput) -> Decision:
+        decision = await self._policy.decide(input)
+        plan, needs = decision.plan, decision.requirements
+        if self._waits is not None:
+            plan = plan.model_copy(update={"backoff_max": min(plan.backoff_max, self._waits.total_seconds())})
+        if self._expires is not None:
+            needs = tuple(
+                need.model_copy(update={"expires": self._expires.total_seconds()}) for need in needs
+            )
+        return decision.model_copy(update={"plan": plan, "requirements": needs})

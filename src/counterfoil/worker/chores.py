@@ -1,0 +1,55 @@
+"""Work that a worker repeats in the background."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from counterfoil.core.errors import SetupError
+from counterfoil.store.database import Database
+from counterfoil.store.transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Chore:
+    name: str
+    work: Callable[[], Awaitable[object]]
+    every: float  # seconds
+    outbox: tuple[str, ...] = ()  # it also runs as soon as this worker commits work of these kinds
+
+
+@asynccontextmanager
+async def repeating(db: Database, chores: Sequence[Chore]) -> AsyncIterator[None]:
+    loop, prompts = asyncio.get_running_loop(), {chore: asyncio.Event() for chore in chores}
+
+    def prompt(tx: Transaction) -> None:
+        for chore in chores:
+            if not tx.posted.isdisjoint(chore.outbox):
+                loop.call_soon_threadsafe(prompts[chore].set)
+
+    db.observers.append(prompt)
+    tasks = [asyncio.create_task(_repeat(chore, prompts[chore])) for chore in chores]
+    try:
+        yield
+    finally:
+        db.observers.remove(prompt)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _repeat(chore: Chore, prompted: asyncio.Event) -> None:
+    while True:
+        prompted.clear()
+        try:
+            await chore.work()
+        except SetupError as error:  # an outage
+            log.warning("chore_delayed", extra={"chore": chore.name, "cause": str(error)})
+        except Exception:
+            log.exception("chore_failed", extra={"chore": chore.name})
+        with suppress(TimeoutError):
+            async with asyncio.timeout(chore.every):
+                await prompted.wait()

@@ -1,0 +1,94 @@
+"""Looks after runs whose workflow cannot: closes them in the ledger, and settles their writes."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import select
+from temporalio.client import WorkflowExecutionStatus
+
+from counterfoil.activities import calls
+from counterfoil.activities.runtime import Runtime
+from counterfoil.client import Client
+from counterfoil.client.temporal import RPC_TIMEOUT, explained
+from counterfoil.core import wire
+from counterfoil.core.runs import OPEN, End, Run
+from counterfoil.ledger import runs
+from counterfoil.ledger.status import START, WAKE
+from counterfoil.store import listing, tables
+from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.worker.chores import Chore
+
+_ROUND = 20  # open runs checked at each sweep, in turn, besides those that Temporal lists as closed
+_START_SECONDS = 60  # for a client to start the workflow of a run that it has recorded
+_LIST_OVERLAP = timedelta(seconds=15)  # Temporal's listings lag
+
+
+def chores(rt: Runtime, client: Client) -> list[Chore]:
+    sweeper = Sweeper(rt, client)
+    return [
+        Chore("wake", client.deliver_wakes, every=1, outbox=(WAKE, START)),
+        Chore("close", sweeper.close_abandoned_runs, every=3),
+        Chore("settle", sweeper.settle_writes, every=1),
+    ]
+
+
+class Sweeper:
+    def __init__(self, rt: Runtime, client: Client) -> None:
+        self._rt = rt
+        self._client = client
+        self._listed_at = datetime.now(UTC) - timedelta(days=1)
+        self._checked_up_to = 0.0
+        self._settling: dict[str, asyncio.Task[object]] = {}
+
+    async def close_abandoned_runs(self) -> None:
+        with explained("The sweeper will try again."):
+            for run_id in {*await self._recently_closed(), *await self._rt.db.read(self._next_round)}:
+                await self._check(run_id)
+
+    async def _recently_closed(self) -> list[str]:
+        now, temporal = datetime.now(UTC), (await self._client.workflows()).temporal
+        query = (
+            f"WorkflowType = '{wire.WORKFLOW}' AND ExecutionStatus IN ('Terminated', 'TimedOut') "
+            f"AND CloseTime > '{(self._listed_at - _LIST_OVERLAP).isoformat()}'"
+        )
+        closed = [each.id async for each in temporal.list_workflows(query, rpc_timeout=RPC_TIMEOUT)]
+        self._listed_at = now
+        return closed
+
+    def _next_round(self, tx: RunTransaction) -> list[str]:
+        table = tables.runs
+        statement = (
+            select(table.c.id, table.c.started_at)
+            .where(table.c.status.in_(OPEN), table.c.task_queue == self._rt.settings.task_queue)
+            .where(table.c.started_at > self._checked_up_to, table.c.started_at < tx.now - _START_SECONDS)
+        )
+        rows = tx.execute(statement.order_by(table.c.started_at).limit(_ROUND)).all()
+        self._checked_up_to = rows[-1].started_at if len(rows) == _ROUND else 0
+        return [row.id for row in rows]
+
+    async def _check(self, run_id: str) -> None:
+        seen = await self._rt.db.read(lambda tx: tx.get(Run, run_id))
+        if seen is None or seen.stopping:
+            return
+        status = await (await self._client.workflows()).status(run_id)
+        if status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW):
+            return
+
+        def close(tx: RunTransaction) -> None:
+            if tx.run.stopping or tx.has_posted(START):
+                return
+            if status is None and not tx.run.verified:
+                reason = "Its workflow was never started. Start it again with the same id."
+                runs.stop(tx, End(status="failed", code=runs.NOT_STARTED, reason=reason))
+            elif tx.run.audit_length == seen.audit_length or status is not WorkflowExecutionStatus.COMPLETED:
+                code = status.name.lower() if status else "lost"
+                runs.cancel(tx, None, code, f"Its workflow closed in Temporal: {code}.")
+
+        await self._rt.db.change(run_id, close)
+
+    async def settle_writes(self) -> None:
+        queue = self._rt.settings.task_queue
+        self._settling = {id: task for id, task in self._settling.items() if not task.done()}
+        for call_id in await self._rt.db.read(lambda tx: listing.unsettled_in_stopped_runs(tx, queue)):
+            if call_id not in self._settling and not self._rt.draining:
+                self._settling[call_id] = self._rt.spawn(calls.advance(self._rt, call_id, mark=None))

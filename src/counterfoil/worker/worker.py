@@ -1,0 +1,122 @@
+"""Wiring an app to Temporal, the database and OPA."""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+import temporalio.worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from counterfoil.activities.pulse import Pulse
+from counterfoil.activities.registry import Activities
+from counterfoil.activities.runtime import Runtime
+from counterfoil.app import App
+from counterfoil.client import Client
+from counterfoil.core.conversation import Model
+from counterfoil.core.errors import SetupError
+from counterfoil.core.redaction import Redactor
+from counterfoil.models import build_model, schema_problems
+from counterfoil.policies.engine import open_policy
+from counterfoil.settings import Settings
+from counterfoil.store import tables
+from counterfoil.store.setup import deployment_secrets
+from counterfoil.store.transaction import Transaction
+from counterfoil.worker import agreement, notifier, retention, sweeper, telemetry
+from counterfoil.worker.chores import repeating
+from counterfoil.workflows.agent_run import AgentRun
+
+_GRACE = timedelta(seconds=5)  # beyond the longest timeout, to store the outcome
+
+
+@dataclass(frozen=True)
+class Worker:
+    client: Client  # shares the worker's connection, so its runs start without a trip through the queue
+    runtime: Runtime
+    polling: asyncio.Task[None]  # ends early only if the worker cannot go on
+
+
+@asynccontextmanager
+async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterator[Worker]:
+    """Serve the app until the block ends. Leaving it lets the writes in flight finish."""
+    settings = settings or Settings()
+    async with AsyncExitStack() as stack:
+        models = await _models(app, stack)
+        client = await stack.enter_async_context(await Client.connect(settings))
+        await agreement.check(client)
+        for source in {tool.source for tool in app.tools.values() if tool.source}:
+            await stack.enter_async_context(source.connect())
+        rt = Runtime(
+            app=app,
+            settings=settings,
+            db=client.db,
+            policy=await stack.enter_async_context(
+                open_policy(list(app.tools.values()), app.policies, settings)
+            ),
+            models=models,
+            deps=await stack.enter_async_context(app.lifespan()) if app.lifespan else None,
+            redact=Redactor(os.environ, *deployment_secrets(settings)),
+            pulse=Pulse(client.db, settings.task_queue),
+        )
+        await client.db.write(lambda tx: _publish_catalog(tx, app, settings.task_queue))
+        await stack.enter_async_context(telemetry.serving(rt, client))
+        stack.enter_context(rt.pulse.beating())
+        chores = [*sweeper.chores(rt, client), *notifier.chores(rt), *retention.chores(rt)]
+        await stack.enter_async_context(repeating(client.db, chores))
+        yield Worker(client, rt, await stack.enter_async_context(_polling(rt, client)))
+
+
+async def _models(app: App, stack: AsyncExitStack) -> dict[str, Model]:
+    models = {}
+    for agent in app.agents.values():
+        model = models[agent.name] = build_model(agent.model, agent.model_settings)
+        if model is not agent.model and (close := getattr(model, "aclose", None)):
+            stack.push_async_callback(close)
+        if problems := schema_problems(model, [tool.spec for tool in agent.catalog.values()]):
+            raise SetupError(f"Agent {agent.name}: {' '.join(problems)}")
+    return models
+
+
+def _publish_catalog(tx: Transaction, app: App, task_queue: str) -> None:
+    """So that clients can refuse an unknown name at once, and auditors can read a contract by its digest."""
+    tx.lock("catalog")
+    tx.put_setting(f"agents:{task_queue}", app.entry_agents)
+    tx.put_setting(f"agents:{task_queue}:all", list(app.agents))
+    tx.put_setting(f"tools:{task_queue}", list(app.tools))
+    for tool in app.tools.values():
+        tx.upsert(tables.contracts, digest=tool.contract.digest, data=json.dumps(tool.contract.facts))
+
+
+@asynccontextmanager
+async def _polling(rt: Runtime, client: Client) -> AsyncIterator[asyncio.Task[None]]:
+    activities = Activities(rt)
+    grace = max(tool.contract.timeout for tool in rt.app.tools.values()) + _GRACE
+    worker = temporalio.worker.Worker(
+        (await client.workflows()).temporal,
+        task_queue=rt.settings.task_queue,
+        workflows=[AgentRun],
+        activities=activities.all,
+        # Our own workflow code keeps no module state, so it need not be imported afresh for each run.
+        workflow_runner=SandboxedWorkflowRunner(
+            SandboxRestrictions.default.with_passthrough_modules("counterfoil")
+        ),
+        max_concurrent_activities=rt.settings.max_activities,
+        graceful_shutdown_timeout=grace,
+        max_heartbeat_throttle_interval=timedelta(seconds=2),
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+    )
+    polling = asyncio.create_task(worker.run())
+    try:
+        yield polling
+    finally:
+        activities.drain()
+        await asyncio.sleep(0)
+        await worker.shutdown()
+        await polling
+        if rt.tasks:
+            _, unfinished = await asyncio.wait(rt.tasks, timeout=_GRACE.total_seconds())
+            for task in unfinished:
+                task.cancel()

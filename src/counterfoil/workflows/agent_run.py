@@ -1,0 +1,161 @@
+"""The agent loop. The ledger holds the run's state; this keeps the order, the timers and the signals."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+from itertools import takewhile
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import (
+    ActivityError,
+    ApplicationError,
+    ChildWorkflowError,
+    WorkflowAlreadyStartedError,
+)
+
+from counterfoil.core import wire
+from counterfoil.core.wire import Ended, Next, Proposed, Start, Wait
+from counterfoil.workflows import intake
+from counterfoil.workflows.display import Display
+
+# Activities are re-entrant, so Temporal may retry them for ever. Tools' own retries are the ledger's.
+_OPTIONS: dict[str, Any] = {
+    "start_to_close_timeout": timedelta(days=7),
+    "heartbeat_timeout": timedelta(seconds=wire.HEARTBEAT_TIMEOUT),
+    "retry_policy": RetryPolicy(
+        initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=5)
+    ),
+}
+_MOST_EVENTS = 2_000
+_MOST_BYTES = 2_000_000
+_SIGNALS_AT_ONCE = 25
+
+
+@workflow.defn(name=wire.WORKFLOW)
+class AgentRun:
+    @workflow.init
+    def __init__(self, start: Any = None) -> None:
+        self._start: Start = start
+        self._id = workflow.info().workflow_id
+        self._signals: list[Any] = intake.carried(start)
+        self._cancel_unrecorded = False
+        self._wakes = 0
+        self._end: Ended | None = None
+
+    @workflow.run
+    async def run(self, start: Any = None) -> Any:
+        intake.check(start)
+        self._display = Display(start)
+        recorder, loop = asyncio.create_task(self._record()), asyncio.create_task(self._loop())
+        cancelled = False
+
+        def may_close() -> bool:
+            may_carry = _SIGNALS_AT_ONCE if self._end is None else 0
+            return loop.done() and not self._cancel_unrecorded and len(self._signals) <= may_carry
+
+        while not may_close():
+            try:
+                await workflow.wait_condition(may_close)
+            except asyncio.CancelledError:  # a write in flight must still finish and be recorded
+                cancelled = self._cancel_unrecorded = True
+        recorder.cancel()
+        loop.result()
+        if self._end is None:
+            workflow.continue_as_new(self._start | {"signals": self._signals})
+        self._display.ended(self._end)
+        if self._end["status"] == "cancelled" and cancelled:
+            raise asyncio.CancelledError
+        if self._end["status"] == "failed":
+            raise ApplicationError(self._end["summary"], type=self._end["code"], non_retryable=True)
+        return self._end
+
+    async def _loop(self) -> None:
+        """Returns when the run has ended, or when it is time to continue as new."""
+        while self._end is None:
+            wakes = self._wakes
+            turn = await self._activity(wire.MODEL_TURN, self._id, ticket=self._start["ticket"])
+            if "end" in turn and wakes == self._wakes:  # otherwise a message may have reopened it
+                self._end = turn["end"]
+            elif "wait" in turn:
+                await self._wait(self._id, turn["wait"], wakes)
+            calls = turn.get("calls", [])
+            together = list(takewhile(lambda call: not call["ordered"], calls))
+            finished = all(await asyncio.gather(*map(self._call, together)))
+            for call in calls[len(together) :]:
+                finished = finished and await self._call(call) and not self._history_is_long()
+            if self._history_is_long():
+                return
+
+    async def _call(self, call: Proposed) -> bool:
+        """Returns False if it stopped early, to continue as new."""
+        summary = call["summary"]
+        while self._end is None:
+            wakes = self._wakes
+            step = await self._activity(call["tool"], call["id"], summary)
+            if "child" in step:
+                await self._delegate(call)
+            elif "wait" in step:
+                await self._wait(call["id"], step["wait"], wakes)
+                summary = f"after: {step['wait']['why']}"
+            else:
+                return True
+            if self._history_is_long():
+                break
+        return False
+
+    async def _activity(self, name: str, id: str, summary: str | None = None, **more: Any) -> Next:
+        while True:
+            request = {"id": id, "mark": self._start["mark"], **more}
+            with suppress(ActivityError):  # someone failed it by hand; the ledger knows where we are
+                answer: Next = await workflow.execute_activity(name, request, summary=summary, **_OPTIONS)
+                self._start["mark"] = answer.get("mark", self._start["mark"])
+                return answer
+
+    async def _wait(self, subject: str, wait: Wait, wakes: int) -> None:
+        with self._display.waiting(subject, wait), suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: self._wakes != wakes, timeout=wait["seconds"], timeout_summary=wait["why"][:200]
+            )
+
+    async def _delegate(self, call: Proposed) -> None:
+        start = self._start | {"signals": []}
+        try:
+            await workflow.execute_child_workflow(
+                wire.WORKFLOW, start, id=call["id"], static_summary=f"sub-agent {call['tool']}"
+            )
+        except (WorkflowAlreadyStartedError, ChildWorkflowError):
+            await workflow.sleep(1, summary=f"before looking at sub-agent {call['tool']} again")
+
+    async def _record(self) -> None:
+        """Has decisions and a cancel verified and recorded, in the order in which they came."""
+        while True:
+            await workflow.wait_condition(lambda: bool(self._signals) or self._cancel_unrecorded)
+            if self._cancel_unrecorded:
+                self._end = (await self._activity(wire.RECORD_CANCEL, self._id)).get("end", self._end)
+                self._cancel_unrecorded = False
+            else:
+                batch = self._signals[:_SIGNALS_AT_ONCE]
+                await self._activity(wire.RECORD_DECISION, self._id, signals=batch)
+                del self._signals[: len(batch)]
+            self._wakes += 1
+
+    @workflow.signal(dynamic=True)
+    def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
+        """Takes raw payloads, because Temporal would silently drop a signal that did not decode."""
+        if name == wire.DECIDE:
+            self._signals.append(intake.decode(arguments))
+        else:  # `wake` only asks the run to look at the ledger again, so it needs no signature
+            self._wakes += 1
+            if self._end and self._end["status"] == "completed":  # a message may have reopened it
+                self._end = None
+
+    def _history_is_long(self) -> bool:
+        info = workflow.info()
+        return (
+            info.is_continue_as_new_suggested()
+            or info.get_current_history_length() > _MOST_EVENTS
+            or info.get_current_history_size() > _MOST_BYTES
+        )
