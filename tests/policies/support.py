@@ -58,6 +58,7 @@ def order_search(args: Search, ctx):
 
 
 TOOLS = [order_refund, order_search]
+DENY = 'deny contains {"code": "x", "message": "y"} if'
 
 
 def person(id, **fields):
@@ -95,3 +96,7 @@ async def until(condition):
     async with asyncio.timeout(60):
         while not (await met if asyncio.iscoroutine(met := condition()) else met):
             await asyncio.sleep(0.02)
+
+
+async def verdicts(policy, *inputs):
+    return [(await policy.decide(input)).verdict for input in inputs]

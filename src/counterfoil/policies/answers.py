@@ -32,6 +32,8 @@ class About:
             return frozenset()
         usage = input["usage"]
         scopes = [usage.get("tool", {}), usage.get("principal", {})]
+        if input["party"] is not None:
+            scopes.append(usage.get("party", {}))
         return frozenset(window for scope in scopes for window in self.needs - scope.keys())
 
 

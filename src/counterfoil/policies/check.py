@@ -1,18 +1,68 @@
-"""The start-up check on users' rules."""
+"""The start-up check on users' rules, and the bundle of those that pass it."""
 
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
 from counterfoil.core.errors import SetupError
-from counterfoil.policies.answers import ALL_WINDOWS
+from counterfoil.core.values import JsonObject
 from counterfoil.policies.bundle import Bundle
-from counterfoil.policies.sources import read_sources
+from counterfoil.policies.compiler import compile_rules
+from counterfoil.policies.lint import module_problems, rule_problems, stranded_in_tests
+from counterfoil.policies.problem import Problem
+from counterfoil.policies.reading import Program
+from counterfoil.policies.shapes import Catalog
+from counterfoil.policies.sources import Sources, read_sources
+from counterfoil.policies.syntax import Rule, package_of, usage_windows
+from counterfoil.policies.typecheck import type_problems
 from counterfoil.tools.tool import Tool
+
+_MOST_SHOWN = 5
+
+
+async def check_rules(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> list[Problem]:
+    """Everything that would stop a worker from starting. With `tools=None` the catalog is left out."""
+    return (await _examine(tools, folders))[1]
 
 
 async def checked_bundle(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> Bundle:
+    bundle, problems = await _examine(tools, folders)
+    if problems:
+        more = len(problems) - _MOST_SHOWN
+        rest = [f"`counterfoil check` lists {more} more."] if more > 0 else []
+        raise SetupError(" ".join([*map(str, problems[:_MOST_SHOWN]), *rest]))
+    return bundle
+
+
+async def build_bundle(tools: Sequence[Tool] | None, folders: Sequence[Path], out: Path) -> str:
+    """Write the bundle that an outside OPA serves, and return its revision."""
+    bundle = await checked_bundle(tools, folders)
+    try:
+        bundle.write(out)
+    except OSError as error:
+        raise SetupError(f"Cannot write {out}: {error.strerror}. Name a file in a writable folder.") from None
+    return bundle.revision
+
+
+async def _examine(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> tuple[Bundle, list[Problem]]:
     sources = await asyncio.to_thread(read_sources, folders)
-    for problem in sources.problems:
-        raise SetupError(str(problem))
-    return Bundle(sources, ALL_WINDOWS if sources.rules else frozenset())
+    if sources.problems or not sources.rules:
+        return Bundle(sources), sources.problems
+    trees, problems = await compile_rules(sources)
+    # A result of the wrong shape shows as an error in the base policy. Our own words for it are clearer.
+    if trees and not any(problem.file == module.path for problem in problems for module in sources.rules):
+        problems = await asyncio.to_thread(_judge, tools, sources, trees) or problems
+    packages = frozenset(package_of(tree)[0] for tree in trees)
+    return Bundle(sources, usage_windows(trees), packages), sorted(set(problems))
+
+
+def _judge(tools: Sequence[Tool] | None, sources: Sources, trees: list[JsonObject]) -> list[Problem]:
+    files = [(module.path, tree) for module, tree in zip(sources.rules, trees, strict=True)]
+    rules = [Rule(file, tree, node) for file, tree in files for node in tree.get("rules", ())]
+    program = Program(rules, sources.data)
+    return [
+        *(problem for file, tree in files for problem in module_problems(file, tree)),
+        *stranded_in_tests(sources.modules),
+        *rule_problems(program),
+        *type_problems(program, Catalog(tools)),
+    ]

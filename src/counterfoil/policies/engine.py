@@ -1,48 +1,135 @@
-"""The policy in force, from a supervised OPA or an outside one."""
+"""Opens the policy: on a supervised OPA that follows edits to the rules, or on an outside one."""
 
+import asyncio
+import logging
+import ssl
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from counterfoil.core.decision import Decision, PolicyFault, Visibility
-from counterfoil.core.principal import Principal
-from counterfoil.core.values import plain
-from counterfoil.policies.answers import DecisionReply, VisibilityReply
-from counterfoil.policies.bundle import Bundle
-from counterfoil.policies.check import checked_bundle
+from counterfoil.core.decision import PolicyFault
+from counterfoil.core.errors import SetupError
+from counterfoil.policies.check import build_bundle, check_rules, checked_bundle
 from counterfoil.policies.client import Opa
-from counterfoil.policies.input import PolicyInput
-from counterfoil.policies.server import supervised
+from counterfoil.policies.compiler import run_rule_tests
+from counterfoil.policies.explain import Explanation, Fired
+from counterfoil.policies.policy import Policy
+from counterfoil.policies.problem import Problem
+from counterfoil.policies.server import background, supervised
+from counterfoil.policies.sources import stamp
 from counterfoil.settings import Settings
 from counterfoil.tools.tool import Tool
 
+__all__ = [
+    "Explanation",
+    "Fired",
+    "Policy",
+    "Problem",
+    "build_bundle",
+    "check_rules",
+    "open_policy",
+    "run_rule_tests",
+]
 
-class Policy:
-    def __init__(self, opa: Opa, bundle: Bundle) -> None:
-        self._opa = opa
-        self.revision = bundle.revision
-        self.usage_windows = bundle.windows
-        self.reload_error: str | None = None
+log = logging.getLogger("counterfoil.policy")
 
-    async def decide(self, input: PolicyInput) -> Decision:
-        return DecisionReply.read((await self._opa.ask("decide", input))["result"]).unwrap()
-
-    async def visibility(self, principal: Principal) -> Visibility:
-        reply = await self._opa.ask("visibility", {"principal": plain(principal)})
-        return VisibilityReply.read(reply["result"]).unwrap()
-
-    async def healthy(self) -> bool:
-        try:
-            await self._opa.ask("about", {})
-        except PolicyFault:
-            return False
-        return True
+POLL_SECONDS = 0.5
+CONNECT_SECONDS = 5.0  # a sidecar may start a little after the worker
 
 
 @asynccontextmanager
 async def open_policy(
     tools: Sequence[Tool] | None, folders: Sequence[Path], settings: Settings
 ) -> AsyncIterator[Policy]:
+    """Raises SetupError if the rules have a problem. With `tools=None` the catalog is not checked."""
+    async with AsyncExitStack() as stack:
+        live = _outside(tools, folders, settings) if settings.opa_url else _local(tools, folders)
+        policy = await stack.enter_async_context(live)
+        if settings.shadow_policies and tools is not None:  # without tools, no call is decided
+            try:
+                candidate = await stack.enter_async_context(_local(tools, [settings.shadow_policies]))
+            except SetupError as error:
+                log.error("The shadow policy is off until the next start. %s", error)
+            else:
+                await stack.enter_async_context(background(policy.shadow_with(candidate)))
+        yield policy
+
+
+@asynccontextmanager
+async def _local(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> AsyncIterator[Policy]:
+    """New rules get a new OPA, so that no decision ever sees half of an edit."""
+    loaded = stamp(folders)
     bundle = await checked_bundle(tools, folders)
-    async with supervised(bundle) as opa:
-        yield Policy(opa, bundle)
+
+    async def reload() -> None:
+        nonlocal opa
+        bundle = await checked_bundle(tools, folders)
+        if bundle.revision == policy.revision:
+            policy.reload_error = None
+            return
+        async with AsyncExitStack() as starting:
+            old, opa = opa, await starting.enter_async_context(supervised(bundle))
+            async with serving.pop_all():
+                serving.push_async_exit(starting.pop_all())
+                policy.serve(opa, bundle)
+                policy.reload_error = None
+                log.info("Policy revision %s is in force.", policy.revision)
+                while old.asking:
+                    await asyncio.sleep(0.05)
+
+    async def follow_edits() -> None:
+        nonlocal loaded
+        last = loaded
+        while folders:
+            await asyncio.sleep(POLL_SECONDS)
+            before, last = last, await asyncio.to_thread(stamp, folders)
+            if last == before and last != loaded:  # changed, and no longer changing
+                loaded = last
+                try:
+                    await reload()
+                except Exception as error:  # whatever went wrong, the next edit must still be noticed
+                    policy.reload_error = str(error)
+                    log.error("Policy revision %s stays in force. %s", policy.revision, error)
+
+    async with AsyncExitStack() as serving:
+        opa = await serving.enter_async_context(supervised(bundle))
+        policy = Policy(opa, bundle)
+        async with background(follow_edits()):
+            yield policy
+
+
+@asynccontextmanager
+async def _outside(
+    tools: Sequence[Tool] | None, folders: Sequence[Path], settings: Settings
+) -> AsyncIterator[Policy]:
+    bundle = await checked_bundle(tools, folders)
+    async with _outside_opa(settings) as opa:
+        policy = Policy(opa, bundle, outside=True)
+        clock = asyncio.get_running_loop()
+        give_up = clock.time() + CONNECT_SECONDS
+        while True:
+            try:
+                await policy.probe()
+                break
+            except PolicyFault as fault:
+                if clock.time() > give_up:
+                    raise SetupError(
+                        f"{fault} COUNTERFOIL_OPA_URL must name an OPA that serves "
+                        "the bundle from `counterfoil policy bundle`."
+                    ) from None
+            await asyncio.sleep(0.1)
+        if folders and policy.revision != bundle.revision:
+            log.warning("OPA serves revision %s; the app's rules are %s.", policy.revision, bundle.revision)
+        yield policy
+
+
+def _outside_opa(settings: Settings) -> Opa:
+    url = settings.opa_url or ""
+    if not url.startswith(("http://", "https://")) or "@" in urlsplit(url).netloc:
+        raise SetupError("COUNTERFOIL_OPA_URL must look like https://HOST:PORT, with no password in it.")
+    try:
+        tls = ssl.create_default_context(cafile=settings.opa_ca_file)
+    except OSError as error:
+        raise SetupError(f"COUNTERFOIL_OPA_CA_FILE must name a PEM certificate file: {error}.") from None
+    return Opa(url, settings.opa_token.get_secret_value().strip() if settings.opa_token else None, tls)

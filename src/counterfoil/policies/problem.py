@@ -18,11 +18,11 @@ class Problem:
         return f"{place}: {self.message} {self.fix}"
 
 
-def suggest(word: object, known: Iterable[str]) -> str:
+def suggest(word: object, known: Iterable[str], *, otherwise: str = "") -> str:
     """The fix for a word that is not among the known ones."""
-    names = sorted(known)
+    names = sorted(set(known))
     if close := get_close_matches(str(word), names, 1):
         return f"Did you mean {close[0]}?"
-    if not names:
-        return "Remove it."
+    if otherwise or not names:
+        return otherwise or "Remove it."
     return f"Use one of: {', '.join(names[:12])}{', ...' if len(names) > 12 else '.'}"

@@ -61,9 +61,9 @@ verdict := "deny" if {
 	}
 } else := "needs_approval"
 
-denials contains reason if some reason in data.rules.deny
+denials := contract_denials | {reason | some reason in data.rules.deny}
 
-denials contains {"code": "not_authorized", "message": message} if {
+contract_denials contains {"code": "not_authorized", "message": message} if {
 	not permitted
 	message := sprintf("%s needs one of these roles: %s.", [input.tool.name, concat(", ", input.tool.roles)])
 }

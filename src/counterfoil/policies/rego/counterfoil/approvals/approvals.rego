@@ -10,20 +10,21 @@ requirements := [] if {
 	some role in {entry.role | some entry in wanted}
 ]
 
-wanted contains object.union(tier, {"reason": reason}) if {
+wanted := from_contract | {object.union({"role": first_tier.role, "reason": "A rule asks for approval."}, entry) |
+	some entry in data.rules.require_approval
+}
+
+from_contract contains object.union(tier, {"reason": reason}) if {
 	some tier in input.tool.approval
 	reason := why(tier.above)
 }
 
-wanted contains once_more(sprintf("It repeats %v, which already succeeded in this run.", [input.call.repeats])) if {
+from_contract contains once_more(reason) if {
 	input.call.repeats != null
+	reason := sprintf("It repeats %v, which already succeeded in this run.", [input.call.repeats])
 }
 
-wanted contains once_more("The back end asked for an approval.") if input.call.approval_requested == true
-
-wanted contains object.union({"role": first_tier.role, "reason": "A policy rule asks for approval."}, entry) if {
-	some entry in data.rules.require_approval
-}
+from_contract contains once_more("The back end asked for an approval.") if input.call.approval_requested == true
 
 # Undefined when the amount is within the threshold. A negative amount moves as much money as a positive one.
 why(above) := sprintf("%s always needs approval.", [input.tool.name]) if {

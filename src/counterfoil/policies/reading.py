@@ -1,0 +1,257 @@
+"""What each rule reads and compares, followed through imports, variables, constants and functions."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from counterfoil.core.values import Json, JsonObject
+from counterfoil.policies.syntax import Rule, line_of
+
+Step = str | int | None  # None stands for any key
+Route = tuple[Step, ...]
+
+TOOL_NAME: Route = ("input", "tool", "name")
+_NUMERIC = frozenset({"plus", "mul", "div", "rem", "abs", "round", "ceil", "floor", "count", "sum"})
+_CALL_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Value:
+    """As much as can be known of a term before any call is made."""
+
+    route: Route = ()  # where in `input` or `data` it comes from
+    options: tuple[Json, ...] = ()  # what it can be, if it is a literal or in a data file
+    optional: bool = False  # reached through object.get, so it may be absent
+    number: bool = False
+
+    def at(self, step: Step) -> "Value":
+        found: list[Json] = []
+        for option in self.options:
+            if isinstance(option, dict):
+                found += option.values() if step is None else [option[step]] if step in option else []
+            elif isinstance(option, list) and step is None:
+                found += option
+        return Value((*self.route, step) if self.route else (), tuple(found), self.optional)
+
+    @property
+    def keys(self) -> "Value":
+        keys = [key for option in self.options if isinstance(option, dict) for key in option]
+        return Value(self.at(None).route if keys else (), tuple(keys), optional=True)
+
+    @property
+    def step(self) -> Step:
+        return self.options[0] if len(self.options) == 1 and isinstance(self.options[0], str | int) else None
+
+
+@dataclass(frozen=True)
+class Use:
+    operator: str  # "read", "not", "key", or a built-in's name
+    operands: tuple[Value, ...]
+    file: str
+    line: int
+
+
+@dataclass
+class Branch:
+    """One body of a rule."""
+
+    uses: list[Use] = field(default_factory=list)
+    tools: Value | None = None  # what it requires the tool's name to be
+
+
+Scope = dict[str, Value]
+
+
+class Program:
+    def __init__(self, rules: Sequence[Rule], data: JsonObject) -> None:
+        self.data = data
+        self.definitions: dict[Route, list[Rule]] = defaultdict(list)
+        for rule in rules:
+            self.definitions["data", *rule.package, rule.name].append(rule)
+        self._constants: dict[Route, Value] = {}
+        self.branches = [
+            _Reader(self, rule, Branch()).read(node) for rule in rules for node in _with_elses(rule.node)
+        ]
+
+    def constant(self, route: Route) -> Value | None:
+        """What a rule such as `order := input.resource` or `limit := 5` stands for."""
+        match self.definitions.get(route):
+            case [rule] if rule.head.keys() >= {"value"} and len(rule.head["ref"]) == 1:
+                if "args" in rule.head or "else" in rule.node:
+                    return None
+            case _:
+                return None
+        if route not in self._constants:
+            self._constants[route] = Value()
+            reader = _Reader(self, rule, Branch())
+            scope: Scope = {}
+            reader.body(rule.node["body"], scope)
+            self._constants[route] = reader.term(rule.head["value"], scope)
+        return self._constants[route]
+
+
+def _with_elses(node: JsonObject) -> list[JsonObject]:
+    return [node, *(_with_elses(node["else"]) if "else" in node else ())]
+
+
+class _Reader:
+    def __init__(self, program: Program, rule: Rule, branch: Branch, depth: int = 0) -> None:
+        self.program, self.rule, self.branch, self.depth = program, rule, branch, depth
+        self.line = line_of(rule.node)
+        self.imports: dict[str, Route] = {"input": ("input",), "data": ("data",)}
+        for entry in rule.module.get("imports", ()):
+            route = tuple(part["value"] for part in entry["path"]["value"])
+            if route[0] in ("input", "data"):
+                self.imports[entry.get("alias") or route[-1]] = route
+
+    def read(self, node: JsonObject, arguments: Sequence[Value] = ()) -> Branch:
+        head = node["head"]
+        scope: Scope = {}
+        for index, parameter in enumerate(head.get("args", ())):
+            self.bind(parameter, arguments[index] if index < len(arguments) else Value(), scope)
+        self.body(node["body"], scope, outermost=self.depth == 0)
+        for term in filter(None, (head.get("key"), head.get("value"), *head["ref"][1:])):
+            self.term(term, scope)
+        return self.branch
+
+    def note(self, operator: str, *operands: Value) -> None:
+        self.branch.uses.append(Use(operator, operands, self.rule.file, self.line))
+
+    def bind(self, pattern: JsonObject | None, value: Value, scope: Scope) -> None:
+        match pattern:
+            case {"type": "var", "value": name}:
+                scope[name] = value
+            case {"type": "array", "value": items}:
+                for item in items:
+                    self.bind(item, Value(), scope)
+            case {"type": "object", "value": pairs}:
+                for _, item in pairs:
+                    self.bind(item, Value(), scope)
+
+    def iterate(self, key: JsonObject | None, item: JsonObject, over: JsonObject, scope: Scope) -> None:
+        collection = self.term(over, scope)
+        self.bind(key, collection.keys, scope)
+        self.bind(item, collection.at(None), scope)
+
+    def body(self, body: list[JsonObject], scope: Scope, *, outermost: bool = False) -> None:
+        for expression in body:
+            self.line = line_of(expression) or self.line
+            for override in expression.get("with", ()):
+                self.term(override["value"], scope)
+            match expression["terms"]:
+                case {"symbols": [{"type": "call", "value": [_, *key, item, over]}]}:
+                    self.iterate(key[0] if key else None, item, over, scope)
+                case {"symbols": names}:
+                    scope |= {name["value"]: Value() for name in names}
+                case {"domain": over, "key": key, "value": item, "body": inner}:
+                    self.iterate(key, item, over, inside := dict(scope))
+                    self.body(inner, inside)
+                case [{"value": [{"value": "assign"}]}, pattern, term]:
+                    self.bind(pattern, self.term(term, scope), scope)
+                case [operator, *operands]:
+                    self.call(operator, operands, scope)
+                    if outermost and not expression.get("negated"):
+                        self.narrow(self.branch.uses[-1])
+                case term:
+                    value = self.term(term, scope)
+                    if expression.get("negated"):
+                        self.note("not", value)
+
+    def narrow(self, condition: Use) -> None:
+        if condition.operator in ("equal", "eq"):
+            for subject, names in (condition.operands, condition.operands[::-1]):
+                if subject.route == TOOL_NAME and names.options:
+                    self.branch.tools = names
+
+    def term(self, term: JsonObject, scope: Scope) -> Value:
+        content = term.get("value")
+        match term.get("type"), content:
+            case "string" | "number" | "boolean", _:
+                return Value(options=(content,))
+            case "null", _:
+                return Value(options=(None,))
+            case "var", _:
+                return self.reference([term], scope)
+            case "ref", list(parts):
+                return self.reference(parts, scope)
+            case "call", [operator, *operands]:
+                return self.call(operator, operands, scope)
+            case "array" | "set", list(items):
+                values = [self.term(item, scope) for item in items]
+                known = all(len(value.options) == 1 for value in values)
+                return Value(options=([value.options[0] for value in values],) if known else ())
+            case "object", list(pairs):
+                entries = {self.term(key, scope).step: self.term(item, scope) for key, item in pairs}
+                known = None not in entries and all(len(item.options) == 1 for item in entries.values())
+                return Value(
+                    options=({key: item.options[0] for key, item in entries.items()},) if known else ()
+                )
+            case "templatestring", {"parts": list(parts)}:
+                self.body([part for part in parts if "terms" in part], dict(scope))
+            case _, {"body": body}:  # a comprehension
+                self.body(body, inside := dict(scope))
+                for part in content.keys() - {"body"}:  # type: ignore[union-attr]
+                    self.term(term["value"][part], inside)
+        return Value()
+
+    def origin(self, name: str) -> Route:
+        own = ("data", *self.rule.package, name)
+        return self.imports.get(name) or (own if own in self.program.definitions else ())
+
+    def reference(self, parts: list[JsonObject], scope: Scope) -> Value:
+        head, *rest = parts
+        if head["type"] != "var":
+            value = self.term(head, scope)
+        elif head["value"] in scope:
+            value = scope[head["value"]]
+        elif origin := self.origin(head["value"]):
+            value = Value(origin[:1], (self.program.data,) if origin[0] == "data" else ())
+            for step in origin[1:]:
+                value = self.descend(value, Value(options=(step,)))
+        else:
+            value = Value()
+        for part in rest:
+            value = self.descend(value, self.term(part, scope))
+        if value.route:
+            self.note("read", value)
+        return value
+
+    def descend(self, value: Value, key: Value) -> Value:
+        if key.route[:1] == ("input",):
+            self.note("key", key, value.keys if value.keys.options else value.at(None))
+        value = value.at(key.step)
+        if value.route not in self.program.definitions:
+            return value
+        self.note("read", value)
+        return self.program.constant(value.route) or Value()
+
+    def call(self, operator: JsonObject, terms: list[JsonObject], scope: Scope) -> Value:
+        first, *rest = (part["value"] for part in operator["value"])
+        name = ".".join([first, *rest])
+        operands = [self.term(term, scope) for term in terms]
+        route = (*self.origin(first), *rest)
+        if functions := self.program.definitions.get(route):
+            self.follow(functions, operands)
+            self.note("read", Value(route))
+            return Value()
+        match name, operands:
+            case "internal.member_2", [item, collection]:
+                self.note("equal", item, collection.at(None))
+            case "object.get", [value, key, default]:
+                value = replace(value, optional=True)
+                is_path = len(key.options) == 1 and isinstance(key.options[0], list)
+                for step in [Value(options=(step,)) for step in key.options[0]] if is_path else [key]:
+                    value = self.descend(value, step)
+                self.note("read", value)
+                return value if default.options in (({},), ([],)) else Value()
+            case _:
+                self.note(name, *operands)
+        return Value(number=name in _NUMERIC)
+
+    def follow(self, functions: list[Rule], arguments: list[Value]) -> None:
+        """Read a function's body again with what is known of its arguments."""
+        if self.depth < _CALL_DEPTH and any(value.route or value.options for value in arguments):
+            for function in functions:
+                if all(parameter["type"] == "var" for parameter in function.head.get("args", ())):
+                    for node in _with_elses(function.node):
+                        _Reader(self.program, function, self.branch, self.depth + 1).read(node, arguments)

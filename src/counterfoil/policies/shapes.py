@@ -1,0 +1,188 @@
+"""What can be at each place in `input`, from the catalog's JSON Schemas."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, get_args, get_type_hints
+
+from pydantic import PydanticUserError, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+from counterfoil.core.contract import Contract, SideEffect
+from counterfoil.core.values import Json, JsonObject
+from counterfoil.policies.input import PolicyInput
+from counterfoil.policies.reading import Route, Step
+from counterfoil.tools.arguments import ModelArguments
+from counterfoil.tools.tool import Tool
+
+_PER_TOOL = ("args", "resource", "amount")
+
+
+@dataclass(frozen=True)
+class Shape:
+    """One form that a value can take. An empty schema is a form about which nothing is known."""
+
+    schema: JsonObject
+    root: JsonObject
+
+    @property
+    def kind(self) -> str | None:
+        kind = self.schema.get("type")
+        return "number" if kind == "integer" else kind
+
+    @property
+    def choices(self) -> list[Json] | None:
+        if self.kind == "null":
+            return [None]
+        return [self.schema["const"]] if "const" in self.schema else self.schema.get("enum")
+
+    @property
+    def fields(self) -> list[str]:
+        return list(self.schema.get("properties") or self.schema.get("propertyNames", {}).get("enum", ()))
+
+    def at(self, step: Step) -> Iterator["Shape"]:
+        schema, properties = self.schema, self.schema.get("properties", {})
+        if self.kind == "array":
+            if not isinstance(step, str):
+                yield from _forms(schema.get("items", True), self.root)
+        elif step in properties:
+            yield from _forms(properties[step], self.root)
+            if step not in schema.get("required", ()) and not _has_default(properties[step]):
+                yield _NULL
+        elif self.kind in ("object", None):
+            for child in properties.values() if step is None else ():
+                yield from _forms(child, self.root)
+            if step is None or step in schema.get("propertyNames", {}).get("enum", [step]):
+                others = schema.get("additionalProperties", "properties" not in schema)
+                yield from _forms("patternProperties" in schema or others, self.root)
+
+
+_NULL = Shape({"type": "null"}, {})
+_NUMBER = Shape({"type": "number"}, {})
+_ANY = Shape({}, {})
+
+
+def _has_default(schema: Json) -> bool:
+    return isinstance(schema, dict) and "default" in schema
+
+
+def _forms(schema: Json, root: JsonObject, depth: int = 0) -> Iterator[Shape]:
+    if schema is False:
+        return
+    if not isinstance(schema, dict) or "allOf" in schema or depth > 16:
+        yield _ANY
+    elif "$ref" in schema:
+        yield from _forms(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]), root, depth + 1)
+    elif isinstance(kinds := schema.get("type"), list):
+        for kind in kinds:
+            yield from _forms(schema | {"type": kind}, root, depth + 1)
+    else:
+        branches = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
+        if "properties" in schema or not branches:
+            yield Shape(schema, root)
+        for branch in branches:
+            yield from _forms(branch, root, depth + 1)
+
+
+class _AsPlain(GenerateJsonSchema):
+    """Describes what `plain` makes of a value: every field is there, and a Decimal is a number."""
+
+    def decimal_schema(self, schema: Any) -> JsonObject:
+        return {"type": "number"}
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        return field["type"] != "typed-dict-field" or super().field_is_required(field, total)
+
+
+class _AsFacts(_AsPlain):
+    def timedelta_schema(self, schema: Any) -> JsonObject:
+        return {"type": "number"}
+
+
+def _describe(kind: Any, style: type[GenerateJsonSchema] = _AsPlain) -> list[Shape]:
+    try:
+        schema = TypeAdapter(kind).json_schema(mode="serialization", schema_generator=style)
+    except PydanticUserError:  # a class that pydantic knows nothing of
+        return [_ANY]
+    return list(_forms(schema, schema))
+
+
+@cache
+def _common() -> dict[Step, list[Shape]]:
+    [whole] = _describe(PolicyInput)
+    return {name: list(whole.at(name)) for name in whole.fields} | {"tool": _describe(Contract, _AsFacts)}
+
+
+@dataclass(frozen=True)
+class Missing:
+    """The step of a route that leads nowhere, and the fields that are there."""
+
+    route: Route
+    fields: frozenset[str]
+
+
+class Catalog:
+    def __init__(self, tools: Sequence[Tool] | None) -> None:
+        self.tools = None if tools is None else {tool.name: tool for tool in tools}
+        self._parts: dict[tuple[str, Step], list[Shape]] = {}
+        self._found: dict[tuple[Route, tuple[str, ...]], list[Shape] | Missing] = {}
+
+    def find(self, route: Route, names: tuple[str, ...]) -> list[Shape] | Missing:
+        """The forms at a route from `input`, in calls of the named tools or, with none named, of any."""
+        if (route, names) not in self._found:
+            self._found[route, names] = self._find(route, names)
+        return self._found[route, names]
+
+    def _find(self, route: Route, names: tuple[str, ...]) -> list[Shape] | Missing:
+        match route[1:]:
+            case [] | [None, *_]:
+                return [_ANY]
+            case ["tool", "name"] | ["run", "earlier", _, "tool"] if self.tools is not None:
+                return [Shape({"type": "string", "enum": list(self.tools)}, {})]
+            case ["run", "earlier", _, "side_effect"]:
+                return [Shape({"type": "string", "enum": list(get_args(SideEffect))}, {})]
+        if route[1] not in _common():
+            return Missing(route[:2], frozenset(map(str, _common())))
+        shapes = _common()[route[1]]
+        if route[1] in _PER_TOOL and self.tools is None:
+            shapes = [_ANY]
+        elif route[1] in _PER_TOOL and self.tools is not None:
+            tools = [self.tools[name] for name in names or self.tools]
+            if route[1] == "amount" and not names:  # a rule about amounts is about the tools that have one
+                tools = [tool for tool in tools if tool.contract.amount] or tools
+            shapes = [shape for tool in tools for shape in self._part(tool, route[1])]
+        for end, step in enumerate(route[2:], 3):
+            if not (inner := [child for shape in shapes for child in shape.at(step)]):
+                return Missing(route[:end], frozenset(name for shape in shapes for name in shape.fields))
+            shapes = inner
+        return shapes
+
+    def _part(self, tool: Tool, part: Step) -> list[Shape]:
+        if (tool.name, part) not in self._parts:
+            describe = {"args": _arguments, "resource": _resource, "amount": self._amount}[str(part)]
+            self._parts[tool.name, part] = describe(tool)
+        return self._parts[tool.name, part]
+
+    def _amount(self, tool: Tool) -> list[Shape]:
+        if tool.contract.amount is None:
+            return [_NULL]
+        steps = tool.contract.amount.split(".")
+        source = ("input", *steps) if steps[0] == "resource" else ("input", "args", *steps)
+        shapes = self.find(source, (tool.name,))
+        nullable = isinstance(shapes, list) and any(shape.kind == "null" for shape in shapes)
+        return [_NUMBER, _NULL] if nullable else [_NUMBER]
+
+
+def _arguments(tool: Tool) -> list[Shape]:
+    if isinstance(tool.arguments, ModelArguments):
+        return _describe(tool.arguments.model)
+    return list(_forms(tool.arguments.schema, tool.arguments.schema))
+
+
+def _resource(tool: Tool) -> list[Shape]:
+    if "resource" not in tool.hooks:
+        return [_NULL]
+    try:
+        return _describe(get_type_hints(tool.hooks["resource"]).get("return", Any))
+    except (NameError, TypeError):  # its annotations name local types, or it is no plain function
+        return [_ANY]

@@ -1,0 +1,78 @@
+"""Plain questions about OPA's syntax trees."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from counterfoil.core.values import Json, JsonObject
+from counterfoil.policies.answers import ALL_WINDOWS
+from counterfoil.policies.input import Window
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """One definition of a rule or a function."""
+
+    file: str
+    module: JsonObject
+    node: JsonObject
+
+    @property
+    def head(self) -> JsonObject:
+        head: JsonObject = self.node["head"]
+        return head
+
+    @property
+    def name(self) -> str:
+        return str(self.head["ref"][0]["value"])
+
+    @property
+    def package(self) -> tuple[str, ...]:
+        return package_of(self.module)
+
+
+def package_of(module: JsonObject) -> tuple[str, ...]:
+    return tuple(part["value"] for part in module["package"]["path"][1:])
+
+
+def line_of(node: JsonObject) -> int:
+    return int(node.get("location", {}).get("row", 0))
+
+
+def nodes(tree: Json) -> Iterator[JsonObject]:
+    """Every object in a tree, parents first."""
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict):
+            yield node
+            pending += [child for key, child in node.items() if key != "location"]
+        elif isinstance(node, list):
+            pending += node
+
+
+def usage_windows(trees: Iterable[JsonObject]) -> frozenset[Window]:
+    """The windows of `input.usage` that the rules can read.
+
+    All access to the input starts at the word `input`, so no alias needs following: wherever that
+    word is not followed by a path that rules windows out, every window counts.
+    """
+    windows: set[Window] = set()
+    spelt_out = set()
+    for node in nodes(list(trees)):
+        if node.get("type") == "ref" and _is_input(node["value"][0]):
+            path = [part["value"] if part["type"] == "string" else None for part in node["value"][1:]]
+            match path:
+                case ["usage", _, str(window), *_]:
+                    windows |= ALL_WINDOWS & {window}
+                case [str(field), *_] if field != "usage":
+                    pass
+                case _:
+                    return ALL_WINDOWS
+            spelt_out.add(id(node["value"][0]))
+        elif _is_input(node) and id(node) not in spelt_out:
+            return ALL_WINDOWS
+    return frozenset(windows)
+
+
+def _is_input(node: JsonObject) -> bool:
+    return node.get("type") == "var" and node["value"] == "input"

@@ -1,0 +1,210 @@
+"""The start-up check: a slip in a rule stops the worker, and sound rules pass."""
+
+import asyncio
+from textwrap import dedent
+
+import pytest
+from pydantic import create_model
+
+from counterfoil.core.errors import SetupError
+from counterfoil.policies.engine import check_rules, open_policy, run_rule_tests
+from counterfoil.settings import Settings
+from counterfoil.tools.tool import tool
+from tests.policies.support import DENY, TOOLS, write_rules
+
+REFUND = 'input.tool.name == "order_refund"'
+
+HELPERS = """
+import input.args as given
+order := input.resource
+money_tools := {"order_refund", "order_refnd"}
+"""
+DATA = """
+limits: {daily: 100, quoted: "100"}
+caps: {order_refund: 1, order_serch: 2}
+sound_caps: {order_refund: 1, default: 2}
+speeds: [slow, fast, overnight]
+"""
+
+# One line each, so that a problem's line number says which slip it found.
+SLIPS = [
+    (f"{DENY} input.arg.order_id", "unknown-field", "Did you mean args?"),
+    (f"{DENY} input.args.amount_cent > 1", "unknown-field", "Did you mean amount_cents?"),
+    (f"{DENY} input.resource.custmer", "unknown-field", "Did you mean customer?"),
+    (f"{DENY} input.principal.role", "unknown-field", "Did you mean roles?"),
+    (f"{DENY} input.tool.sideeffect", "unknown-field", "Did you mean side_effect?"),
+    (f"{DENY} input.usage.tool.dya.amount > 1", "unknown-field", "Did you mean day?"),
+    (f"{DENY} given.ordr_id", "unknown-field", "order_id"),
+    (f"{DENY} order.totl > 1", "unknown-field", "total"),
+    (f"{DENY} {{ a := input.args; a.sped }}", "unknown-field", "speed"),
+    (f"{DENY} {{ some l in input.args.lines; l.quantty > 1 }}", "unknown-field", "quantity"),
+    (f"{DENY} {{ every l in input.args.lines {{ l.skew }} }}", "unknown-field", "sku"),
+    (f"{DENY} count([l.skoo | some l in input.args.lines]) > 1", "unknown-field", "sku"),
+    (f'{DENY} object.get(input.args, "tip_cent", 0) > 1', "unknown-field", "tip_cents"),
+    (f"{DENY} {{ {REFUND}; input.args.query }}", "unknown-field", "for order_refund"),
+    (f'{DENY} {{ input.tool.name == "order_search"; input.resource.id }}', "unknown-field", ".resource hook"),
+    ('deny contains {"code": "x", "message": $"{input.args.oder_id}"}', "unknown-field", "order_id"),
+    (f"big(a) if a.amont_cents > 1\t{DENY} big(input.args)", "unknown-field", "amount_cents"),
+    (f'{DENY} input.tool.name == "order_refnd"', "unknown-tool", "Did you mean order_refund?"),
+    (f'{DENY} "order_refnd" != input.tool.name', "unknown-tool", "order_refund"),
+    (f'{DENY} input.tool.name in {{"order_refund", "order_serch"}}', "unknown-tool", "order_search"),
+    (f"{DENY} input.tool.name in money_tools", "unknown-tool", "order_refnd"),
+    (f"{DENY} money_tools[input.tool.name]", "unknown-tool", "order_refnd"),
+    (f"{DENY} data.caps[input.tool.name] > 1", "unknown-tool", "order_serch"),
+    (f'{DENY} startswith(input.tool.name, "ordr_")', "unknown-tool", "ordr_"),
+    (f'{DENY} {{ some e in input.run.earlier; e.tool == "serch" }}', "unknown-tool", "serch"),
+    (f'{DENY} input.tool.side_effect == "finacial"', "unknown-value", "Did you mean financial?"),
+    (f'{DENY} input.run.earlier[_].side_effect == "reed"', "unknown-value", "read"),
+    (f'{DENY} input.args.speed == "fats"', "unknown-value", "fast"),
+    (f'{DENY} input.args.amount_cents > "5000"', "type-mismatch", "is a number"),
+    (f'{DENY} input.args.amount_cents == "5000"', "type-mismatch", "is a string"),
+    (f"{DENY} input.args.order_id > 5000", "type-mismatch", "is a string"),
+    (f'{DENY} input.resource.total > "5000"', "type-mismatch", "is a number"),
+    (f"{DENY} input.call.dry_run <= 5000", "type-mismatch", "boolean"),
+    (f"{DENY} input.amount > data.limits.quoted", "type-mismatch", "data.limits.quoted"),
+    (f'{DENY} count(input.approvals) < "2"', "type-mismatch", "is a number"),
+    (f'{DENY} input.principal.roles == "clerk"', "type-mismatch", "an array"),
+    (f'{DENY} {{ input.tool.name == "order_search"; input.amount > 1 }}', "type-mismatch", "is null"),
+    (f"{DENY} input.args.tip_cents > 5000", "unguarded-comparison", "is_number(input.args.tip_cents)"),
+    (f"{DENY} input.amount > data.limits.dialy", "unknown-data", "Did you mean daily?"),
+    (f"{DENY} input.amount > 5000.0", "misjudged-number", "Write 5000."),
+    (f"{DENY} input.amount > 1.5e10", "misjudged-number", "Write 15000000000."),
+    (f"{DENY} to_number(input.args.order_id) > 1", "misjudged-number", "to_number"),
+    ('denny contains {"code": "x", "message": "y"}', "unused-rule", "Did you mean deny?"),
+    ('require_aproval contains {"role": "x"}', "unused-rule", "Did you mean require_approval?"),
+    ("max_attemps := 1", "unused-rule", "Did you mean max_attempts?"),
+    ("allow if input.amount == 1", "unused-rule", "deny, require_approval"),
+    ('deny contains "no"', "wrong-shape", "must be an object"),
+    ('deny contains {"message": "no"}', "wrong-shape", "both code and message"),
+    ('require_approval contains {"role": "x", "quorom": 2}', "wrong-shape", "Did you mean quorum?"),
+    ('on_exhausted contains "park"', "wrong-shape", "one value"),
+]
+
+SOUND = f"""
+import data.lib.money
+import input.args as given
+order := input.resource
+{DENY} {{ {REFUND}; not own_order }}
+own_order if order.customer == input.principal.id
+{DENY} input.amount > data.limits.daily
+{DENY} input.amount > 0.50
+{DENY} {{ given.rate > 1.5; given.labels.anything == "x"; input.principal.attributes.team.size > 3 }}
+{DENY} {{ is_number(given.tip_cents); given.tip_cents > 5 }}
+{DENY} input.args.query == "x"
+{DENY} input.args.lines[0].quantity > data.sound_caps[input.tool.name]
+{DENY} not input.args.speed in data.speeds
+{DENY} object.get(data.limits, "weekly", 5) < input.usage.party.week.amount
+{DENY} {{ some order in input.args.lines; order.sku == "x" }}
+{DENY} {{ some key, value in input.args; key == "x"; value == 3 }}
+{DENY} {{ input.tool.timeout > 5; input.call.repeats != null; "clerk" in input.principal.roles }}
+{DENY} money.large(input.amount)
+unused_function(x) := x
+require_approval contains entry if entry := {{"role": "finance"}}
+default max_attempts := 3
+see_everything if "boss" in input.principal.roles
+"""
+
+
+@pytest.fixture(scope="module")
+def slips_found(tmp_path_factory):
+    folder = write_rules(tmp_path_factory.mktemp("slips"), HELPERS + "\n".join(text for text, _, _ in SLIPS))
+    (folder / "data.yaml").write_text(DATA)
+    return asyncio.run(check_rules(TOOLS, [folder]))
+
+
+@pytest.mark.parametrize("slip", SLIPS, ids=lambda slip: slip[0].removeprefix(DENY))
+def test_a_slip_is_found_with_its_line_and_fix(slip, slips_found):
+    _, code, words = slip
+    line = 2 + HELPERS.count("\n") + SLIPS.index(slip)
+    [problem] = [problem for problem in slips_found if problem.line == line]
+    assert problem.code == code
+    assert words in str(problem)
+    assert problem.file.endswith("rules.rego")
+
+
+@pytest.mark.parametrize("tools", [TOOLS, None])
+async def test_sound_rules_pass(tools, tmp_path):
+    write_rules(tmp_path, SOUND)
+    (tmp_path / "data.yaml").write_text(DATA)
+    (tmp_path / "money.rego").write_text("package lib.money\nlarge(x) if x > 9\nspare := 1\n")
+    assert await check_rules(tools, [tmp_path]) == []
+
+
+async def test_without_a_catalog_only_the_catalog_goes_unchecked(tmp_path):
+    write_rules(tmp_path, f'{DENY} {{ input.tool.name == "any"; input.args.any > 1; input.principal.rols }}')
+    [problem] = await check_rules(None, [tmp_path])
+    assert "input.principal.rols" in problem.message
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "code"),
+    [
+        ("a.rego", f"package rule\n{DENY} true", "wrong-package"),
+        ("a.rego", f"package rules.payments\n{DENY} true", "wrong-package"),
+        ("a.rego", "package counterfoil\npermitted if true", "wrong-package"),
+        ("a.rego", "package system.authz\nallow if true", "wrong-package"),
+        ("a.rego", "package rules\ndeny if input.amount == 1", "wrong-shape"),
+        ("a.rego", 'package rules\ndeny[m] if m := "no"', "wrong-shape"),
+        ("a.rego", 'package rules\ndeny[m] { m := "no" }', "does-not-compile"),
+        ("a.rego", f"package rules\n{DENY} undefined_helper", "does-not-compile"),
+        ("a.rego", "", "does-not-compile"),
+        ("credit_test.rego", f"package rules\n{DENY} true", "not-loaded"),
+        ("a.rego.txt", f"package rules\n{DENY} true", "not-loaded"),
+        ("a.json", '{"limit": 1, "limit": 2}', "bad-data"),
+        ("a.json", '{"limit": NaN}', "bad-data"),
+        ("a.json", '{"rules": {"deny": []}}', "bad-data"),
+        ("a.yaml", "limit: 1\nlimit: 2", "bad-data"),
+        ("a.yaml", "- 1", "bad-data"),
+    ],
+)
+async def test_a_file_that_would_not_work_as_meant_is_named(name, text, code, tmp_path):
+    (write_rules(tmp_path, "") / name).write_text(text)
+    problems = await check_rules(TOOLS, [tmp_path])
+    assert {(problem.code, problem.file) for problem in problems} == {(code, str(tmp_path / name))}
+
+
+async def test_two_data_files_cannot_set_the_same_value(tmp_path):
+    for name in ("a.json", "b.yaml"):
+        (write_rules(tmp_path, "") / name).write_text('{"limits": {"daily": 1}}')
+    [problem] = await check_rules(TOOLS, [tmp_path])
+    assert "data.limits.daily is also set" in problem.message
+
+
+async def test_a_missing_or_empty_folder_is_not_taken_for_no_rules(tmp_path):
+    assert [problem.code for problem in await check_rules(TOOLS, [tmp_path])] == ["no-rules"]
+    assert [problem.code for problem in await check_rules(TOOLS, [tmp_path / "gone"])] == ["unreadable"]
+
+
+async def test_a_problem_refuses_start_up_in_one_line(tmp_path):
+    write_rules(tmp_path, f"{DENY} input.args.amount_cent > 1")
+    with pytest.raises(SetupError, match=r"^[^\n]*rules.rego:2: .* Did you mean amount_cents\?$"):
+        async with open_policy(TOOLS, [tmp_path], Settings()):
+            pass
+
+
+async def test_each_of_500_tools_is_checked_against_its_own_arguments(tmp_path):
+    def declare(n):
+        def function(args, ctx): ...
+
+        function.__annotations__["args"] = create_model(f"Args{n}", **{f"field_{n}": int})
+        return tool(side_effect="read", name=f"tool_{n}", description="Reads.")(function)
+
+    rules = [f'{DENY} {{ input.tool.name == "tool_{n}"; input.args.field_{n or 1} > 1 }}' for n in range(500)]
+    write_rules(tmp_path, "\n".join(rules))
+    [problem] = await check_rules([declare(n) for n in range(500)], [tmp_path])
+    assert problem.message == "input.args.field_1 does not exist for tool_0."
+
+
+async def test_users_own_tests_run_beside_the_base_policy_and_their_data(tmp_path):
+    write_rules(tmp_path, f"{DENY} input.amount > data.limit")
+    (tmp_path / "data.json").write_text('{"limit": 10.0}')
+    tests = """\
+        package rules_test
+        test_denies if data.counterfoil.verdict == "deny" with input as {"amount": 11, "tool": {"roles": []}}
+        test_wrong if count(data.rules.deny) == 1 with input as {"amount": 1}
+    """
+    (tmp_path / "rules_test.rego").write_text(dedent(tests))
+    [problem] = await run_rule_tests([tmp_path])
+    assert (problem.code, problem.file, problem.line) == ("test-failed", str(tmp_path / "rules_test.rego"), 3)
+    (tmp_path / "rules_test.rego").write_text("package rules_test\ntest_x if nothing")
+    assert [problem.code for problem in await run_rule_tests([tmp_path])] == ["does-not-compile"]
