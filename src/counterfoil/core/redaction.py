@@ -1,34 +1,160 @@
 """Keeping secrets and sensitive values out of text that leaves a tool."""
 
+import json
 import re
-from collections.abc import Callable, Collection, Mapping
+import traceback
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from urllib.parse import quote, unquote
 
-from counterfoil.core.values import Json
+from counterfoil.core.values import Json, compact
 
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRETS?|PASSWORD|PASSWD|CREDENTIALS?)$", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+BLANK = "[redacted]"
+
+_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|(^|_)PASS|CREDENTIALS?|(API|ACCESS|SECRET|PRIVATE)_?KEY)$"
+)
+_KEY_OF_DATA = re.compile(
+    r"(PARTITION|SORT|PRIMARY|FOREIGN|ROUTING|CACHE|OBJECT|PROJECT|TENANT|PUBLIC|PUBLISHABLE)_KEY$"
+)
 _SHORTEST = 8  # anything shorter would match ordinary words
+_WORD = re.compile(r"[A-Za-z][a-z]{0,14}|[0-9]{1,15}|/[\w./-]+\.\w+")  # or a number, or a file's path
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+
+
+def _is_opaque(value: str) -> bool:
+    """Unlike the words and placeholders that stand for a credential in prose."""
+    return not (value.replace("_", "").replace("-", "").isalpha() and (value.islower() or value.isupper()))
+
+
+class _Shape:
+    """A credential that is known by its look. Each pattern takes linear time, and group 1 is blanked."""
+
+    def __init__(self, marker: str, pattern: str, *, always: bool = False) -> None:
+        self.marker = marker  # far quicker to look for than the pattern
+        self.pattern = re.compile(pattern, re.ASCII)
+        self._always = always
+
+    def blank(self, text: str) -> str:
+        return self.pattern.sub(self._replace, text) if self.marker in text else text
+
+    def _replace(self, found: re.Match[str]) -> str:
+        inside_a_word = found.string[found.start() - 1 : found.start()].isalnum()
+        if not self._always and (inside_a_word or not _is_opaque(found[1])):
+            return found[0]
+        return found.string[found.start() : found.start(1)] + BLANK + found.string[found.end(1) : found.end()]
+
+
+_URL_PASSWORD = _Shape("://", r"""://[^\s/:@"',<>]*+:([^\s/@"',<>]++)@""", always=True)
+_SHAPES = [
+    _URL_PASSWORD,
+    _Shape("earer ", r"[Bb]earer ([\w.~+/-]{16,}+=*)"),
+    _Shape(
+        "Basic ", r"""[Aa]uthorization\\?["']?[:=,] ?b?\\?["']?Basic ([A-Za-z0-9+/]{8,}+=*)""", always=True
+    ),
+    _Shape("sk-", r"(sk-(?:(?:ant|proj|svcacct|admin|or)-[\w-]{20,}+|[A-Za-z0-9]{32,}+))"),
+    _Shape("k_", r"([sr]k_(?:live|test)_[A-Za-z0-9]{16,}+)"),
+    _Shape("whsec_", r"(whsec_[A-Za-z0-9+/=]{24,}+)"),
+    _Shape("gh", r"(gh[pousr]_[A-Za-z0-9]{36,}+)"),
+    _Shape("github_pat_", r"(github_pat_\w{40,}+)"),
+    _Shape("glpat-", r"(glpat-[\w-]{20,}+)"),
+    _Shape("xox", r"(xox[abeprs]-[0-9][A-Za-z0-9-]{20,}+)"),
+    _Shape("AIza", r"(AIza[\w-]{35})(?![\w/+-])"),
+    _Shape("PRIVATE KEY", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----([^-]++)", always=True),
+]
+# In a result these may be honest, such as a page's cursor. In an error or a log nothing is lost with them.
+_LIKELY_SHAPES = [
+    _Shape("eyJ", r"(?<![\w-])(eyJ[\w-]++\.eyJ[\w-]++\.[\w-]*+)"),
+    _Shape(
+        "",
+        r"""(?i:api[_-]?key|token|secret|passw(?:or)?d)["']?(?:=|: ?)["']?(?=[^\s"'&,;]{0,64}[0-9])"""
+        r"""([^\s"'&,;]{8,}+)""",
+        always=True,
+    ),
+]
 
 
 class Redactor:
-    """Blanks the deployment's secrets: those in its environment, and any that it is told of."""
+    """Blanks secrets: those in the environment, any that it is told of, and those of a well-known shape.
+
+    Calling it is for errors and logs, where a doubtful match is blanked. `within` and `in_json` are for
+    results, which a doubtful match would corrupt: there a password that is a plain word is left alone.
+    """
 
     def __init__(self, environment: Mapping[str, str], *known: str) -> None:
-        secrets = [*known, *(value for name, value in environment.items() if _SECRET_NAME.search(name))]
-        secrets += [found for value in environment.values() for found in _URL_PASSWORD.findall(value)]
-        self._secrets = sorted({s for s in secrets if len(s) >= _SHORTEST}, key=len, reverse=True)
+        found = list(_secrets_in(environment))
+        self._certain = _spellings([*known, *(secret for secret in found if not _WORD.fullmatch(secret))])
+        self._likely = _spellings([*known, *found])
 
     def __call__(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
-        return text
+        return _blank(text, self._likely, _SHAPES + _LIKELY_SHAPES)
 
     def within(self, value: Json) -> Json:
         if isinstance(value, dict):
-            return {key: self.within(item) for key, item in value.items()}
+            return {self.within(key): self.within(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.within(item) for item in value]
-        return self(value) if isinstance(value, str) else value
+        return _blank(value, self._certain, _SHAPES) if isinstance(value, str) else value
+
+    def in_json(self, text: str) -> str:
+        """Only the inside of strings changes, so it stays JSON."""
+        secrets = [secret for secret in self._certain if secret in text]
+        shapes = [shape for shape in _SHAPES if shape.marker in text and shape.pattern.search(text)]
+        if not (secrets or shapes):
+            return text
+        markers = [*secrets, *(shape.marker for shape in shapes)]
+
+        def blanked(string: re.Match[str]) -> str:
+            if not any(marker in string[0] for marker in markers):
+                return string[0]
+            return compact(self.within(json.loads(string[0])))
+
+        return _JSON_STRING.sub(blanked, text)
+
+
+def _secrets_in(environment: Mapping[str, str]) -> Iterator[str]:
+    for name, value in environment.items():
+        name, value = name.upper(), value.strip()
+        if _SECRET_NAME.search(name) or (
+            name.endswith("KEY") and not _KEY_OF_DATA.search(name) and (_is_opaque(value) or len(value) >= 24)
+        ):
+            yield value
+        for password in _URL_PASSWORD.pattern.findall(value):
+            yield from (password, unquote(password))
+
+
+def _spellings(secrets: Iterable[str]) -> list[str]:
+    """As a secret is written plainly, in JSON and in a URL. Longest first, as one may hold another."""
+    forms = {
+        form
+        for secret in secrets
+        if len(secret) >= _SHORTEST
+        for form in (secret, compact(secret)[1:-1], quote(secret, safe="", errors="replace"))
+    }
+    return sorted(forms, key=len, reverse=True)
+
+
+def _blank(text: str, secrets: Iterable[str], shapes: Iterable[_Shape]) -> str:
+    if len(text) < _SHORTEST:
+        return text
+    for secret in secrets:
+        text = text.replace(secret, BLANK)
+    for shape in shapes:
+        text = shape.blank(text)
+    return text
+
+
+def where_raised(error: BaseException) -> str:
+    """A traceback with the types and places of an exception and its causes, but none of their text."""
+    chain: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and not any(cause is seen for seen in chain):
+        chain.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    return "\n\nWhich led to:\n\n".join(
+        f"Traceback (most recent call last):\n{''.join(traceback.format_tb(each.__traceback__))}"
+        f"{type(each).__qualname__}: (text withheld, as it may quote sensitive values)"
+        for each in reversed(chain)
+    )
 
 
 def mask(value: Json, names: Collection[str], cover: Callable[[Json], Json]) -> Json:
