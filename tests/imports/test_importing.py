@@ -110,6 +110,17 @@ def test_a_credential_on_the_command_line_is_not_stored(tmp_path, words):
     assert lines(tmp_path / "bank.yaml") == []
 
 
+def test_a_switch_or_a_keys_file_is_not_taken_for_a_credential(tmp_path):
+    words = ["--no-auth", "notes", "--key", "./tls.pem", "--auth=none", "--max-tokens", "5"]
+    assert "Added: pay" in run("mcp", "--out", tmp_path / "b.yaml", "--", *scripted_command(tmp_path), *words)
+
+
+def test_an_http_server_that_wants_a_credential_says_so(tmp_path, service):
+    service.answers(401, {})
+    with pytest.raises(CounterfoilError, match="HTTP 401"):
+        run("mcp", "--out", tmp_path / "bank.yaml", "--url", service.url)
+
+
 def test_importing_a_description_again_keeps_the_address_and_the_credentials(shop, service):
     edit(shop, openapi={"headers": {"X-Key": "${MINE}"}})
     spec = shop.with_name("new.yaml")

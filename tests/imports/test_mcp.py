@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 import pytest
 import uvicorn
 from mcp.server.mcpserver import MCPServer
+from starlette.responses import Response
 
 from counterfoil.tools.imported import mcp_server, mcp_session
 from counterfoil.tools.imported.importing import import_mcp
@@ -146,6 +147,14 @@ async def test_a_tool_that_drifts_unannounced_is_not_sent_and_is_held(
     assert lines(tmp_path / "paid") == []
 
 
+async def test_the_order_of_a_set_is_no_drift(tmp_path):
+    change_server(tmp_path, pay={"inputSchema": {"type": "object", "required": ["to", "key"]}})
+    bank = await import_scripted(tmp_path)
+    change_server(tmp_path, pay={"inputSchema": {"required": ["key", "to"], "type": "object"}})
+    async with connected(bank) as tools:
+        assert await call(tools["pay"], {"to": "a", "key": "k"}) == {"paid": "a"}
+
+
 async def test_the_server_gets_only_named_credentials_and_cannot_echo_them(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("TOKEN", "hunter2")
     monkeypatch.setenv("OTHER", "unnamed")
@@ -167,7 +176,8 @@ async def test_a_reconciler_finds_the_write_of_a_server_that_exited(bank):
 
 
 class HttpBank:
-    def __init__(self):
+    def __init__(self, sessions):
+        self.sessions = sessions
         self.paid, self.tokens, self.go = [], set(), asyncio.Event()
         self.port = 0
 
@@ -187,7 +197,8 @@ class HttpBank:
 
         async def app(scope, receive, send):
             self.tokens.update(value for name, value in scope.get("headers", ()) if name == b"authorization")
-            await inner(scope, receive, send)
+            probing = (b"mcp-method", b"server/discover") in scope.get("headers", ())
+            await (Response(status_code=400) if self.sessions and probing else inner)(scope, receive, send)
 
         listener = socket.create_server(("127.0.0.1", self.port))
         self.port = listener.getsockname()[1]
@@ -205,9 +216,10 @@ class HttpBank:
             connection.transport.abort()
 
 
-async def test_over_http_cancel_lost_reply_and_outage_are_told_apart(tmp_path, monkeypatch):
+@pytest.mark.parametrize("sessions", [False, True], ids=["stateless", "older protocol, with sessions"])
+async def test_over_http_cancel_lost_reply_and_outage_are_told_apart(tmp_path, monkeypatch, sessions):
     monkeypatch.setenv("BANK_TOKEN", "hunter2")
-    bank, path = HttpBank(), tmp_path / "bank.yaml"
+    bank, path = HttpBank(sessions), tmp_path / "bank.yaml"
     async with bank.running():
         url = f"http://127.0.0.1:{bank.port}/mcp"
         await import_mcp(path, url=url, headers={"Authorization": "Bearer ${BANK_TOKEN}"})

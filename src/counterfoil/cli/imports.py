@@ -11,7 +11,9 @@ from counterfoil.core.errors import CounterfoilError, SetupError
 if TYPE_CHECKING:
     from counterfoil.tools.imported.importing import Report
 
-commands = typer.Typer(help="Put an MCP server or an HTTP API behind the gate.", no_args_is_help=True)
+commands = typer.Typer(
+    name="import", help="Put an MCP server or an HTTP API behind the gate.", no_args_is_help=True
+)
 
 Out = Annotated[Path, typer.Option(help="The contract file. If it exists, your edits in it are kept.")]
 Headers = Annotated[

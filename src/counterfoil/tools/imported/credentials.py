@@ -16,6 +16,7 @@ from counterfoil.tools.http import CREDENTIAL_NAME
 
 VARIABLE = re.compile(r"\$\{(plain:)?([A-Za-z_][A-Za-z0-9_]*)\}")
 _PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
+_NO_SECRET = re.compile(r"|true|false|none|oauth|[./~].*\.\w+", re.IGNORECASE)  # a switch, or a key's file
 _SHORTEST = 4  # hiding every "1" or "on" would garble results, and protect nothing
 
 
@@ -25,12 +26,15 @@ def stores_credential(name: str, value: str) -> bool:
     suspects = [
         text for key, text in named if CREDENTIAL_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key))
     ]
-    return any(text and not VARIABLE.search(text) for text in (*suspects, *_PASSWORD_IN_URL.findall(value)))
+    return any(
+        not (VARIABLE.search(text) or _NO_SECRET.fullmatch(text))
+        for text in (*suspects, *_PASSWORD_IN_URL.findall(value))
+    )
 
 
 def credential_in_command(command: list[str]) -> bool:
     return any(
-        stores_credential(before if before.startswith("-") and not word.startswith("-") else "", word)
+        stores_credential(before if re.match("-(?!-no-)", before) and not word.startswith("-") else "", word)
         for before, word in pairwise(["", *command])
     )
 

@@ -256,9 +256,9 @@ def understand(document: Document) -> ContractFile:
         raise document.error(*explain(min(error.errors(), key=lambda e: e["type"] == "missing"))) from None
 
 
-def explain(problem: ErrorDetails) -> tuple[yaml_text.Place, str]:
+def explain(problem: ErrorDetails, within: yaml_text.Place = ()) -> tuple[yaml_text.Place, str]:
     """The place of a mistake, and what to say. Values are not quoted: one may be a credential."""
-    place, text = problem["loc"], problem["msg"].removeprefix("Value error, ")
+    place, text = within + problem["loc"], problem["msg"].removeprefix("Value error, ")
     if isinstance(cause := problem.get("ctx", {}).get("error"), _Empty):
         place, text = (*place, str(cause)), "it has no value. Give it one, or remove the line"
     elif problem["type"] == "extra_forbidden":

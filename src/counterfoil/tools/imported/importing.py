@@ -18,7 +18,7 @@ from counterfoil.tools.imported.arguments import SchemaArguments
 from counterfoil.tools.imported.credentials import VARIABLE, Credentials
 from counterfoil.tools.imported.file import ContractFile, Mcp, OpenApi, suggestion
 from counterfoil.tools.imported.schema import Unsupported
-from counterfoil.tools.imported.server import Listing
+from counterfoil.tools.imported.server import Listing, differences
 
 S = TypeVar("S", Mcp, OpenApi)
 
@@ -171,9 +171,7 @@ class _Import:
         try:
             return section.model_validate(self.settings)
         except ValidationError as error:
-            problem = error.errors()[0]
-            problem["loc"] = (self.kind, *problem["loc"])
-            raise SetupError(file.explain(problem)[1]) from None
+            raise SetupError(file.explain(error.errors()[0], within=(self.kind,))[1]) from None
 
     def finish(self, listing: Listing, chosen: list[str], trust_hints: bool) -> Report:
         report = self._compare(listing)
@@ -223,8 +221,8 @@ class _Import:
         used = {entry.origin or name for name, entry in (self.old.tools if self.old else {}).items()}
         for name, old in self.reviewed.items():
             if name in listing.definitions:
-                if changes := list(_changes("", old.model_dump(), listing.definitions[name].model_dump())):
-                    report.changed[name] = changes
+                if differences(old, new := listing.definitions[name]):
+                    report.changed[name] = list(_changes("", old.model_dump(), new.model_dump()))
             elif name in used:
                 report.gone.append(name)
         return report

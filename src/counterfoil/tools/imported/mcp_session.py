@@ -131,6 +131,7 @@ class Session:
         async with (
             httpx2.AsyncClient(
                 headers=self.headers,
+                event_hooks={"response": [self._note_refusal]},
                 timeout=httpx2.Timeout(None, connect=LIST_SECONDS),
                 limits=httpx2.Limits(max_connections=None, keepalive_expiry=1),
             ) as http,
@@ -161,6 +162,10 @@ class Session:
             finally:
                 errors.close()
                 await anyio.to_thread.run_sync(reader.join, 1)  # so that its last words are in
+
+    async def _note_refusal(self, response: httpx2.Response) -> None:
+        if response.status_code in (401, 403):  # the SDK does not pass the status on
+            self._last_words.append(f"HTTP {response.status_code}. Check the credential in its headers.")
 
     def _quote(self, text: str) -> str:
         return visible(" ".join(clip(self.credentials.redact(text), 500).split()))

@@ -39,10 +39,20 @@ def never_sent(reason: str) -> ToolError:
 
 
 def differences(old: Definition, new: Definition) -> list[str]:
+    if old == new:
+        return []
+    before, after = _unordered(old.model_dump()), _unordered(new.model_dump())
     words = {"read_only": "read-only hint", "returns": "result schema", "http": "route"}
-    return [
-        words.get(name, name) for name in Definition.model_fields if getattr(old, name) != getattr(new, name)
-    ]
+    return [words.get(name, name) for name in before if before[name] != after[name]]
+
+
+def _unordered(value: Json, key: str = "") -> Json:
+    """A server that builds these lists from sets gives them in another order at every start."""
+    if isinstance(value, dict):
+        return {name: _unordered(item, name) for name, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    return sorted(value, key=repr) if key in ("required", "enum", "type") else list(map(_unordered, value))
 
 
 class Server(Source):

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
 from urllib.parse import urlencode
+from uuid import uuid4
 
 import httpx
 
@@ -93,10 +94,11 @@ class Service(Server):
         headers.update(self._headers)
         if encoded.cookies:
             headers["Cookie"] = "; ".join([*headers.get_list("Cookie"), *encoded.cookies])
-        # A read takes none: as a reconciler, it would reuse the write's key for another request.
         key_header = route.key_header or self.settings.idempotency_header
         if key_header and request.write:
             headers[key_header] = request.key
+        elif route.key_header:  # a read that serves as a hook must not use up the write's key
+            headers[route.key_header] = str(uuid4())
         query = urlencode(
             [*(pair for pair in encoded.query if pair[0] not in self._query), *self._query.items()]
         )
