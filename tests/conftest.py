@@ -1,6 +1,7 @@
 """Real servers for the tests. Each starts on first use, once in each pytest process."""
 
 import os
+import secrets
 
 import pytest
 from anyio.from_thread import start_blocking_portal
@@ -52,3 +53,9 @@ def database_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'counterfoil.db'}"
     return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def run_id():
+    """Workflow ids are shared by all the tests on one Temporal server."""
+    return f"run-{secrets.token_hex(4)}"
