@@ -174,6 +174,7 @@ def record_decision(tx: RunTransaction, scene: Scene, review: Review) -> None:
     assert scene.tool
     call, decision = tx.call(scene.call.id), review.decision
     call.plan, call.hook_failures = decision.plan, 0
+    call.policy, call.contract = decision.revision, scene.tool.contract.digest
     input: JsonObject = {key: value for key, value in review.input.items() if key != "tool"}
     input |= {key: conceal(tx, call, input[key]) for key in ("args", "resource")}
     for key, path in (("party", scene.tool.contract.party), ("amount", scene.tool.contract.amount)):
@@ -188,8 +189,6 @@ def record_decision(tx: RunTransaction, scene: Scene, review: Review) -> None:
         codes=[reason.code for reason in decision.reasons] or None,
         needs={need.role: need.quorum for need in decision.requirements} or None,
         approvers=[approver["id"] for approver in review.input["approvals"]] or None,
-        policy=decision.revision,
-        contract=scene.tool.contract.digest,
         seconds=round(review.seconds, 4),
         detail={"input": input, "reasons": [] if hidden else [reason.message for reason in decision.reasons]},
     )

@@ -8,7 +8,7 @@ from counterfoil.core.calls import run_of
 from counterfoil.core.errors import SetupError
 from counterfoil.core.principal import OPERATOR, Principal
 from counterfoil.core.values import JsonObject
-from counterfoil.ledger import controls, restores, runs
+from counterfoil.ledger import controls, erasure, restores, runs
 from counterfoil.store.run_transaction import HOLDS, RunTransaction
 
 
@@ -61,6 +61,11 @@ class Operations(Connections):
         touched = await self.db.read(controls.open_runs)
         await self._change_each(touched, lambda tx: restores.declare(tx, by))
         return touched
+
+    async def erase(self, run_id: str, *, by: Principal) -> None:
+        """Remove an ended run's content for good. Its audit chain still verifies, and its business keys hold."""
+        await self.db.change(run_id, lambda tx: erasure.erase(tx, by))
+        await self.db.read(erasure.clear_journal)
 
     async def _change_each(self, run_ids: Iterable[str], change: Callable[[RunTransaction], None]) -> None:
         for run_id in run_ids:

@@ -84,6 +84,8 @@ class Call(BaseModel):
 
     item_id: str | None = None  # its approval or question
     approval_requested: bool = False
+    contract: str | None = None  # the digest and the policy revision that it was last decided under
+    policy: str | None = None
     plan: Plan | None = None
     key: str | None = None
     attempts: list[Attempt] = []

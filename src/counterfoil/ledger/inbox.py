@@ -9,6 +9,7 @@ from counterfoil.core.items import Item, ItemState, Kind
 from counterfoil.core.principal import OPERATOR
 from counterfoil.core.values import Json, digest
 from counterfoil.ledger.status import NOTIFY, set_waiting
+from counterfoil.ledger.trail import audit_call
 from counterfoil.store import tables
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -54,7 +55,10 @@ def address(tx: RunTransaction, item: Item, audiences: Iterable[str]) -> None:
 
 def audit_item(tx: RunTransaction, item: Item, event: str, **facts: Json) -> None:
     about = {"item": item.id, "kind": item.kind, "revision": item.revision, "digest": item.digest}
-    tx.audit(event, call=item.call_id, tool=item.tool, **about, **facts)
+    if item.call_id:
+        audit_call(tx, tx.call(item.call_id), event, **about, **facts)
+    else:
+        tx.audit(event, **about, **facts)
 
 
 def announce(tx: RunTransaction, item: Item, event: str, **facts: Json) -> None:

@@ -24,4 +24,5 @@ def conceal(tx: RunTransaction, call: Call, value: Json) -> Json:
 
 
 def audit_call(tx: RunTransaction, call: Call, event: str, **facts: Json) -> None:
-    tx.audit(event, call=call.id, tool=call.tool, **facts)
+    under = {"contract": call.contract, "policy": call.policy}
+    tx.audit(event, call=call.id, tool=call.tool, **(under | facts))

@@ -1,0 +1,1 @@
+"""Reading the audit trail: verifying it, and writing it out."""

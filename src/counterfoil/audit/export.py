@@ -1,0 +1,70 @@
+"""The audit trail as JSON Lines, or as CSV that a spreadsheet cannot mistake for formulas."""
+
+import csv
+import json
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import TextIO
+
+from sqlalchemy import select, tuple_
+
+from counterfoil.core.values import Json, JsonObject, compact, visible
+from counterfoil.store.tables import audit
+from counterfoil.store.transaction import Transaction
+
+_PAGE = 2_000
+_COLUMNS = ["at", "run", "position", "event", "who", "via", "call", "tool", "outcome", "policy", "contract"]
+_OUTCOMES = ("verdict", "verb", "state", "status", "effect", "finding")
+_CELL = 32_000  # spreadsheets hold 32,767 characters
+
+
+def records(
+    tx: Transaction, *, run_id: str | None = None, since: datetime | None = None
+) -> Iterator[JsonObject]:
+    """Run by run, in each chain's order."""
+    place = tuple_(audit.c.chain, audit.c.position)
+    statement = select(audit).order_by(audit.c.chain, audit.c.position).limit(_PAGE)
+    if run_id is not None:
+        statement = statement.where(audit.c.chain == run_id)
+    after, earliest = ("", 0), since.timestamp() if since else 0
+    while rows := tx.execute(statement.where(place > after)).all():
+        for row in rows:
+            body = json.loads(row.body)
+            if (at := body.pop("at")) >= earliest:
+                yield {
+                    "at": datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds"),
+                    "run": row.chain,
+                    "position": row.position,
+                    "event": row.event,
+                    "actor": body.pop("actor"),
+                    "facts": body,
+                    "detail": row.detail and json.loads(row.detail),
+                    "mac": row.mac,
+                }
+        after = (rows[-1].chain, rows[-1].position)
+
+
+def write_jsonl(records: Iterable[JsonObject], out: TextIO) -> None:
+    out.writelines(json.dumps(record) + "\n" for record in records)
+
+
+def write_csv(records: Iterable[JsonObject], out: TextIO) -> None:
+    # Every cell is quoted, so that a spreadsheet which splits on semicolons finds no cell of its own.
+    writer = csv.writer(out, quoting=csv.QUOTE_ALL)
+    writer.writerow([*_COLUMNS, "facts", "detail", "mac"])
+    for record in records:
+        actor, facts = record["actor"], record["facts"]
+        who = actor if isinstance(actor, dict) else {"id": actor}
+        outcome = [facts[name] for name in (*_OUTCOMES, "code") if name in facts]
+        flat = (
+            facts
+            | record
+            | {"who": who["id"], "via": who.get("via"), "outcome": " ".join(dict.fromkeys(outcome))}
+        )
+        writer.writerow(_cell(flat.get(name)) for name in (*_COLUMNS, "facts", "detail", "mac"))
+
+
+def _cell(value: Json) -> str:
+    text = "" if value is None else visible(value if isinstance(value, str) else compact(value))
+    text = text if len(text) <= _CELL else f"{text[:_CELL]} (cut: JSON Lines has it whole)"
+    return f"'{text}" if text.lstrip()[:1] in tuple("=+-@＝＋－＠") else text  # noqa: RUF001

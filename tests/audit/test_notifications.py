@@ -1,0 +1,79 @@
+import json
+from datetime import timedelta
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from aiosmtpd.controller import Controller
+
+from counterfoil import Approval, Principal
+from counterfoil.core.errors import SetupError
+from counterfoil.programs import free_port
+from counterfoil.testing import Stack
+from counterfoil.worker.notifier import channels
+from tests.support.bank import BO, Bank, app_of, outcomes, pay, until
+
+
+@pytest.fixture
+async def hooks():
+    """A webhook server. `/flaky` fails once, and `/down` always."""
+    posts = []
+
+    async def receive(request):
+        posts.append((request.path, await request.json()))
+        tries = sum(path == request.path for path, _ in posts)
+        return web.Response(
+            status=500 if request.path == "/down" or (request.path, tries) == ("/flaky", 1) else 200
+        )
+
+    app = web.Application()
+    app.router.add_post("/{name}", receive)
+    async with TestServer(app) as server:
+        yield f"json://127.0.0.1:{server.port}", posts
+
+
+@pytest.fixture
+def mail():
+    letters = []
+
+    class Handler:
+        async def handle_DATA(self, server, session, envelope):
+            letters.append(envelope)
+            return "250 OK"
+
+    controller = Controller(Handler(), hostname="127.0.0.1", port=free_port(), ready_timeout=30)
+    controller.start()
+    yield f"mailto://127.0.0.1:{controller.port}?from=desk@example.com&to=finance@example.com", letters
+    controller.stop()
+
+
+async def test_each_role_hears_of_its_own_items_with_a_link_and_no_values(hooks, mail):
+    (hook, posts), (mailbox, letters) = hooks, mail
+    approval = Approval(role="supervisor", escalate_after=timedelta(seconds=1), escalate_to="finance")
+    app = app_of([Bank().pay_tool(approval=approval)], pay(to="CANARY"))
+    notify = f"supervisor={hook}/desk\n operator={hook}/pager finance={mailbox}"
+    async with Stack(app, notify=notify, web_url="https://inbox.example.com/") as stack:
+        await stack.start(by=Principal("<!channel> @everyone"))
+        await until(lambda: letters and posts)
+        [item] = await stack.client.inbox()
+    assert {path for path, _ in posts} == {"/desk"}
+    assert posts[0][1]["message"].endswith(f"https://inbox.example.com/items/{item.id}")
+    assert not any(text in json.dumps(posts) for text in ("CANARY", "<!", "@everyone"))
+    assert letters[0].rcpt_tos == ["finance@example.com"] and b"Escalated" in letters[0].content
+
+
+async def test_a_failing_channel_is_retried_alone_and_neither_blocks_nor_decides(hooks):
+    (hook, posts), bank = hooks, Bank()
+    notify = f"{hook}/down {hook}/flaky {hook}/good json://127.0.0.1:{free_port()}"
+    async with Stack(app_of([bank.pay_tool(approval="always")], pay()), notify=notify) as stack:
+        run = await stack.start()
+        await until(lambda: [path for path, _ in posts].count("/flaky") == 2)
+        assert ([path for path, _ in posts].count("/good"), bank.requests) == (1, [])
+        await stack.client.approve((await stack.client.inbox())[0].id, by=BO)
+        assert outcomes(await run.result()) == ["succeeded"]
+
+
+def test_a_bad_channel_is_named_by_its_place_and_never_by_its_url():
+    with pytest.raises(SetupError, match="Entry 2") as error:
+        channels("json://127.0.0.1 approver=slak://hunter2")
+    assert "hunter2" not in str(error.value)

@@ -1,0 +1,170 @@
+import asyncio
+import csv
+import json
+import subprocess
+from typing import Annotated
+
+import pytest
+from sqlalchemy import text
+from typer.testing import CliRunner
+
+from counterfoil import Client, Principal, Refused, Sensitive
+from counterfoil.audit import export
+from counterfoil.audit.verify import checkpoint, verify
+from counterfoil.cli import build
+from counterfoil.settings import Settings
+from counterfoil.testing import Stack, call
+from tests.support.bank import ANA, BO, SRE, Bank, Payment, app_of, outcomes, pay, until
+from tests.support.running import parked
+
+RUN = "chain = :run AND position"
+TAMPERING = {
+    f"UPDATE audit SET body = replace(body, 'allow', 'deny') WHERE {RUN} > 0": "edited",
+    f"UPDATE audit SET event = 'nothing' WHERE {RUN} = 2": "edited",
+    f"UPDATE audit SET detail = replace(detail, '100', '1') WHERE {RUN} > 0": "detail was edited",
+    f"UPDATE audit SET detail = NULL WHERE {RUN} > 0": "not by `erase`",
+    f"DELETE FROM audit WHERE {RUN} = 3": "was removed",
+    f"DELETE FROM audit WHERE {RUN} > 4": "cut off",
+    f"UPDATE audit SET position = -position WHERE {RUN} IN (3, 4); UPDATE audit SET position = 7 + position WHERE {RUN} < 0": "moved",
+    f"INSERT INTO audit SELECT chain, 99, event, body, detail, detail_mac, mac FROM audit WHERE {RUN} = 2": "removed",
+    "UPDATE runs SET data = replace(data, 'audit_seal', 'other')": "seal",
+    "DELETE FROM audit WHERE chain = :run; DELETE FROM runs": "run was removed",
+    "DELETE FROM audit WHERE chain <> :run; DELETE FROM deployment WHERE name = '~deployment'": "does not list",
+}
+
+
+class RolledBack(Exception):
+    pass
+
+
+async def problems_after(client, statements, against=None, **values):
+    def tamper(tx):
+        for statement in statements.split(";"):
+            tx.execute(text(statement), **values)
+        raise RolledBack(verify(tx, against).problems)
+
+    with pytest.raises(RolledBack) as found:
+        await client.db.write(tamper)
+    return " ".join(problem.what for problem in found.value.args[0])
+
+
+async def test_verify_finds_each_kind_of_tampering(database_url):
+    async with Stack(app_of([Bank().pay_tool()], pay()), database_url=database_url) as stack:
+        run = await stack.start()
+        await run.result()
+        assert (await stack.client.db.read(verify)).problems == []
+        for statements, finding in TAMPERING.items():
+            assert finding in await problems_after(stack.client, statements, run=run.id), statements
+
+
+async def test_only_a_checkpoint_shows_a_database_put_back_whole():
+    async with parked(app_of([Bank().pay_tool(approval="always")], pay())) as (client, run, item):
+        data = await client.db.read(lambda tx: tx.scalar(text("SELECT data FROM runs")))
+        await client.approve(item.id, by=BO)
+        await run.result()
+        kept = await client.db.read(checkpoint)
+        back = f"UPDATE runs SET data = :data; DELETE FROM audit WHERE {RUN} > :length"
+        values = {"run": run.id, "data": data, "length": json.loads(data)["audit_length"]}
+        assert await problems_after(client, back, **values) == ""
+        assert "checkpoint has this record" in await problems_after(client, back, kept, **values)
+
+
+async def test_old_records_verify_after_the_secret_has_changed():
+    async with Stack(app_of([])) as stack:
+        await (await stack.start()).result()
+        new = vars(stack.settings) | {"secret": "the second long secret"}
+        async with await Client.open(Settings(**new | {"old_secrets": stack.settings.secret})) as client:
+            await client.hold("all", by=SRE, reason="To sign with the new secret.")
+            assert (await client.db.read(verify)).problems == []
+        async with await Client.open(Settings(**new)) as client:
+            assert "OLD_SECRETS" in (await client.db.read(verify)).problems[0].what
+
+
+async def test_each_record_of_a_call_says_who_under_which_policy_and_contract():
+    payer = Bank().pay_tool(approval="always")
+    async with parked(app_of([payer], pay()), waits=None) as (client, run, item):
+        await client.approve(item.id, by=BO)
+        await run.result()
+        records = [r for r in await client.events(run.id) if "call" in r.body]
+    assert {(r.body["contract"], bool(r.body["policy"])) for r in records} == {(payer.contract.digest, True)}
+    assert [r.body["actor"]["id"] for r in records if r.event == "decision_recorded"] == ["bo"]
+    assert (records[-1].body["state"], records[-1].detail["answer"]["result"]) == (
+        "succeeded",
+        {"payment": 1},
+    )
+
+
+async def test_sensitive_fields_and_metadata_tools_leave_only_digests():
+    class Transfer(Payment):
+        iban: Annotated[str, Sensitive]
+
+    async def echo(args, ctx):
+        return args
+
+    bank = Bank(echo, echo)
+    tools = [bank.pay_tool(arguments=Transfer, party="iban"), bank.pay_tool(name="tip", audit="metadata")]
+    async with Stack(app_of(tools, pay(iban="CANARY-1", to="plain"), call("tip", to="CANARY-2"))) as stack:
+        assert outcomes(await (await stack.start()).result()) == ["succeeded"] * 2
+        trail = str(await stack.client.db.read(lambda tx: list(export.records(tx))))
+    assert "plain" in trail and "CANARY" not in trail
+
+
+async def test_erasing_removes_the_content_but_the_chain_verifies_and_the_business_key_holds(tmp_path):
+    bank = Bank()
+    payer = bank.pay_tool(approval="always", unique_by="to")
+    payer.preview(lambda args, ctx: {"to": args.to})
+    async with Stack(
+        app_of([payer], pay(to="CANARY", dry_run=False), "Paid CANARY."), home=tmp_path
+    ) as stack:
+        client, ana = stack.client, Principal("ana", attributes={"phone": "CANARY"})
+        run = await stack.start("Pay CANARY.", by=ana)
+        [item] = await until(client.inbox)
+        with pytest.raises(Refused, match="is open"):
+            await client.erase(run.id, by=SRE)
+        await client.approve(item.id, by=BO, reason="CANARY is fine.")
+        await run.result()
+        with pytest.raises(Refused, match="role operator"):
+            await client.erase(run.id, by=ANA)
+        await client.erase(run.id, by=SRE)
+        # By another program: closing the file in this one would drop SQLite's locks on it.
+        assert subprocess.run(["grep", "-rq", "CANARY", tmp_path]).returncode == 1
+        assert (await client.db.read(verify)).problems == []
+        assert outcomes(await client.show(run.id)) == ["succeeded"]
+        assert outcomes(await (await stack.start()).result()) == [("rejected", "duplicate")]
+
+
+async def test_retention_erases_ended_runs_and_no_others(database_url):
+    app = app_of([Bank().pay_tool(approval="always")], pay())
+    async with Stack(app, database_url=database_url) as stack:
+        ended, waiting = await stack.start(), await stack.start()
+        await stack.client.cancel(ended.id, by=SRE)
+        await waiting.wait()
+        stack.settings.retention_days = 1e-9
+        await stack.start_worker()
+
+        async def erased():
+            return (await stack.client.show(ended.id)).task == ""
+
+        await until(erased)
+        assert (await stack.client.show(waiting.id)).task == "Do the task."
+
+
+async def test_the_commands_export_a_safe_csv_and_check_a_checkpoint(tmp_path):
+    async with Stack(app_of([Bank().pay_tool()], pay()), home=tmp_path) as stack:
+        await (await stack.start(by=Principal("=cmd|' /c calc'!A0"))).result()
+    env = {"COUNTERFOIL_HOME": str(tmp_path), "COUNTERFOIL_SECRET": stack.settings.secret.get_secret_value()}
+
+    async def audit(*args):
+        result = await asyncio.to_thread(CliRunner().invoke, build(), ["audit", *map(str, args)], env=env)
+        assert result.exit_code == 0, result.output
+        return result.output
+
+    await audit("export", "--out", tmp_path / "a.csv")
+    rows = list(csv.DictReader((tmp_path / "a.csv").read_text("utf-8-sig").splitlines()))
+    assert rows[0]["who"] == "'=cmd|' /c calc'!A0"
+    assert not any(cell.startswith(("=", "+", "-", "@")) for row in rows for cell in row.values())
+    assert [json.loads(line)["event"] for line in (await audit("export")).splitlines()] == [
+        r["event"] for r in rows
+    ]
+    await audit("checkpoint", "--out", tmp_path / "kept.json")
+    assert "intact" in await audit("verify", "--checkpoint", tmp_path / "kept.json")
