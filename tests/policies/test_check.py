@@ -2,6 +2,7 @@
 
 import asyncio
 from textwrap import dedent
+from types import SimpleNamespace
 
 import pytest
 from pydantic import create_model
@@ -9,7 +10,7 @@ from pydantic import create_model
 from counterfoil.core.errors import SetupError
 from counterfoil.policies.engine import check_rules, open_policy, run_rule_tests
 from counterfoil.settings import Settings
-from counterfoil.tools.tool import tool
+from counterfoil.tools.tool import Tool, tool
 from tests.policies.support import DENY, TOOLS, write_rules
 
 REFUND = 'input.tool.name == "order_refund"'
@@ -77,6 +78,7 @@ SLIPS = [
     ('deny contains "no"', "wrong-shape", "must be an object"),
     ('deny contains {"message": "no"}', "wrong-shape", "both code and message"),
     ('require_approval contains {"role": "x", "quorom": 2}', "wrong-shape", "Did you mean quorum?"),
+    ('config_errors contains "x" if input.amount == 1', "wrong-shape", "no input"),
     ('on_exhausted contains "park"', "wrong-shape", "one value"),
 ]
 
@@ -193,6 +195,21 @@ async def test_each_of_500_tools_is_checked_against_its_own_arguments(tmp_path):
     write_rules(tmp_path, "\n".join(rules))
     [problem] = await check_rules([declare(n) for n in range(500)], [tmp_path])
     assert problem.message == "input.args.field_1 does not exist for tool_0."
+
+
+async def test_an_imported_schemas_optional_number_needs_its_absence_decided(tmp_path):
+    """Where leaving the amount out means "all of it", a bare threshold would let the largest refund by."""
+    properties = {"amount": {"type": "integer"}, "note": {"type": ["string", "null"]}}
+    arguments = SimpleNamespace(schema={"type": "object", "properties": properties})
+    imported = Tool(
+        print, name="refund", description="", arguments=arguments, side_effect="write", options={}
+    )
+    write_rules(tmp_path, f'{DENY} input.args.amount > 100\n{DENY} input.args.note == "x"')
+    assert [problem.code for problem in await check_rules([imported], [tmp_path])] == ["unguarded-comparison"]
+    write_rules(
+        tmp_path, f"{DENY} not small\nsmall if {{ is_number(input.args.amount); input.args.amount <= 100 }}"
+    )
+    assert await check_rules([imported], [tmp_path]) == []
 
 
 async def test_users_own_tests_run_beside_the_base_policy_and_their_data(tmp_path):

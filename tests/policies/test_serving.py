@@ -26,6 +26,11 @@ async def started(monkeypatch):
     assert not any(child.running for child in children)
 
 
+def freeze(child):
+    os.kill(child.pid, signal.SIGSTOP)
+    os.waitpid(child.pid, os.WUNTRACED)  # it can still answer until every thread has stopped
+
+
 async def test_nobody_can_write_to_the_supervised_opa_or_ask_it_without_the_token(policy_of):
     policy = await policy_of(f"{DENY} true")
     assert policy._opa.url.startswith("http://127.0.0.1:")
@@ -45,7 +50,7 @@ async def test_rules_cannot_read_the_workers_environment(policy_of, monkeypatch)
 
 async def test_an_opa_that_dies_is_a_passing_fault_and_comes_back_with_its_rules(policy_of, started):
     policy = await policy_of(f"{DENY} true")
-    os.kill(started[0].pid, signal.SIGSTOP)
+    freeze(started[0])
     asked = asyncio.create_task(policy.decide(call()))
     await until(lambda: policy._opa.asking)
     os.kill(started[0].pid, signal.SIGKILL)
@@ -122,7 +127,7 @@ async def test_a_frozen_shadow_holds_nothing_up_and_its_log_quotes_no_argument(
 ):
     rules = 'deny contains {"code": "x", "message": input.args.order_id}'
     policy = await policy_of("", shadow_policies=write_rules(tmp_path / "candidate", rules))
-    os.kill(started[1].pid, signal.SIGSTOP)
+    freeze(started[1])
     assert await verdicts(policy, call(), call()) == ["allow", "allow"]
     assert "shadow" not in caplog.text
     os.kill(started[1].pid, signal.SIGCONT)

@@ -49,9 +49,11 @@ async def _examine(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> tup
     if sources.problems or not sources.rules:
         return Bundle(sources), sources.problems
     trees, problems = await compile_rules(sources)
-    # A result of the wrong shape shows as an error in the base policy. Our own words for it are clearer.
-    if trees and not any(problem.file == module.path for problem in problems for module in sources.rules):
-        problems = await asyncio.to_thread(_judge, tools, sources, trees) or problems
+    own_files = {module.path for module in sources.rules}
+    if trees and not any(problem.file in own_files for problem in problems):
+        found = await asyncio.to_thread(_judge, tools, sources, trees)
+        # A result of the wrong shape also breaks the base policy. Our own words for it are clearer.
+        problems = found + [problem for problem in problems if not (found and problem.file)]
     packages = frozenset(package_of(tree)[0] for tree in trees)
     return Bundle(sources, usage_windows(trees), packages), sorted(set(problems))
 

@@ -13,6 +13,7 @@ from counterfoil.policies.problem import Problem
 from counterfoil.policies.sources import Module, Sources, read_sources
 from counterfoil.programs import find
 
+_CONFIG = "[error | some error in data.rules.config_errors]"
 _REMEMBERED = 64
 _trees: dict[str, list[JsonObject]] = {}  # by revision
 
@@ -25,7 +26,7 @@ class Fraction(float):
 
 
 async def compile_rules(sources: Sources) -> tuple[list[JsonObject], list[Problem]]:
-    """A syntax tree for each module of rules, if all parse, and why they do not compile, if they do not."""
+    """A syntax tree for each module of rules, if all parse, and what OPA itself finds wrong with them."""
     bundle = Bundle(sources)
     if remembered := _trees.get(bundle.revision):
         return remembered, []
@@ -44,9 +45,14 @@ async def compile_rules(sources: Sources) -> tuple[list[JsonObject], list[Proble
             return [], list(_errors(errors, sources))
         bundle.write(Path(folder, "b.tar.gz"), {})
         # Unlike `opa check`, this also finds data that collides with a rule.
-        compiled = await _opa(folder, "eval", "--bundle", "b.tar.gz", "data.counterfoil.about")
+        compiled = await _opa(folder, "eval", "--strict-builtin-errors", "--bundle", "b.tar.gz", _CONFIG)
     if "errors" in compiled:
         return trees, list(_errors(compiled["errors"], sources))
+    if faults := compiled["result"][0]["expressions"][0]["value"]:
+        fix = "Correct it in the policy folder's .json or .yaml file."
+        return trees, [
+            Problem(file="", line=0, code="bad-config", message=f"{it}.", fix=fix) for it in faults
+        ]
     if len(_trees) >= _REMEMBERED:
         _trees.clear()
     _trees[bundle.revision] = trees
@@ -100,10 +106,11 @@ async def _opa(folder: str, command: str, *arguments: str) -> Json:
 def _errors(errors: list[JsonObject], sources: Sources) -> Iterator[Problem]:
     for error in errors:
         place = error.get("location") or {}
+        in_data = error.get("code", "").startswith("eval_")  # only config_errors has been run
         yield Problem(
-            file=sources.path_of(place.get("file", "rules")),
+            file=sources.path_of(place.get("file", "")),
             line=place.get("row", 0),
-            code="does-not-compile",
+            code="bad-config" if in_data else "does-not-compile",
             message=f"{' '.join(error['message'].split())}.",
-            fix="Correct it; rules are written in Rego v1.",
+            fix="Correct the data that it reads." if in_data else "Correct it; rules are written in Rego v1.",
         )

@@ -61,6 +61,7 @@ async def _local(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> Async
     """New rules get a new OPA, so that no decision ever sees half of an edit."""
     loaded = stamp(folders)
     bundle = await checked_bundle(tools, folders)
+    opa: Opa
 
     async def reload() -> None:
         nonlocal opa

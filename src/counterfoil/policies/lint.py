@@ -10,9 +10,9 @@ from counterfoil.policies.compiler import Fraction
 from counterfoil.policies.problem import Problem, suggest
 from counterfoil.policies.reading import Program, Route
 from counterfoil.policies.sources import RESERVED, Module
-from counterfoil.policies.syntax import Rule, line_of, nodes, package_of
+from counterfoil.policies.syntax import Rule, is_input, line_of, nodes, package_of
 
-SETS = ("deny", "require_approval", "resolver_roles", "see_agents")
+SETS = ("deny", "require_approval", "resolver_roles", "see_agents", "config_errors")
 VALUES = (
     *("max_attempts", "backoff_initial", "backoff_max", "on_uncertain", "on_exhausted"),
     *("see_everything", "see_tenant"),
@@ -88,6 +88,8 @@ def _shape_problems(rule: Rule) -> Iterator[Problem]:
     if len(head["ref"]) > 1 or "args" in head or ("value" in head) != (name in VALUES):
         form = f"{name} := ... if" if name in VALUES else f"{name} contains ... if"
         yield wrong(f"{name} must be {'one value' if name in VALUES else 'a set'}.", f"Write `{form}`.")
+    elif name == "config_errors" and any(map(is_input, nodes(rule.node))):
+        yield wrong("config_errors is asked once, with no input.", "Use deny for what depends on the call.")
     elif keys := ENTRY_KEYS.get(name):
         match head["key"]:
             case {"type": "object", "value": pairs}:

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 @dataclass(frozen=True, order=True, kw_only=True)
 class Problem:
-    file: str
+    file: str  # empty when it is about the data as a whole
     line: int  # 0 when it is about the whole file or folder
     code: str
     message: str
@@ -15,7 +15,7 @@ class Problem:
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
-        return f"{place}: {self.message} {self.fix}"
+        return f"{place}: {self.message} {self.fix}".removeprefix(": ")
 
 
 def suggest(word: object, known: Iterable[str], *, otherwise: str = "") -> str:

@@ -36,6 +36,7 @@ async def supervised(bundle: Bundle) -> AsyncIterator[Opa]:
     token = secrets.token_hex(24)
     with TemporaryDirectory(prefix="counterfoil-opa-") as folder:  # only its owner can read the token
         archive = Path(folder, "bundle.tar.gz")
+        child: Child
 
         async def start() -> Child:
             archive.parent.mkdir(mode=0o700, exist_ok=True)  # old temporary files get swept away

@@ -108,7 +108,7 @@ def _describe(kind: Any, style: type[GenerateJsonSchema] = _AsPlain) -> list[Sha
 
 
 @cache
-def _common() -> dict[Step, list[Shape]]:
+def _common() -> dict[str, list[Shape]]:
     [whole] = _describe(PolicyInput)
     return {name: list(whole.at(name)) for name in whole.fields} | {"tool": _describe(Contract, _AsFacts)}
 
@@ -142,8 +142,8 @@ class Catalog:
             case ["run", "earlier", _, "side_effect"]:
                 return [Shape({"type": "string", "enum": list(get_args(SideEffect))}, {})]
         if route[1] not in _common():
-            return Missing(route[:2], frozenset(map(str, _common())))
-        shapes = _common()[route[1]]
+            return Missing(route[:2], frozenset(_common()))
+        shapes = _common()[str(route[1])]
         if route[1] in _PER_TOOL and self.tools is None:
             shapes = [_ANY]
         elif route[1] in _PER_TOOL and self.tools is not None:

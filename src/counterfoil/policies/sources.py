@@ -114,7 +114,8 @@ def _document(path: Path, relative: Path) -> JsonObject:
 
 
 def _yaml(text: str) -> Json:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         return YAML(typ="safe", pure=True).load(text)

@@ -59,7 +59,7 @@ def usage_windows(trees: Iterable[JsonObject]) -> frozenset[Window]:
     windows: set[Window] = set()
     spelt_out = set()
     for node in nodes(list(trees)):
-        if node.get("type") == "ref" and _is_input(node["value"][0]):
+        if node.get("type") == "ref" and is_input(node["value"][0]):
             path = [part["value"] if part["type"] == "string" else None for part in node["value"][1:]]
             match path:
                 case ["usage", _, str(window), *_]:
@@ -69,10 +69,10 @@ def usage_windows(trees: Iterable[JsonObject]) -> frozenset[Window]:
                 case _:
                     return ALL_WINDOWS
             spelt_out.add(id(node["value"][0]))
-        elif _is_input(node) and id(node) not in spelt_out:
+        elif is_input(node) and id(node) not in spelt_out:
             return ALL_WINDOWS
     return frozenset(windows)
 
 
-def _is_input(node: JsonObject) -> bool:
+def is_input(node: JsonObject) -> bool:
     return node.get("type") == "var" and node["value"] == "input"

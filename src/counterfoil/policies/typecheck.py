@@ -1,5 +1,6 @@
 """Finds conditions that can never hold as meant, since in Rego those switch a rule off in silence."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from counterfoil.core.values import Json
@@ -17,15 +18,19 @@ _KINDS = {bool: "boolean", str: "string", list: "array", dict: "object", type(No
 
 
 def type_problems(program: Program, catalog: Catalog) -> Iterator[Problem]:
-    uses = [use for branch in program.branches for use in branch.uses]
-    tested = {value.route for use in uses if _tests_type(use) for value in use.operands if value.route}
+    tested: dict[str, set[Route]] = defaultdict(set)  # by file
+    for use in (use for branch in program.branches for use in branch.uses if _tests_type(use)):
+        tested[use.file] |= {value.route for value in use.operands if value.route}
+    absent_data = set()
     for branch in program.branches:
         named = branch.tools.options if branch.tools else ()
         tools = tuple(name for name in named if isinstance(name, str) and name in (catalog.tools or ()))
-        checker = _Checker(program, catalog, tools, tested)
         for use in branch.uses:
-            for code, message, fix in checker.check(use):
-                yield Problem(file=use.file, line=use.line, code=code, message=message, fix=fix)
+            for code, message, fix in _Checker(program, catalog, tools, tested[use.file]).check(use):
+                if message not in absent_data:  # it is mended in one place, however many rules read it
+                    yield Problem(file=use.file, line=use.line, code=code, message=message, fix=fix)
+                if code == "unknown-data":
+                    absent_data.add(message)
 
 
 def _tests_type(use: Use) -> bool:
@@ -62,7 +67,8 @@ class _Checker:
                     )
 
     def input_field(self, route: Route) -> Iterator[Finding]:
-        for tools in [(tool,) for tool in self.tools] or [()]:
+        each: list[tuple[str, ...]] = [(tool,) for tool in self.tools]
+        for tools in each or [()]:
             if isinstance(found := self.catalog.find(route, tools), Missing):
                 whose = f" for {tools[0]}" if tools and route[1] in ("args", "resource") else ""
                 fix = suggest(found.route[-1], found.fields)
@@ -120,13 +126,10 @@ class _Checker:
         choices = [choice for shape in shapes for choice in shape.choices or () if isinstance(choice, str)]
         for option in given.options:
             if choices and isinstance(option, str) and option not in choices:
-                if subject.route == TOOL_NAME or subject.route[:2] + subject.route[-1:] == _EARLIER_TOOL:
+                if subject.route[-1] in ("name", "tool") and _is_named_by_us(subject.route):
                     yield "unknown-tool", f"There is no tool {option!r}.", suggest(option, choices)
                 else:
                     yield "unknown-value", f"{_name(subject)} is never {option!r}.", suggest(option, choices)
-
-
-_EARLIER_TOOL = ("input", "run", "tool")
 
 
 def _is_named_by_us(route: Route) -> bool:

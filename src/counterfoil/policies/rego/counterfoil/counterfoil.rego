@@ -15,7 +15,7 @@ decide := {"bundle": bundle, "faults": outputs.faults} if {
 	"verdict": verdict,
 	"reasons": denials,
 	"requirements": approvals.requirements,
-	"plan": plan.plan,
+	"plan": plan.chosen,
 	"revision": bundle.revision,
 }}
 
@@ -24,6 +24,8 @@ decide := {"bundle": bundle, "faults": outputs.faults} if {
 # entrypoint: true
 decide_many := [answers |
 	some item in input
+
+	# regal ignore:with-outside-test-context
 	answers := [answer | answer := decide with input as item]
 ]
 
@@ -53,13 +55,15 @@ has_rules if data.rules.deny
 
 has_rules if data.rules.require_approval
 
+default verdict := "needs_approval"
+
 verdict := "deny" if {
 	count(denials) > 0
 } else := "allow" if {
 	every requirement in approvals.requirements {
 		approvals.met(requirement)
 	}
-} else := "needs_approval"
+}
 
 denials := contract_denials | {reason | some reason in data.rules.deny}
 
@@ -75,16 +79,20 @@ permitted if {
 	role in input.principal.roles
 }
 
+default sees_everything := false
+
 sees_everything := data.rules.see_everything if {
 	is_boolean(data.rules.see_everything)
 } else if {
 	some role in input.principal.roles
 	role in {"operator", "auditor"}
-} else := false
+}
+
+default tenant := null
 
 # No rule moves a person out of their own tenant.
 tenant := input.principal.tenant if {
 	is_string(input.principal.tenant)
 } else := data.rules.see_tenant if {
 	is_string(data.rules.see_tenant)
-} else := null
+}

@@ -39,10 +39,10 @@ amount_known if is_number(input.amount)
 
 once_more(reason) := object.union(first_tier, {"quorum": 1, "reason": reason})
 
+default first_tier := {"role": "approver"}
+
 # The tier with the lowest threshold. Null sorts before every number.
-first_tier := min([[tier.above, i, tier] | some i, tier in input.tool.approval])[2] if {
-	count(input.tool.approval) > 0
-} else := {"role": "approver"}
+first_tier := min([[tier.above, i, tier] | some i, tier in input.tool.approval])[2]
 
 merged(role, entries) := {
 	"role": role,

@@ -38,6 +38,12 @@ faults contains misfit("on_exhausted", data.rules.on_exhausted, "fail or park")
 
 faults contains misfit("resolver_roles", data.rules.resolver_roles, "a list of names")
 
+# A bundle is built only from rules that have none of these, so they cost its decisions nothing.
+faults contains fault if {
+	not data.counterfoil.built
+	some fault in data.rules.config_errors
+}
+
 visibility_faults contains misfit("see_everything", data.rules.see_everything, "true or false")
 
 visibility_faults contains misfit("see_agents", data.rules.see_agents, "a list of names")

@@ -2,7 +2,7 @@
 # description: How a call is retried, and who handles it when its outcome is unknown.
 package counterfoil.plan
 
-plan := {
+chosen := {
 	"max_attempts": max_attempts,
 	"backoff_initial": min([backoff_initial, backoff_max]),
 	"backoff_max": backoff_max,
@@ -12,7 +12,7 @@ plan := {
 }
 
 max_attempts := data.rules.max_attempts if {
-	data.rules.max_attempts
+	is_number(data.rules.max_attempts)
 } else := input.tool.max_attempts
 
 default backoff_initial := 0.5
@@ -20,7 +20,7 @@ default backoff_initial := 0.5
 backoff_initial := data.rules.backoff_initial
 
 backoff_max := data.rules.backoff_max if {
-	data.rules.backoff_max
+	is_number(data.rules.backoff_max)
 } else := max([30, backoff_initial])
 
 default on_exhausted := "fail"
