@@ -5,36 +5,87 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from counterfoil.core.errors import Refused, SetupError
+
 if TYPE_CHECKING:
     from counterfoil.client import Client
     from counterfoil.core.principal import Principal
+    from counterfoil.settings import Settings
 
 T = TypeVar("T")
 
 AppName = Annotated[str, typer.Argument(metavar="APP", help="file.py, whose `app` is taken, or module:name.")]
 As = Annotated[str, typer.Option("--as", metavar="NAME", help="Who is acting.")]
+AsOrUser = Annotated[
+    str | None, typer.Option("--as", metavar="NAME", help="Who is acting. By default, your user name.")
+]
 Roles = Annotated[
     list[str] | None, typer.Option("--role", metavar="ROLE", help="A role of theirs; repeat for more.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `runs` lists it.")]
+Reason = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. It goes in the audit trail.")]
+Limit = Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="List at most so many.")]
+After = Annotated[str | None, typer.Option(metavar="ID", help="Go on from the last id of the page before.")]
 
 
-def person(name: str, roles: list[str] | None) -> "Principal":
+def person(name: str | None, roles: list[str] | None) -> "Principal":
+    """With no name, the user of this shell."""
+    import getpass
+
     from counterfoil.core.principal import Principal
 
-    return Principal(name, roles or ())
+    try:
+        return Principal(getpass.getuser() if name is None else name, roles or ())
+    except (KeyError, OSError):
+        raise Refused("This user has no name. Say who is acting with --as NAME.") from None
 
 
-def with_client(work: Callable[["Client"], Awaitable[T]]) -> T:
+def deployed(settings: "Settings") -> bool:
+    """False if opening the database would create a SQLite file."""
+    from pathlib import Path
+
+    from counterfoil.store.setup import database_url
+
+    if settings.database_url is None:
+        return any(settings.home.glob("counterfoil.db"))
+    url = database_url(settings)
+    return url.get_backend_name() != "sqlite" or Path(url.database or "").exists()
+
+
+def with_client(work: Callable[["Client"], Awaitable[T]], *, create: bool = False) -> T:
+    """Refuses where nothing is deployed, or a kill switch thrown in the wrong folder would seem to work."""
     import asyncio
+    import gc
 
+    gc.disable()  # imports make no garbage, and looking for it takes a sixth of a listing's time
     from counterfoil.client import Client
+    from counterfoil.settings import Settings
+
+    gc.freeze()
+    gc.enable()
+    settings = Settings()
+    if not (create or deployed(settings)):
+        where = "COUNTERFOIL_DATABASE_URL" if settings.database_url else settings.home.absolute()
+        raise SetupError(
+            f"There is no deployment at {where}. Go to the folder where `counterfoil dev` or `worker` ran, "
+            "or set COUNTERFOIL_HOME or COUNTERFOIL_DATABASE_URL."
+        )
 
     async def run() -> T:
-        async with await Client.open() as client:
+        async with await Client.open(settings) as client:
             return await work(client)
 
     return asyncio.run(run())
+
+
+def parse_json(text: str | None, what: str) -> Any:
+    import json
+
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Refused(f"""{what} is not JSON ({error}). Write it as '{{"name": "value"}}'.""") from None
 
 
 def print_json(value: Any) -> None:
@@ -42,3 +93,17 @@ def print_json(value: Any) -> None:
     from pydantic_core import to_json
 
     print(to_json(value, indent=2, ensure_ascii=True).decode())
+
+
+def report(line: str) -> None:
+    from counterfoil.cli.screen.text import Screen
+
+    Screen().say(line)
+
+
+def report_more(last_id: str) -> None:
+    import shlex
+
+    from counterfoil.cli.screen.text import Screen
+
+    Screen(stderr=True).say((f"There are more. Add --after {shlex.quote(last_id)}, or raise --limit.", "dim"))

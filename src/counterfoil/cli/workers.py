@@ -1,27 +1,53 @@
-"""`counterfoil worker`, `dev` and `migrate`: the processes of a deployment."""
+"""`counterfoil dev`, `worker` and `migrate`: the processes of a deployment."""
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from counterfoil.cli.common import AppName
+from counterfoil.cli.common import AppName, report, with_client
+
+if TYPE_CHECKING:
+    from counterfoil.client import Client
 
 commands = typer.Typer()
 
 
+@commands.command(rich_help_panel="Start")
+def dev(
+    app: AppName,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=64535,
+            metavar="N",
+            help="Temporal's port; its UI is 1000 higher. By default 7233 if free. 0 takes any free ports.",
+        ),
+    ] = None,
+) -> None:
+    """Run Temporal, OPA, a worker and the web inbox on this machine."""
+    from counterfoil.cli.foreground.serving import develop, load
+    from counterfoil.cli.foreground.signals import until_signalled
+
+    until_signalled(develop(load(app), port))
+
+
 @commands.command(rich_help_panel="Operate")
 def worker(app: AppName) -> None:
-    """Serve an app until SIGTERM or Ctrl-C, which let writes in flight finish."""
-    from counterfoil.app import load_app
-    from counterfoil.cli.lifetime import keep_working, until_signalled
-    from counterfoil.worker.worker import run_worker
+    """Serve an app until SIGTERM, which lets writes in flight finish."""
+    from counterfoil.cli.foreground.serving import load, work
+    from counterfoil.cli.foreground.signals import until_signalled
 
-    loaded = load_app(app)
+    until_signalled(work(load(app)))
 
-    async def work() -> None:
-        async with run_worker(loaded) as running:
-            queue = running.client.settings.task_queue
-            print(
-                f"Worker ready: serving {', '.join(loaded.entry_agents)} on task queue {queue}.", flush=True
-            )
-            await keep_working(running)
 
-    until_signalled(work())
+@commands.command(rich_help_panel="Operate")
+def migrate() -> None:
+    """Create the database's schema, or bring it up to date."""
+
+    async def opened(client: "Client") -> None:
+        from counterfoil.store.setup import SCHEMA_VERSION
+
+        report(f"The database is at schema {SCHEMA_VERSION}.")
+
+    with_client(opened, create=True)

@@ -1,0 +1,1 @@
+"""The commands that stay up: their stack, their signals and what they say meanwhile."""

@@ -1,0 +1,69 @@
+"""`worker` and `dev`, from start to stop."""
+
+import traceback
+
+from counterfoil.app import App, load_app
+from counterfoil.cli.foreground.signals import keep_working
+from counterfoil.cli.screen.text import Screen, command
+from counterfoil.core.errors import ContractError
+from counterfoil.core.principal import OPERATOR, Principal
+from counterfoil.settings import DevStack, Settings
+from counterfoil.worker import logs
+from counterfoil.worker.embedded import embedded, published
+from counterfoil.worker.worker import run_worker
+
+
+async def work(app: App) -> None:
+    logs.configure()
+    async with run_worker(app) as worker:
+        agents, queue = ", ".join(app.entry_agents), worker.client.settings.task_queue
+        Screen().say(f"Worker ready: serving {agents} on task queue {queue}.")
+        await keep_working(worker)
+
+
+async def develop(app: App, port: int | None) -> None:
+    from counterfoil.web.server import dev_inbox
+
+    logs.configure()
+    settings, developer = Settings(), _developer(app)
+    async with (
+        embedded(app, settings, port=port) as stack,
+        dev_inbox(stack.worker.client, stack.worker.runtime.policy) as inbox,
+    ):
+        temporal, link = stack.temporal, await inbox.sign_in_link(developer)
+        found_at = DevStack(
+            temporal_address=temporal.address, temporal_ui_url=temporal.ui_url, web_url=inbox.url
+        )
+        with published(settings.home, found_at):
+            screen = Screen()
+            for label, value in {
+                "Inbox": (link, "cyan"),
+                "": f"Signs you in once, as {developer.id} ({', '.join(developer.roles)}).",
+                "Temporal": f"{temporal.address}, with its UI at {temporal.ui_url}",
+                "State": str(settings.home.absolute()),
+                "Next": command("run", app.entry_agents[0], "what to do", "--wait"),
+            }.items():
+                screen.say((f"{label:<10}", "dim"), value)
+            screen.say(("Ready", "bold green"), f": serving {', '.join(app.entry_agents)}. Ctrl-C stops it.")
+            await keep_working(stack.worker)
+
+
+def _developer(app: App) -> Principal:
+    """Not the user's own name, which asks for their runs and so cannot approve them."""
+    tiers = [tier for tool in app.tools.values() for tier in tool.contract.approval]
+    named = [role for tier in tiers for role in (tier.role, tier.escalate_to) if role]
+    named += [role for tool in app.tools.values() for role in tool.contract.roles]
+    return Principal("developer", [OPERATOR, "approver", *named])
+
+
+def load(target: str) -> App:
+    """Say where a contract error is, as no traceback will."""
+    try:
+        return load_app(target)
+    except ContractError as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        if not frames:
+            raise
+        raise ContractError(f"{frames[-1].filename}:{frames[-1].lineno}: {error}") from None
+    except SyntaxError as error:
+        raise ContractError(f"{error.filename}:{error.lineno}: {error.msg}. Fix that line.") from None

@@ -1,0 +1,267 @@
+"""Starting runs, looking at them and steering them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from counterfoil.cli.common import (
+    After,
+    AsJson,
+    AsOrUser,
+    Limit,
+    Roles,
+    RunId,
+    deployed,
+    parse_json,
+    person,
+    print_json,
+    report,
+    report_more,
+    with_client,
+)
+from counterfoil.core.errors import Refused
+
+if TYPE_CHECKING:
+    from counterfoil.client import Client
+
+commands = typer.Typer()
+
+Wait = Annotated[
+    bool,
+    typer.Option(
+        "--wait", help="Show each step until the run ends. Exits 0 if completed, 3 failed, 4 cancelled."
+    ),
+]
+UntilParked = Annotated[
+    bool, typer.Option("--until-parked", help="As --wait, but also stop, with exit code 5, if the run parks.")
+]
+_EXIT_CODES = {"completed": 0, "failed": 3, "cancelled": 4}
+_PARKED = 5
+_CALLS_SHOWN = 50
+
+
+@commands.command(rich_help_panel="Runs")
+def run(
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")],
+    task: Annotated[
+        str | None, typer.Argument(metavar="TASK", help="What to do. With --each, an optional template.")
+    ] = None,
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="The same start with this id never runs twice.")
+    ] = None,
+    wait: Wait = False,
+    until_parked: UntilParked = False,
+    each: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Start a run for each row of a CSV or JSON Lines file."),
+    ] = None,
+    id_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --each: the column that identifies a row.")
+    ] = None,
+    name: AsOrUser = None,
+    roles: Roles = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a run."""
+    by = person(name, roles)
+    if each is not None:
+        if id is not None or until_parked:
+            raise Refused(
+                "--id and --until-parked are for a single run. With --each, use --id-column and --wait."
+            )
+        from counterfoil.cli.batches import run_each
+
+        _deploy_if_temporal_is_up()
+        run_each(agent, each, task, by, id_column=id_column, wait=wait, as_json=as_json)
+        return
+    if task is None or id_column is not None:
+        raise Refused(
+            'Give a task, as in: counterfoil run AGENT "what to do". --id-column needs --each FILE.'
+        )
+
+    async def start(client: "Client") -> None:
+        from counterfoil.cli.screen.text import Screen, command
+
+        started, screen = await client.start(agent, task, by=by, id=id), Screen(stderr=as_json)
+        if started.new:
+            screen.say("Started run ", (started.id, "bold"))
+        else:
+            screen.say("Run ", (started.id, "bold"), " was already started, and is not started again.")
+        if wait or until_parked:
+            return await _watch(client, started.id, until_parked, as_json)
+        await _say_if_queued(client, started.id, stderr=as_json)
+        if as_json:
+            return print_json(await client.show(started.id))
+        return screen.say("Follow it with: ", command("show", started.id, "--wait"))
+
+    _deploy_if_temporal_is_up()
+    with_client(start)
+
+
+def _deploy_if_temporal_is_up() -> None:
+    """A run can be queued before any worker has made the database. A start that must fail makes none."""
+    import asyncio
+
+    from counterfoil.client.temporal import connect_temporal
+    from counterfoil.settings import Settings
+    from counterfoil.store.setup import open_database
+
+    if not deployed(settings := Settings()):
+        asyncio.run(connect_temporal(settings))
+        open_database(settings).close()
+
+
+async def _say_if_queued(client: "Client", run_id: str, *, stderr: bool = False) -> None:
+    from counterfoil.cli.screen.live import QUEUED
+    from counterfoil.cli.screen.text import Screen
+
+    if await client.status(run_id) not in _EXIT_CODES and not await client.worker_is_up():
+        Screen(stderr=stderr).say((QUEUED, "yellow"))
+
+
+async def _watch(client: "Client", run_id: str, until_parked: bool, as_json: bool) -> None:
+    import asyncio
+
+    from counterfoil.cli.screen.live import watch
+    from counterfoil.cli.screen.runs import show_outcome
+    from counterfoil.cli.screen.text import Screen, command
+
+    screen = Screen(stderr=as_json)
+    try:
+        view = await watch(client, run_id, screen, until_parked=until_parked)
+    except asyncio.CancelledError:
+        screen.say()
+        screen.say("The run goes on. To look again: ", command("show", run_id, "--wait"))
+        raise
+    if as_json:
+        print_json(view)
+    else:
+        show_outcome(screen, view)
+    raise typer.Exit(_EXIT_CODES.get(view.status, _PARKED))
+
+
+@commands.command(rich_help_panel="Runs")
+def runs(
+    status: Annotated[
+        Literal["running", "waiting", "completed", "failed", "cancelled"] | None,
+        typer.Option(help="Only runs with this status."),
+    ] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
+    limit: Limit = 50,
+    after: After = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    found = with_client(lambda client: client.runs(status=status, agent=agent, after=after, limit=limit + 1))
+    if as_json:
+        print_json(found[:limit])
+    elif found:
+        from counterfoil.cli.screen.runs import list_runs
+        from counterfoil.cli.screen.text import Screen
+
+        list_runs(Screen(), found[:limit])
+    else:
+        report("No runs.")
+    if len(found) > limit:
+        report_more(found[limit - 1].id)
+
+
+@commands.command(rich_help_panel="Runs")
+def show(
+    run_id: RunId,
+    last: Annotated[
+        int | None,
+        typer.Option(
+            min=0, metavar="N", help=f"Only the last so many calls: {_CALLS_SHOWN}, or all with --json."
+        ),
+    ] = None,
+    wait: Wait = False,
+    until_parked: UntilParked = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run: its task, its calls and what it waits for."""
+
+    async def look(client: "Client") -> None:
+        if wait or until_parked:
+            return await _watch(client, run_id, until_parked, as_json)
+        if as_json:
+            return print_json(await client.show(run_id, last_calls=last))
+        from counterfoil.cli.screen.runs import show_run
+        from counterfoil.cli.screen.text import Screen
+
+        show_run(Screen(), await client.show(run_id, last_calls=_CALLS_SHOWN if last is None else last))
+        return await _say_if_queued(client, run_id)
+
+    with_client(look)
+
+
+@commands.command(rich_help_panel="Runs")
+def message(
+    run_id: RunId,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="What to say.")],
+    name: AsOrUser = None,
+    roles: Roles = None,
+) -> None:
+    """Say more to a run of your own. One that has completed carries on."""
+
+    async def send(client: "Client") -> None:
+        await client.message(run_id, text, by=person(name, roles))
+        report(f"Sent to run {run_id}.")
+        await _say_if_queued(client, run_id)
+
+    with_client(send)
+
+
+@commands.command(rich_help_panel="Runs")
+def event(
+    run_id: RunId,
+    event: Annotated[str, typer.Argument(metavar="EVENT", help="The name that the run waits for.")],
+    data: Annotated[str | None, typer.Option(metavar="JSON", help="What the model is told of it.")] = None,
+    name: AsOrUser = None,
+    roles: Roles = None,
+) -> None:
+    """Send a run the outside event that it waits for."""
+
+    async def send(client: "Client") -> None:
+        await client.send_event(run_id, event, parse_json(data, "--data"), by=person(name, roles))
+        report(f"Sent {event} to run {run_id}.")
+        await _say_if_queued(client, run_id)
+
+    with_client(send)
+
+
+@commands.command(rich_help_panel="Runs")
+def pause(run_id: RunId, name: AsOrUser = None, roles: Roles = None) -> None:
+    """Have a run start nothing new until it is resumed."""
+    with_client(lambda client: client.pause(run_id, by=person(name, roles)))
+    report(f"Paused run {run_id}. A write in flight will finish.")
+
+
+@commands.command(rich_help_panel="Runs")
+def resume(run_id: RunId, name: AsOrUser = None, roles: Roles = None) -> None:
+    """Let a paused run carry on."""
+
+    async def carry_on(client: "Client") -> None:
+        await client.resume(run_id, by=person(name, roles))
+        report(f"Resumed run {run_id}.")
+        await _say_if_queued(client, run_id)
+
+    with_client(carry_on)
+
+
+@commands.command(rich_help_panel="Runs")
+def cancel(run_id: RunId, name: AsOrUser = None, roles: Roles = None) -> None:
+    """End a run. A write in flight finishes and is recorded."""
+
+    async def stop(client: "Client") -> None:
+        await client.cancel(run_id, by=person(name, roles))
+        view = await client.show(run_id, last_calls=0)
+        if view.status == "cancelled":
+            report(f"Run {run_id}: {view.summary}")
+        elif view.status in _EXIT_CODES:
+            report(f"Run {run_id} had already ended. {view.summary}")
+        else:
+            report(f"Run {run_id} will start nothing new, and ends once its write in flight is recorded.")
+
+    with_client(stop)

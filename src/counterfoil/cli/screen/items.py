@@ -1,0 +1,101 @@
+"""Inbox items, and what to type about them."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from counterfoil.cli.screen.text import Part, Screen, arguments, brief, command, state, when
+from counterfoil.client.views import CallView, ItemView
+from counterfoil.core.principal import Principal
+from counterfoil.core.values import Json, compact
+
+
+def named(who: Principal) -> str:
+    return f"{who.id} ({', '.join(who.roles)})" if who.roles else who.id
+
+
+def missing_votes(item: ItemView) -> str:
+    unmet = (need for need in item.needs if need.votes < need.quorum)
+    return " and ".join(f"{' or '.join(need.roles)} ({need.votes} of {need.quorum})" for need in unmet)
+
+
+def list_items(screen: Screen, items: Sequence[ItemView]) -> None:
+    def row(item: ItemView) -> list[Part]:
+        what = f"{item.tool} {arguments(item.args)}" if item.kind in ("approval", "uncertain") else ""
+        needs = missing_votes(item) or " and ".join(item.roles) or item.requester.id
+        return [item.id, state(item.kind), item.run_id, needs, when(item.opened_at), what or brief(item.why)]
+
+    screen.table(["item", "kind", "run", "needs", "opened", "what"], map(row, items))
+
+
+def show_item(screen: Screen, item: ItemView) -> None:
+    """Arguments and preview are never cut: they are what a person agrees to."""
+    screen.say((item.id, "bold"), "  ", state(item.kind), "  ", state(item.state))
+    screen.field("Run", f"{item.run_id} ({item.agent}), asked for by {named(item.requester)}")
+    screen.field("Why", item.why)
+    for need in item.needs:
+        reasons = " ".join(reason for reason in need.reasons if reason not in item.why)
+        screen.field("Needs", f"{' or '.join(need.roles)}: {need.votes} of {need.quorum} votes. {reasons}")
+    for vote in item.votes:
+        screen.field("Vote", f"{named(vote.by)}, {when(vote.at)}")
+    screen.field("Opened", when(item.opened_at))
+    if item.expires_at and item.state == "open":
+        screen.field("Expires", when(item.expires_at))
+    if item.repeats:
+        screen.field("Repeats", (f"{item.repeats}, which has already succeeded", "yellow"))
+    screen.quote("Task", item.task)
+    if item.tool:
+        screen.field("Call", (item.tool, "bold"), (f"  {item.call_id}", "dim"))
+        _values(screen, item.args, item.previous.args if item.previous else item.args)
+    if item.preview is not None:
+        screen.field("Preview")
+        _values(screen, item.preview, item.previous.preview if item.previous else item.preview)
+    if item.call:
+        _evidence(screen, item.call)
+    if item.state == "open":
+        screen.say()
+        say_what_to_type(screen, item)
+
+
+def _values(screen: Screen, now: Json, before: Json) -> None:
+    """As JSON, so that "5" and 5 differ, with what the last revision said wherever it has changed."""
+    if not (isinstance(now, dict) and isinstance(before, dict)):
+        now, before = {"value": now}, {"value": before}
+    for name in now | before:
+        new, old = (json.dumps(v[name], ensure_ascii=False) if name in v else "absent" for v in (now, before))
+        screen.hang("  ", f"{name} = {new}", (f"  (was {old})" if old != new else "", "yellow"))
+
+
+def _evidence(screen: Screen, call: CallView) -> None:
+    if call.key:
+        screen.field("Key", call.key, ("  (search the back end for it)", "dim"))
+    for number, attempt in enumerate(call.attempts, 1):
+        sent = "may have been sent before the restore" if attempt.assumed else "sent"
+        effect = "ruled out" if attempt.ruled_out else attempt.effect or "still in flight"
+        at = f"{attempt.started:%Y-%m-%d %H:%M:%S} UTC"
+        screen.field(f"Attempt {number}", f"{sent} at {at}; effect: {effect}")
+    for lookup in call.lookups:
+        screen.field("Look-up", f"{lookup.finding} at {lookup.began:%Y-%m-%d %H:%M:%S} UTC")
+    if call.answer:
+        screen.field("Answer", compact(call.answer))
+
+
+def say_what_to_type(screen: Screen, item: ItemView, indent: str = "") -> None:
+    for words in _commands(item):
+        screen.say(indent, command(*words))
+
+
+def _commands(item: ItemView) -> Iterator[list[str]]:
+    roles = [need.roles[0] for need in item.needs if need.votes < need.quorum][:1] or item.roles
+    who = ["--as", "NAME", *(word for role in roles for word in ("--role", role))]
+    match item.kind:
+        case "approval":
+            yield ["approve", item.id, *who]
+            yield ["reject", item.id, *who, "--reason", "TEXT"]
+        case "uncertain":
+            for finding in ["--applied"] if item.notice else ["--applied", "--not-applied"]:
+                yield ["resolve", item.id, finding, *who, "--reason", "TEXT"]
+        case "question":
+            yield ["answer", item.id, "TEXT", "--as", item.requester.id]
+        case "stuck":
+            yield ["retry", item.id, *who]
+            yield ["cancel", item.run_id, *who]

@@ -1,0 +1,54 @@
+"""Runs as they stand."""
+
+import json
+from collections.abc import Sequence
+
+from counterfoil.cli.screen.items import named
+from counterfoil.cli.screen.text import Part, Screen, arguments, brief, command, state, when
+from counterfoil.client.views import CallView, RunBrief, RunView
+
+_TASK_CHARACTERS = 2_000
+
+
+def list_runs(screen: Screen, runs: Sequence[RunBrief]) -> None:
+    def row(run: RunBrief) -> list[Part]:
+        note = run.reason or "; ".join(wait.why for wait in run.waiting)
+        return [run.id, run.agent, state(run.status), run.principal.id, when(run.started_at), brief(note)]
+
+    screen.table(["run", "agent", "status", "by", "started", "note"], map(row, runs))
+
+
+def show_run(screen: Screen, run: RunView) -> None:
+    spent = run.spent
+    screen.say((run.id, "bold"), "  ", state(run.status))
+    screen.field("Agent", f"{run.agent}, asked for by {named(run.principal)}, {when(run.started_at)}")
+    cost = f", cost ${spent.cost:.4f}" if spent.cost else ""
+    screen.field("Spent", f"turns {spent.turns:,}, calls {spent.calls:,}, tokens {spent.tokens:,}{cost}")
+    screen.quote("Task", brief(run.task, _TASK_CHARACTERS))
+    if run.calls:
+        if len(run.calls) < spent.calls:
+            screen.field("Calls", f"the last {len(run.calls):,} of {spent.calls:,}; --last shows more")
+        screen.table(["call", "tool", "state", "arguments"], map(_call_row, run.calls))
+    show_outcome(screen, run)
+    for wait in run.waiting:
+        if wait.item_id:
+            screen.say(("Next       ", "dim"), command("inbox", wait.item_id))
+
+
+def _call_row(call: CallView) -> list[Part]:
+    notes = {call.code: True, "dry run": call.dry_run, "repeat": call.echo_of, "reversed": call.reversed_at}
+    said = ", ".join(note for note, holds in notes.items() if note and holds)
+    word = f"{call.state} ({said})" if said else call.state
+    return [call.id, brief(call.tool, 64), (word, state(call.state)[1]), arguments(call.args)]
+
+
+def show_outcome(screen: Screen, run: RunView) -> None:
+    """The model's words, and then the ledger's."""
+    if run.output is not None:
+        said = (
+            run.output
+            if isinstance(run.output, str)
+            else json.dumps(run.output, indent=2, ensure_ascii=False)
+        )
+        screen.quote("Output", said)
+    screen.field("Summary", (run.summary, "yellow" if run.unsuccessful_writes else state(run.status)[1]))

@@ -1,0 +1,1 @@
+"""A refund desk, with a payments service of its own; and the starter project that `init` writes."""
