@@ -89,6 +89,7 @@ async def test_one_that_is_not_configured_refuses_start_up(rule):
         ("tools: [order_refund]", "tools: [order_refnd]", "no tool 'order_refnd'"),
         ("Europe/London", "Europe/Londen", "Europe/Londen"),
         ("holidays:", "holiday:", "data.business_hours"),
+        ("2027-12-27", "27/12/2027", "data.business_hours"),
         ("  email_send:\n", "  email_sned:\n", "no tool 'email_sned'"),
         ("  role: security", "  rol: security", "data.untrusted_content"),
     ],
