@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, get_type_hints
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from pydantic import BaseModel
 
@@ -15,6 +15,7 @@ from counterfoil.core.conversation import ToolSpec
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
 from counterfoil.tools.arguments import Arguments, ModelArguments, subschemas
+from counterfoil.tools.signature import adapt, underlying
 
 Function = Callable[[Any, "ToolContext"], Any]
 F = TypeVar("F", bound=Function)
@@ -120,7 +121,7 @@ class Tool:
     def _attach(self, kind: str, hook: F) -> F:
         if kind in self.hooks:
             raise ContractError(f"Tool {self.name}: it has two .{kind} hooks. Keep one.")
-        _parameters(hook, f"Tool {self.name}: its .{kind} hook")
+        _require_args_and_ctx(hook, f"Tool {self.name}: its .{kind} hook")
         reconciles = kind == "reconcile" and self.contract.writes and not self._retry_is_stated
         retry = "reconcile" if reconciles else self.contract.retry
         self.contract = replace(self.contract, hooks=tuple(sorted([*self.hooks, kind])), retry=retry)
@@ -176,26 +177,33 @@ def tool(
     side_effect: SideEffect | None = None,
     name: str | None = None,
     description: str | None = None,
+    arguments: type[BaseModel] | None = None,
     waive: Mapping[str, str] | None = None,
     **options: Unpack[Options],
-) -> Callable[[Function], Tool]:
-    """Declare a function `(args, ctx)` as a tool. Its docstring is what the model reads."""
+) -> Callable[[Callable[..., Any]], Tool]:
+    """Declare a function as a tool. Its docstring is what the model reads.
+
+    It takes `(args, ctx)`, where `args` is annotated with a pydantic model or the model is `arguments`.
+    Or it takes plain, annotated parameters, and `ctx` among them if it wants it.
+    """
     if function is not None or side_effect is None:
         raise ContractError(
             'A tool must state its side effect: @tool(side_effect="read"), '
             'or "write", "external", "financial" or "destructive".'
         )
 
-    def declare(function: Function) -> Tool:
-        tool_name = name or function.__name__
-        text = description or inspect.getdoc(function)
+    def declare(function: Callable[..., Any]) -> Tool:
+        tool_name = name or underlying(function).__name__
+        text = description or inspect.getdoc(underlying(function))
         if not text:
             raise ContractError(f"Tool {tool_name}: the model needs a description. Add a docstring.")
+        function, model = (function, arguments) if arguments else adapt(function, tool_name)
+        _require_args_and_ctx(function, f"Tool {tool_name}: its function")
         return Tool(
             function,
             name=tool_name,
             description=text,
-            arguments=ModelArguments(_argument_model(function, tool_name)),
+            arguments=ModelArguments(model),
             side_effect=side_effect,
             options=options,
             waive=waive,
@@ -204,26 +212,11 @@ def tool(
     return declare
 
 
-def _parameters(function: Function, who: str) -> list[inspect.Parameter]:
-    signature = inspect.signature(function)
+def _require_args_and_ctx(function: Function, who: str) -> None:
     try:
-        signature.bind("args", "ctx")
+        inspect.signature(function).bind("args", "ctx")
     except TypeError:
         raise ContractError(f"{who} must take (args, ctx).") from None
-    return list(signature.parameters.values())
-
-
-def _argument_model(function: Function, name: str) -> type[BaseModel]:
-    first = _parameters(function, f"Tool {name}: its function")[0]
-    model = first.annotation
-    if isinstance(model, str):
-        try:
-            model = get_type_hints(function)[first.name]
-        except NameError as error:
-            raise ContractError(f"Tool {name}: {error}. Define its types at module level.") from None
-    if not (isinstance(model, type) and issubclass(model, BaseModel)):
-        raise ContractError(f"Tool {name}: annotate `{first.name}` with a pydantic model of its arguments.")
-    return model
 
 
 def _contract(name: str, side_effect: SideEffect, options: Options) -> Contract:

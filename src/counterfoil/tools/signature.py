@@ -1,0 +1,87 @@
+"""From a function's parameters to a tool's arguments."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from inspect import Parameter
+from types import SimpleNamespace
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, PydanticUserError, create_model
+
+from counterfoil.core.errors import ContractError
+
+_BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+
+
+def underlying(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that has the name and the docstring."""
+    return function.func if isinstance(function, partial) else function
+
+
+def adapt(function: Callable[..., Any], name: str) -> tuple[Callable[[Any, Any], Any], type[BaseModel]]:
+    """The function as one of `(args, ctx)`, and the model of its arguments."""
+    # What a partial has bound is not the model's to choose.
+    bound = function.keywords if isinstance(function, partial) else {}
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
+    match parameters:
+        case [first, second, *_] if _is_context(second) or second.annotation in (Parameter.empty, Any):
+            model = _type_of(first, function, name)
+            if _is_model(model) and (len(parameters) == 2 or first.name == "args"):
+                return function, model
+    if parameters and parameters[0].name == "args":
+        raise ContractError(
+            f"Tool {name}: its function must take (args, ctx). "
+            "Annotate `args` with a pydantic model of its arguments, or pass arguments=."
+        )
+    fields: dict[str, Any] = {}
+    for p in parameters:
+        if p.kind not in _BY_NAME or p.name.startswith("_"):
+            raise ContractError(f"Tool {name}: `{p.name}` cannot be given by name. Take (args, ctx).")
+        if not _is_context(p):
+            fields[p.name] = (_type_of(p, function, name), ... if p.default is p.empty else p.default)
+    try:
+        model = create_model(name, **fields)
+        model.model_json_schema()
+    except (PydanticUserError, ValueError) as error:
+        raise ContractError(
+            f"Tool {name}: a model cannot give its parameters as JSON ({str(error).partition('. ')[0]}). "
+            "Take a connection or a client from ctx.deps, or bind it with functools.partial."
+        ) from None
+    return _spreading(function, [p.name for p in parameters if _is_context(p)]), model
+
+
+def _is_context(parameter: Parameter) -> bool:
+    kind = getattr(parameter.annotation, "__name__", str(parameter.annotation))
+    return parameter.name == "ctx" or kind.rpartition(".")[2] == "ToolContext"
+
+
+def _is_model(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
+
+
+def _type_of(parameter: Parameter, function: Callable[..., Any], name: str) -> Any:
+    if parameter.annotation is parameter.empty:
+        raise ContractError(
+            f"Tool {name}: annotate `{parameter.name}` with "
+            + ("a pydantic model of its arguments." if parameter.name == "args" else "its type.")
+        )
+    # One at a time: the other annotations may name what is imported only for type checkers.
+    holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
+    names = getattr(inspect.unwrap(underlying(function)), "__globals__", {})
+    try:
+        return get_type_hints(holder, names, include_extras=True)["it"]
+    except NameError as error:
+        raise ContractError(
+            f"Tool {name}: {error}. Define its types at module level, or pass arguments=."
+        ) from None
+
+
+def _spreading(function: Callable[..., Any], contexts: list[str]) -> Callable[[Any, Any], Any]:
+    def synchronous(args: BaseModel, ctx: Any) -> Any:
+        return function(**dict(args), **dict.fromkeys(contexts, ctx))
+
+    async def asynchronous(args: BaseModel, ctx: Any) -> Any:
+        return await synchronous(args, ctx)
+
+    return asynchronous if inspect.iscoroutinefunction(function) else synchronous
