@@ -6,15 +6,18 @@ import inspect
 import logging
 import threading
 import time
+import traceback
 from concurrent.futures import Future
 from typing import Any
 
 from pydantic_core import to_json
 
+from counterfoil.activities import trace_ids
 from counterfoil.core.failures import Code, Failure, ToolError
 from counterfoil.core.lifecycle import NO_REPLY, Outcome
-from counterfoil.core.redaction import Redactor
+from counterfoil.core.redaction import Redactor, where_raised
 from counterfoil.core.values import clip, compact, plain
+from counterfoil.core.whereabouts import current_call
 from counterfoil.tools.tool import Function, ToolContext
 
 log = logging.getLogger(__name__)
@@ -29,8 +32,11 @@ _UNREADABLE = "The call succeeded, but its result could not be turned into JSON.
 class Invocation:
     """One call of a function. `deadline` is on the monotonic clock, which runs on while we are frozen."""
 
-    def __init__(self, function: Function, args: Any, ctx: ToolContext, deadline: float) -> None:
+    def __init__(
+        self, function: Function, args: Any, ctx: ToolContext, deadline: float, *, hook: bool = False
+    ) -> None:
         self.deadline = deadline
+        self._hook = hook
         self._in_thread = False
         self.exit = asyncio.create_task(self._run(function, args, ctx))  # gives the value or the exception
 
@@ -51,6 +57,8 @@ class Invocation:
                 raise ToolError(Code.DEPENDENCY_UNAVAILABLE, "The deadline passed first.", applied=False)
             return function(args, ctx)
 
+        current_call.set({"run_id": ctx.run_id, "call_id": ctx.call_id})  # this task has its own context
+        trace_ids.enter(ctx.call_id, None if self._hook else ctx.attempt)
         try:
             if inspect.iscoroutinefunction(function):
                 return await call()
@@ -82,12 +90,25 @@ def _on_own_thread(call: Any) -> asyncio.Future[Any]:
 
 async def consult(hook: Function, args: Any, ctx: ToolContext, seconds: float) -> Any:
     """What a hook that only reads returns, or the exception that it raised."""
-    invocation = Invocation(hook, args, ctx, time.monotonic() + seconds)
+    invocation = Invocation(hook, args, ctx, time.monotonic() + seconds, hook=True)
     await invocation.in_time()
     return invocation.value()
 
 
-def outcome_of(value: Any, *, writes: bool, redact: Redactor, ctx: ToolContext) -> Outcome:
+def log_fault(event: str, error: BaseException, redact: Redactor, *, discreet: bool, **about: str) -> None:
+    """Log an exception with no secret in it, whatever handler prints it. If `discreet`, with no text."""
+    if log.isEnabledFor(logging.ERROR):
+        record = log.makeRecord(log.name, logging.ERROR, __file__, 0, event, (), None, extra=about)
+        record.exc_text = redact(
+            where_raised(error) if discreet else "".join(traceback.format_exception(error))
+        )
+        log.handle(record)
+
+
+def outcome_of(
+    value: Any, *, writes: bool, redact: Redactor, ctx: ToolContext, discreet: bool = True
+) -> Outcome:
+    """`discreet` is for a tool with sensitive values, which its exceptions may quote."""
     about = {"run_id": ctx.run_id, "call_id": ctx.call_id}
     if isinstance(value, ToolError):
         failure = _fit_for_model(value.failure, redact)
@@ -96,18 +117,19 @@ def outcome_of(value: Any, *, writes: bool, redact: Redactor, ctx: ToolContext) 
         pause = min(value.retry_after or 0, _LONGEST_RETRY_AFTER)
         if not value.leaves_doubt or (not writes and value.code is not Code.UNCERTAIN):
             return Outcome("none", failure, pause)
-        doubt = failure if value.code is Code.DEPENDENCY_UNAVAILABLE else NO_REPLY
+        doubt = failure
+        if value.code is not Code.DEPENDENCY_UNAVAILABLE:  # its words help whoever resolves the call
+            doubt = NO_REPLY.model_copy(update={"message": failure.message or NO_REPLY.message})
         return Outcome("unknown" if writes else "none", doubt, pause)
     if isinstance(value, BaseException):
         timed_out = isinstance(value, TimeoutError)
-        log.warning("tool_timed_out" if timed_out else "tool_raised", exc_info=value, extra=about)
+        log_fault("tool_timed_out" if timed_out else "tool_raised", value, redact, discreet=discreet, **about)
         return Outcome("unknown" if writes else "none", NO_REPLY if timed_out or writes else _CRASHED)
     try:
-        return Outcome(
-            "succeeded", result=redact(to_json(value, inf_nan_mode="strings", by_alias=True).decode())
-        )
-    except Exception:
-        log.exception("result_unserialisable", extra=about)
+        result = to_json(value, inf_nan_mode="strings", by_alias=True).decode()
+        return Outcome("succeeded", result=redact.in_json(result))
+    except Exception as error:
+        log_fault("result_unserialisable", error, redact, discreet=discreet, **about)
         if writes:
             return Outcome("succeeded", result=compact({"note": _UNREADABLE}))
         return Outcome("none", Failure(code=Code.INTERNAL_ERROR, message="The tool's result is not JSON."))

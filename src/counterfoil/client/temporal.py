@@ -1,33 +1,84 @@
 """Finding Temporal, connecting to it, and saying so when that fails."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeNamespaceResponse
 from temporalio.client import Client
+from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, PrometheusConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
 from counterfoil.core.errors import SetupError
+from counterfoil.core.keys import Keyring
+from counterfoil.programs.ports import LOOPBACK, free_port
 from counterfoil.settings import Settings
 
 RPC_TIMEOUT = timedelta(seconds=10)
 
 
-async def connect_temporal(settings: Settings) -> Client:
-    config = ClientConfig.load_client_connect_config()
+async def connect_temporal(settings: Settings, keys: Keyring | None = None) -> Client:
+    """Without `keys`, the connection is only fit for asking about Temporal itself."""
+    try:
+        config = ClientConfig.load_client_connect_config()
+    except (RuntimeError, OSError) as error:
+        raise SetupError(f"Check the TEMPORAL_* settings: {_first_line(str(error))}") from error
+    config["data_converter"] = _converter(settings, keys)
+    config["runtime"] = _runtime(sdk_metrics_address() if settings.metrics_address else None)
     address = settings.temporal_address or config.get("target_host") or settings.dev.temporal_address
     config["target_host"] = address = address or "localhost:7233"
     try:
         async with asyncio.timeout(5):
             return await Client.connect(**config, identity=f"{os.getpid()}@{os.uname().nodename}")
     except (RuntimeError, ValueError, TimeoutError) as error:
-        raise SetupError(
-            f"Cannot reach Temporal at {address}. Start `counterfoil dev APP` in this folder, "
-            "or set TEMPORAL_ADDRESS."
-        ) from error
+        secured = config.get("tls") or config.get("api_key")
+        fix = (
+            "Check TEMPORAL_ADDRESS, TEMPORAL_API_KEY and the TEMPORAL_TLS_* settings."
+            if secured
+            else "Start `counterfoil dev APP` in this folder, or set TEMPORAL_ADDRESS."
+        )
+        raise SetupError(f"Cannot reach Temporal at {address}. {fix}") from error
+
+
+async def describe_namespace(temporal: Client) -> DescribeNamespaceResponse:
+    """Answers only if Temporal is up, has our namespace and accepts our credentials."""
+    request = DescribeNamespaceRequest(namespace=temporal.namespace)
+    return await temporal.workflow_service.describe_namespace(request, timeout=RPC_TIMEOUT)
+
+
+def _converter(settings: Settings, keys: Keyring | None) -> DataConverter:
+    if not (keys and settings.encrypt_payloads):
+        return DataConverter.default
+    from counterfoil.client.encryption import encrypting_converter
+
+    return encrypting_converter(keys)
+
+
+@cache
+def sdk_metrics_address() -> str:
+    """The SDK counts in Rust, which is cheap, and serves on loopback. Our endpoint passes that on."""
+    return f"{LOOPBACK}:{free_port()}"
+
+
+@cache
+def _runtime(metrics_address: str | None) -> Runtime:
+    """A runtime has its own threads, so a process's connections share one."""
+    forwarded = LogForwardingConfig(logging.getLogger("temporalio.core"), append_target_to_name=False)
+    metrics = metrics_address and PrometheusConfig(
+        metrics_address, counters_total_suffix=True, unit_suffix=True, durations_as_seconds=True
+    )
+    logs = LoggingConfig(LoggingConfig.default.filter, forwarded)
+    return Runtime(telemetry=TelemetryConfig(logging=logs, metrics=metrics or None))
+
+
+def _first_line(text: str) -> str:
+    return text.partition("\n")[0][:200]
 
 
 @contextmanager
@@ -35,5 +86,5 @@ def explained(consequence: str) -> Iterator[None]:
     try:
         yield
     except RPCError as error:
-        cause = error.message.partition("\n")[0][:200]
+        cause = _first_line(error.message)
         raise SetupError(f"Temporal did not take the request ({cause}). {consequence}") from error

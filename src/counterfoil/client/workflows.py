@@ -1,6 +1,7 @@
 """Everything that a client says to Temporal."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
@@ -8,6 +9,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from counterfoil.client.attributes import Attributes
 from counterfoil.client.temporal import RPC_TIMEOUT, connect_temporal, explained
 from counterfoil.core import wire
 from counterfoil.ledger.runs import Launch
@@ -20,13 +22,14 @@ _MEMO = "ticket"
 class Workflows:
     def __init__(self, temporal: Client) -> None:
         self.temporal = temporal
+        self.attributes = Attributes(temporal)
 
     @classmethod
     async def connect(cls, settings: Settings, db: Database) -> Self:
-        return cls(await connect_temporal(settings))
+        return cls(await connect_temporal(settings, db.identity.keys))
 
     async def start(self, launch: Launch) -> bool:
-        """Start the run's first workflow. False if its id belongs to a run that this database does not know."""
+        """Start the run's first workflow. False if its id is that of a run which this database lacks."""
         with explained(f"Start run {launch.run.id} again with that id: it will not run twice."):
             try:
                 await self._start(
@@ -45,16 +48,26 @@ class Workflows:
             await self._start(launch, start_signal=wire.WAKE)
 
     async def _start(self, launch: Launch, **options: Any) -> None:
-        await self.temporal.start_workflow(
+        run = launch.run
+        start = partial(
+            self.temporal.start_workflow,
             wire.WORKFLOW,
             launch.start,
-            id=launch.run.id,
-            task_queue=launch.run.task_queue,
+            id=run.id,
+            task_queue=run.task_queue,
             memo={_MEMO: launch.start["ticket"]["digest"]},
-            static_summary=launch.run.agent,
+            static_summary=run.agent,
             rpc_timeout=RPC_TIMEOUT,
             **options,
         )
+        attributes = await self.attributes.for_run(run.agent, run.principal.id)
+        try:
+            await start(search_attributes=attributes)
+        except RPCError as error:
+            if not attributes or error.status != RPCStatusCode.INVALID_ARGUMENT:
+                raise
+            await self.attributes.look()  # someone has removed one, or not every server knows of it yet
+            await start()
 
     async def signal(self, thread: str, name: str, *payload: Any) -> bool:
         """False if the workflow has closed."""
