@@ -9,6 +9,8 @@ from counterfoil.core import limits
 from counterfoil.core.errors import Refused
 
 SELF_ASSERTED = "asserted"
+LINK = "link"  # a one-time link, which anyone with the secret can make out to any name
+UNVERIFIED = (SELF_ASSERTED, LINK)
 OPERATOR = "operator"
 
 

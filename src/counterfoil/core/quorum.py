@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from counterfoil.core.decision import Requirement
 from counterfoil.core.items import Item
-from counterfoil.core.principal import SELF_ASSERTED, Principal
+from counterfoil.core.principal import UNVERIFIED, Principal
 
 
 def roles_for(item: Item, requirement: Requirement) -> list[str]:
@@ -20,8 +20,8 @@ def objection(item: Item, requirement: Requirement, who: Principal) -> str | Non
         return f"it needs the role {' or '.join(roles)}"
     if who.person in map(str.casefold, requirement.exclude):
         return f"policy excludes {who.id} from approving it"
-    if requirement.verified and who.via == SELF_ASSERTED:
-        return "policy needs a verified identity: use the web inbox or the HTTP API"
+    if requirement.verified and who.via in UNVERIFIED:
+        return "policy needs a verified identity: use single sign-on or a bearer token"
     return None
 
 

@@ -127,6 +127,7 @@ def revoke(tx: RunTransaction, person: str, by: Principal) -> list[str]:
     person = person.casefold()
     tx.audit_deployment("person_revoked", actor=actor(by), person=person)
     tx.upsert(tables.revoked, person=person, at=tx.now)
+    tx.execute(tables.tokens.delete().where(tables.tokens.c.person == person))  # reinstating revives none
     voted = (
         select(tables.runs.c.id)
         .join(tables.audiences, tables.audiences.c.run_id == tables.runs.c.id)

@@ -32,7 +32,8 @@ def precedent(tx: RunTransaction, call: Call, contract: Contract) -> Precedent:
         done = latest if latest and latest.state in TOOK_EFFECT else tx.twin_with_effect(call)
     if done and done.changes == tx.run.changes and not call.attempts:
         return Precedent(answer=done)
-    ruled_out = bool(latest and latest.failure and latest.failure.reason == "not_applied")
+    recent = latest.failure if latest and latest.restores == tx.run.restores else None
+    ruled_out = recent is not None and recent.reason == "not_applied"
     return Precedent(None, (done.echo_of or done.id) if done else None, handed_back, ruled_out)
 
 

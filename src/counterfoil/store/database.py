@@ -19,6 +19,10 @@ log = logging.getLogger(__name__)
 
 _POSTGRES_WRITERS = 8
 _READERS = 4
+_READ_ONLY = "25006"  # PostgreSQL's code when a failover has left us on a standby
+
+# Whatever the server's default: a read that follows a lock must see what the last holder committed.
+BEGIN = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED"}
 
 
 class DatabaseDown(SetupError):
@@ -39,8 +43,11 @@ def engine_for(url: URL) -> Engine:
         engine = create_engine(
             url, connect_args={"connect_timeout": 5, "tcp_user_timeout": 15_000}, **options
         )
-        # A frozen worker must not keep a run's row locked.
-        setup = ["SET idle_in_transaction_session_timeout = '5s'"]
+        setup = [
+            "SET idle_in_transaction_session_timeout = '5s'",  # a frozen worker must not keep a row locked
+            "SELECT set_config('synchronous_commit', 'on', false)"  # an intent must survive a crash
+            " WHERE current_setting('synchronous_commit') = 'off'",
+        ]
 
     @event.listens_for(engine, "connect")
     def prepare(connection: Any, _: object) -> None:
@@ -57,7 +64,6 @@ class Database:
         self.identity = identity
         self.observers: list[Callable[[Transaction], None]] = []  # called after each commit, on its thread
         sqlite = engine.dialect.name == "sqlite"
-        self._begin = "BEGIN IMMEDIATE" if sqlite else "BEGIN"
         self._writers = ThreadPoolExecutor(1 if sqlite else _POSTGRES_WRITERS, "counterfoil-write")
         self._readers = ThreadPoolExecutor(_READERS, "counterfoil-read")
         self._connections: dict[int, Connection] = {}
@@ -86,7 +92,7 @@ class Database:
             tx = RunTransaction(connection, self.identity, writing=writing)
             if not writing:
                 return work(tx)
-            connection.exec_driver_sql(self._begin)
+            connection.exec_driver_sql(BEGIN[tx.dialect])
             try:
                 result = work(tx)
                 tx.flush()
@@ -98,7 +104,7 @@ class Database:
             connection.exec_driver_sql("COMMIT")
         except DBAPIError as error:
             self._disconnect()
-            if not (error.connection_invalidated or isinstance(error, OperationalError | InterfaceError)):
+            if not _is_outage(error):
                 raise
             if error.connection_invalidated and may_be_stale and not committing:
                 return self.run(work, writing=writing)
@@ -128,6 +134,11 @@ class Database:
         self._readers.shutdown()
         while self._connections:
             self._connections.popitem()[1].close()
+
+
+def _is_outage(error: DBAPIError) -> bool:
+    lost = error.connection_invalidated or isinstance(error, OperationalError | InterfaceError)
+    return lost or getattr(error.orig, "sqlstate", None) == _READ_ONLY
 
 
 def unreachable(url: URL, error: DBAPIError) -> DatabaseDown:

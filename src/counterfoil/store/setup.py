@@ -12,7 +12,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from counterfoil.core.errors import SetupError
 from counterfoil.core.keys import Keyring
 from counterfoil.settings import Settings
-from counterfoil.store.database import Database, engine_for, unreachable
+from counterfoil.store.database import BEGIN, Database, engine_for, unreachable
 from counterfoil.store.transaction import Identity, Transaction
 
 SCHEMA_VERSION = "0001"
@@ -36,7 +36,7 @@ def open_database(settings: Settings) -> Database:
 
 
 def _prepare(tx: Transaction) -> dict[str, str]:
-    tx.connection.exec_driver_sql("BEGIN IMMEDIATE" if tx.dialect == "sqlite" else "BEGIN")
+    tx.connection.exec_driver_sql(BEGIN[tx.dialect])
     if tx.dialect == "postgresql":
         tx.connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
     tx.lock("schema")

@@ -135,5 +135,10 @@ workers = _table(
 contracts = _table("contracts", _key("digest"), _required("data"))
 revoked = _table("revoked", _key("person"), _required("at", Double))
 tokens = _table(
-    "tokens", _key("digest"), _required("kind"), _required("expires_at", Double), _required("data")
+    "tokens",
+    _key("digest"),
+    _required("kind"),
+    _required("person"),
+    _required("expires_at", Double),
+    _required("data"),
 )

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from counterfoil.store.transaction import Transaction
 from counterfoil.worker import agreement, notifier, retention, sweeper, telemetry
 from counterfoil.worker.chores import repeating
 from counterfoil.workflows.agent_run import AgentRun
+from counterfoil.workflows.roll_call import RollCall
 
 _GRACE = timedelta(seconds=5)  # beyond the longest timeout, to store the outcome
 
@@ -46,7 +48,6 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
     async with AsyncExitStack() as stack:
         models = await _models(app, stack)
         client = await stack.enter_async_context(await Client.connect(settings))
-        await agreement.check(client)
         for source in {tool.source for tool in app.tools.values() if tool.source}:
             await stack.enter_async_context(source.connect())
         rt = Runtime(
@@ -61,7 +62,8 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
             redact=Redactor(os.environ, *deployment_secrets(settings)),
             pulse=Pulse(client.db, settings.task_queue),
         )
-        await client.db.write(lambda tx: _publish_catalog(tx, app, settings.task_queue))
+        await agreement.check(client)
+        await client.db.write(lambda tx: _publish_catalog(tx, app, settings))
         await stack.enter_async_context(telemetry.serving(rt, client))
         stack.enter_context(rt.pulse.beating())
         chores = [*sweeper.chores(rt, client), *notifier.chores(rt), *retention.chores(rt)]
@@ -80,9 +82,13 @@ async def _models(app: App, stack: AsyncExitStack) -> dict[str, Model]:
     return models
 
 
-def _publish_catalog(tx: Transaction, app: App, task_queue: str) -> None:
+def _publish_catalog(tx: Transaction, app: App, settings: Settings) -> None:
     """So that clients can refuse an unknown name at once, and auditors can read a contract by its digest."""
+    task_queue = settings.task_queue
     tx.lock("catalog")
+    tx.put_setting(
+        f"rules:{task_queue}", "outside" if settings.opa_url else "app" if app.policies else "none"
+    )
     tx.put_setting(f"agents:{task_queue}", app.entry_agents)
     tx.put_setting(f"agents:{task_queue}:all", list(app.agents))
     tx.put_setting(f"tools:{task_queue}", list(app.tools))
@@ -97,7 +103,8 @@ async def _polling(rt: Runtime, client: Client) -> AsyncIterator[asyncio.Task[No
     worker = temporalio.worker.Worker(
         (await client.workflows()).temporal,
         task_queue=rt.settings.task_queue,
-        workflows=[AgentRun],
+        workflows=[AgentRun, RollCall],
+        identity=await agreement.identity(client),
         activities=activities.all,
         # Our own workflow code keeps no module state, so it need not be imported afresh for each run.
         workflow_runner=SandboxedWorkflowRunner(
@@ -113,10 +120,12 @@ async def _polling(rt: Runtime, client: Client) -> AsyncIterator[asyncio.Task[No
         yield polling
     finally:
         activities.drain()
+        deadline = time.monotonic() + grace.total_seconds()
         await asyncio.sleep(0)
         await worker.shutdown()
         await polling
-        if rt.tasks:
-            _, unfinished = await asyncio.wait(rt.tasks, timeout=_GRACE.total_seconds())
-            for task in unfinished:
-                task.cancel()
+        # A write outlives its activity when the workflow is terminated or reset.
+        while rt.tasks and (left := deadline - time.monotonic()) > 0:
+            await asyncio.wait(rt.tasks, timeout=left)
+        for task in rt.tasks:
+            task.cancel()

@@ -84,7 +84,7 @@ identified(_, false)
 
 identified(vote, true) if {
 	is_string(vote.via)
-	vote.via != "asserted"
+	not vote.via in {"asserted", "link"}
 }
 
 # Rego has no case folding. Going through upper case joins letters that have two lower-case forms.
