@@ -1,0 +1,1 @@
+"""Counterfoil beside other durable agent runtimes: `make bench`."""

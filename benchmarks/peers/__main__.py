@@ -1,0 +1,144 @@
+"""Runs each contestant in turn against one Temporal server, round after round, and prints medians."""
+
+import argparse
+import asyncio
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from dataclasses import asdict
+from pathlib import Path
+
+from benchmarks.peers.services import services
+from benchmarks.peers.workload import SCENARIOS
+from counterfoil.worker.dev_server import dev_server
+
+ROOT = Path(__file__).parents[2]
+OURS = "counterfoil"
+ON_TEMPORAL = ["pydantic_temporal", "openai_temporal"]
+NAMES = {
+    OURS: "Counterfoil",
+    "pydantic_temporal": "Pydantic AI on Temporal",
+    "openai_temporal": "OpenAI Agents on Temporal",
+    "pydantic_dbos": "Pydantic AI on DBOS",
+    "langgraph": "LangGraph",
+}
+TARGETS = {  # how many times better than the faster peer on Temporal
+    (0, "calls/s"): 2,
+    (0, "CPU ms a call"): 3,
+    (0, "history KiB"): 10,
+    (1, "calls/s"): 1.5,
+    (2, "ms a run"): 1.5,
+    (3, "calls/s"): 4,
+}
+
+
+def peers_python():
+    uv, python = Path(sys.executable).with_name("uv"), ROOT / "build/peers/bin/python"
+    subprocess.run(
+        [uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, python.parents[1]], check=True
+    )
+    requirements = Path(__file__).with_name("requirements.txt")
+    subprocess.run([uv, "pip", "install", "--quiet", "--python", python, "-r", requirements], check=True)
+    return python
+
+
+async def contest(python, name, scenarios, environment):
+    program = f"import asyncio, benchmarks.peers.with_{name} as it; asyncio.run(it.main())"
+    with tempfile.TemporaryDirectory() as folder:
+        process = await asyncio.create_subprocess_exec(
+            *(python, "-c", program, json.dumps([asdict(each) for each in scenarios])),
+            cwd=folder,
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+        output, errors = await process.communicate()
+    if process.returncode:
+        sys.exit(f"{NAMES[name]} failed:\n{errors.decode()[-3000:]}")
+    return [json.loads(line) for line in output.splitlines() if line.startswith(b"{")]
+
+
+async def collect(names, scenarios, rounds):
+    samples = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    peers = peers_python() if names != [OURS] else None
+    with tempfile.TemporaryDirectory() as home:
+        async with dev_server(Path(home), ui=False) as server, services() as url:
+            inherited = {
+                k: v for k, v in os.environ.items() if not k.startswith(("COUNTERFOIL_", "TEMPORAL_"))
+            }
+            environment = inherited | {
+                "PYTHONPATH": str(ROOT),
+                "TEMPORAL_ADDRESS": server.address,
+                "BACK_END_URL": url,
+                "OPENAI_BASE_URL": f"{url}/v1",
+                "OPENAI_API_KEY": "scripted",
+            }
+            for number in range(rounds):
+                for name in names[number % len(names) :] + names[: number % len(names)]:
+                    print(f"Round {number + 1} of {rounds}: {NAMES[name]}", file=sys.stderr)
+                    own = environment | {"COUNTERFOIL_TASK_QUEUE": f"bench-{number}"}
+                    for line in await contest(
+                        sys.executable if name == OURS else peers, name, scenarios, own
+                    ):
+                        for figure, value in line["figures"].items():
+                            samples[line["scenario"]][figure][name].append(value)
+    return samples
+
+
+def advantage(figure, by_name, rival):
+    ours, theirs = statistics.median(by_name[OURS]), statistics.median(by_name[rival])
+    return ours / theirs if figure == "calls/s" else theirs / ours
+
+
+def report(samples, names):
+    print("| Median (least to most) |", " | ".join(NAMES[name] for name in names), "|")
+    print("|---" * (len(names) + 1) + "|")
+    for scenario, figures in samples.items():
+        for figure, by_name in figures.items():
+            if figure != ("calls/s" if "alone" in scenario else "ms a run"):
+                print(
+                    f"| {scenario}: {figure} |", " | ".join(_cell(by_name.get(name)) for name in names), "|"
+                )
+    if not {OURS, *ON_TEMPORAL} <= set(names):
+        return
+    print()
+    for (index, figure), target in TARGETS.items():
+        if by_name := samples.get(SCENARIOS[index].name, {}).get(figure):
+            times = min(advantage(figure, by_name, rival) for rival in ON_TEMPORAL)
+            verdict = "met" if times >= target else "MISSED"
+            print(f"{SCENARIOS[index].name}, {figure}: {times:.2f}x better; target {target}x {verdict}")
+    for scenario, figures in samples.items():
+        for rival in names:
+            if (times := advantage("calls/s", figures["calls/s"], rival)) < 1:
+                print(f"We lose at {scenario}: {NAMES[rival]} is {1 / times:.2f}x faster")
+
+
+def _cell(values):
+    if not values:
+        return ""
+    digits = 1 if max(values) < 100 else 0
+    return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=list(NAMES))
+    parser.add_argument(
+        "--scenarios", nargs="+", type=int, default=range(len(SCENARIOS)), help="by place, from 0"
+    )
+    parser.add_argument("--json", type=Path, help="also write every sample to this file")
+    options = parser.parse_args()
+    samples = asyncio.run(
+        collect(options.only, [SCENARIOS[index] for index in options.scenarios], options.rounds)
+    )
+    report(samples, options.only)
+    if options.json:
+        options.json.write_text(json.dumps(samples, indent=1))
+
+
+main()
