@@ -13,7 +13,7 @@ from counterfoil.core.items import Item, ItemState, Kind, Shown
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Status, WaitKind
 from counterfoil.core.values import Json, JsonObject, clip
-from counterfoil.ledger import runs
+from counterfoil.ledger import actions, runs
 from counterfoil.store import listing
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -41,6 +41,7 @@ class CallView(BaseModel):
     args: JsonObject
     state: State
     code: str | None
+    message: str | None  # of its failure or, while it is unsettled, of its latest
     writes: bool
     dry_run: bool
     turn: int
@@ -136,7 +137,8 @@ def call_view(call: Call, answer: str | None = None) -> CallView:
     code = call.failure.code if call.failure and call.ended else None
     told = answer and json.loads(answer)
     attempts, lookups = [vars(each) for each in call.attempts], [vars(each) for each in call.lookups]
-    fields = {"code": code, "answer": told, "attempts": attempts, "lookups": lookups}
+    message = call.failure.message if call.failure and call.state is not State.SUCCEEDED else None
+    fields = {"code": code, "message": message, "answer": told, "attempts": attempts, "lookups": lookups}
     return CallView.model_validate(vars(call) | fields)
 
 
@@ -186,3 +188,23 @@ def item_view(tx: RunTransaction, item: Item) -> ItemView:
         "call": call and call_view(call),
     }
     return ItemView.model_validate(vars(item) | fields)
+
+
+def open_items(
+    tx: RunTransaction,
+    *,
+    who: Principal | None,
+    viewer: listing.Viewer | None = None,
+    after: str | None = None,
+    limit: int | None = None,
+    **wanted: str | None,
+) -> list[Item]:
+    """Oldest first. With `who`, only those that this person may act on."""
+    found: list[Item] = []
+    last, size = after and after.partition(".")[0], limit
+    while page := listing.find_items(tx, who=who, viewer=viewer, after=last, limit=size, **wanted):
+        found += [item for item in page if who is None or actions.may_act(item, who)]
+        if size is None or limit is None or len(page) < size or len(found) >= limit:
+            break
+        last, size = page[-1].id, size * 2
+    return found[:limit]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, bindparam, exists, func, or_, select, true, tuple_
+from sqlalchemy import ColumnElement, Select, and_, bindparam, exists, func, or_, select, true, tuple_
 
 from counterfoil.core.calls import SEPARATOR, UNSETTLED, Call, State
 from counterfoil.core.decision import Visibility
@@ -29,23 +29,28 @@ _WORKER_UP = select(workers.c.id).where(
 class Viewer:
     who: Principal
     visibility: Visibility
+    task_queue: str | None = None  # of the app whose policy said so; it has no say over other apps' runs
 
 
 def audiences_of(who: Principal) -> list[str]:
     return [f"person:{who.person}", *(f"role:{role}" for role in who.roles)]
 
 
+def _within(viewer: Viewer) -> ColumnElement[bool]:
+    bounds = {"tenant": viewer.visibility.tenant, "task_queue": viewer.task_queue}
+    return and_(true(), *(runs.c[name] == value for name, value in bounds.items() if value is not None))
+
+
 def _visible(viewer: Viewer | None) -> ColumnElement[bool]:
     if viewer is None:
         return true()
     sees = viewer.visibility
-    within = true() if sees.tenant is None else runs.c.tenant == sees.tenant
     if sees.everything:
-        return within
-    concerned = select(audiences.c.run_id).where(audiences.c.audience.in_(audiences_of(viewer.who)))
-    return within & or_(
-        runs.c.person == viewer.who.person, runs.c.agent.in_(sees.agents), runs.c.id.in_(concerned)
+        return _within(viewer)
+    concerned = exists().where(
+        audiences.c.run_id == runs.c.id, audiences.c.audience.in_(audiences_of(viewer.who))
     )
+    return _within(viewer) & or_(runs.c.person == viewer.who.person, runs.c.agent.in_(sees.agents), concerned)
 
 
 def may_see(tx: Transaction, viewer: Viewer, run_id: str) -> bool:
@@ -79,8 +84,13 @@ def find_runs(
     return list(tx.find(Run, statement.order_by(runs.c.started_at.desc(), runs.c.id.desc()).limit(limit)))
 
 
-def _open_items(statement: Select[Any], who: Principal | None, **wanted: str | None) -> Select[Any]:
+def _open_items(
+    statement: Select[Any], who: Principal | None, viewer: Viewer | None, **wanted: str | None
+) -> Select[Any]:
     statement = _matching(statement.where(items.c.state == "open"), items.c, **wanted)
+    if viewer:
+        seen = _within(viewer) if who == viewer.who else _visible(viewer)  # an item for them shows its run
+        statement = statement.where(exists().where(runs.c.id == items.c.run_id, seen))
     if who is None:
         return statement
     addressed = exists().where(audiences.c.item_id == items.c.id, audiences.c.audience.in_(audiences_of(who)))
@@ -88,17 +98,23 @@ def _open_items(statement: Select[Any], who: Principal | None, **wanted: str | N
 
 
 def find_items(
-    tx: Transaction, *, who: Principal | None, after: str | None, limit: int | None, **wanted: str | None
+    tx: Transaction,
+    *,
+    who: Principal | None,
+    after: str | None,
+    limit: int | None,
+    viewer: Viewer | None = None,
+    **wanted: str | None,
 ) -> list[Item]:
     """Open items, oldest first; with `who`, those addressed to that person."""
-    statement = _open_items(select(items.c.id, items.c.data), who, **wanted)
+    statement = _open_items(select(items.c.id, items.c.data), who, viewer, **wanted)
     if after and (last := tx.get(Item, after)):
         statement = statement.where(tuple_(items.c.opened_at, items.c.id) > (last.opened_at, last.id))
     return list(tx.find(Item, statement.order_by(items.c.opened_at, items.c.id).limit(limit)))
 
 
 def count_items(tx: Transaction, *, who: Principal | None = None, **wanted: str | None) -> int:
-    return int(tx.scalar(_open_items(select(func.count()).select_from(items), who, **wanted)))
+    return int(tx.scalar(_open_items(select(func.count()).select_from(items), who, None, **wanted)))
 
 
 def calls_with_answers(tx: RunTransaction, last: int | None) -> list[tuple[Call, str | None]]:

@@ -1,0 +1,214 @@
+"""The HTTP API. A token says who is acting; no request can say otherwise."""
+
+import asyncio
+from collections.abc import AsyncIterable
+from dataclasses import replace
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Body, Depends, Header, Query, Response
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+
+from counterfoil.client.views import ItemView, Receipt, RunView, item_view, run_view
+from counterfoil.core.errors import NotFound, Refused
+from counterfoil.core.principal import Principal
+from counterfoil.core.runs import OPEN
+from counterfoil.ledger.runs import EVENT_SENDER
+from counterfoil.store import listing
+from counterfoil.store.listing import Viewer
+from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.web import access, bodies
+from counterfoil.web.access import Bearer, Caller, ItemId, NotSignedIn, RunId
+from counterfoil.web.lists import ItemFilter, ItemPage, RunFilter, RunPage, page_of_items, page_of_runs
+from counterfoil.web.paths import run_path
+from counterfoil.web.site import Here, Site
+
+_PROBLEMS = {
+    400: "The body cannot be read.",
+    401: "The token is missing, expired or revoked.",
+    404: "There is no such run or item, or you may not see it.",
+    409: "Refused, with the reason. Nothing changed.",
+    413: "The body is too large.",
+    422: "The request does not fit this description.",
+    503: "The database, policy or Temporal is unavailable.",
+}
+_EVENTS_AT_ONCE = 500
+_POLL_SECONDS = 0.5
+
+router = APIRouter(
+    prefix="/api",
+    dependencies=[Depends(access.token_holder)],
+    responses={status: {"model": bodies.Problem, "description": text} for status, text in _PROBLEMS.items()},
+    generate_unique_id_function=lambda route: route.name,
+)
+
+Position = Annotated[int, Query(ge=0, lt=2**31, description="The last position that you have seen.")]
+
+
+async def _seen_run(site: Here, viewer: Caller, run_id: RunId) -> str:
+    await access.require_run(site, viewer, run_id)
+    return run_id
+
+
+async def _seen_item(site: Here, viewer: Caller, item_id: ItemId) -> str:
+    await access.require_item(site, viewer, item_id)
+    return item_id
+
+
+SeenRun = Annotated[str, Depends(_seen_run)]
+SeenItem = Annotated[str, Depends(_seen_item)]
+
+
+@router.get("/me")
+async def me(viewer: Caller) -> Principal:
+    """Whom the token stands for."""
+    return viewer.who
+
+
+@router.post(
+    "/runs", status_code=201, responses={200: {"model": bodies.Started, "description": "Already started."}}
+)
+async def start_run(site: Here, viewer: Caller, body: bodies.Start, response: Response) -> bodies.Started:
+    """The same start again returns that run. Another with its id is refused."""
+    # First, or a start that is bound to fail would tell which ids are taken, and leave no trace.
+    agents = await site.client.db.read(lambda tx: tx.setting(f"agents:{viewer.task_queue}"))
+    if agents is not None and body.agent not in agents:
+        raise Refused(f"There is no agent {body.agent!r}. Use one of: {', '.join(agents)}.")
+    run = await site.client.start(body.agent, body.task, by=viewer.who, id=body.id)
+    response.status_code = 201 if run.new else 200
+    response.headers["location"] = f"/api{run_path(run.id)}"
+    return bodies.Started(id=run.id, new=run.new, url=site.url + run_path(run.id))
+
+
+@router.get("/runs")
+async def list_runs(site: Here, viewer: Caller, wanted: Annotated[RunFilter, Query()]) -> RunPage:
+    """Newest first."""
+    return await site.client.db.read(lambda tx: page_of_runs(tx, viewer, wanted))
+
+
+@router.get("/runs/{run_id}")
+async def show_run(
+    site: Here, viewer: Caller, run_id: RunId, last_calls: Annotated[int, Query(ge=0, le=100_000)] = 200
+) -> RunView:
+    """The run as it stands now, with its latest calls and every write that did not succeed."""
+    return await site.client.db.read(lambda tx: run_view(access.open_run(tx, viewer, run_id), last_calls))
+
+
+@router.get("/runs/{run_id}/events")
+async def list_events(site: Here, viewer: Caller, run_id: RunId, after: Position = 0) -> list[bodies.Event]:
+    """Up to 500 of the run's turns, decisions, attempts and waits, oldest first."""
+    return (await _events(site, viewer, run_id, after))[0]
+
+
+@router.get("/runs/{run_id}/stream", response_class=EventSourceResponse)
+async def follow_events(
+    site: Here,
+    bearer: Bearer,
+    run_id: SeenRun,
+    after: Position = 0,
+    last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0,
+) -> AsyncIterable[ServerSentEvent]:
+    """The same events as they happen, until the run ends or the caller may no longer see it."""
+    after = max(after, last_event_id)
+    while not site.closing.is_set():
+        try:
+            events, ended = await _events(site, await access.token_holder(site, bearer), run_id, after)
+        except (NotSignedIn, NotFound):
+            return
+        for event in events:
+            after = event.position
+            yield ServerSentEvent(data=event, id=str(after))
+        if len(events) < _EVENTS_AT_ONCE:
+            if ended:
+                return
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+async def _events(site: Site, viewer: Viewer, run_id: str, after: int) -> tuple[list[bodies.Event], bool]:
+    def read(tx: RunTransaction) -> tuple[list[bodies.Event], bool]:
+        ended = access.open_run(tx, viewer, run_id).run.status not in OPEN
+        records = listing.records(tx, run_id, after, _EVENTS_AT_ONCE)
+        return [bodies.Event.of(record, viewer) for record in records], ended
+
+    return await site.client.db.read(read)
+
+
+@router.post("/runs/{run_id}/events/{name}", status_code=204)
+async def send_event(
+    site: Here, viewer: Caller, run_id: RunId, name: str, data: Annotated[Any, Body()] = None
+) -> None:
+    """End the run's `wait` for this event. The body, any JSON, is the event's data."""
+    if EVENT_SENDER in viewer.who.roles:  # a webhook reaches runs that it cannot read
+        viewer = replace(viewer, visibility=viewer.visibility.model_copy(update={"everything": True}))
+    await access.require_run(site, viewer, run_id)
+    if isinstance(data, bytes):
+        raise Refused("An event's data must be JSON. Send it with Content-Type: application/json.")
+    await site.client.send_event(run_id, unquote(name), data, by=viewer.who)
+
+
+@router.post("/runs/{run_id}/messages", status_code=204)
+async def message_run(site: Here, viewer: Caller, run_id: SeenRun, body: bodies.Message) -> None:
+    """Say more to a run of your own. One that has completed carries on."""
+    await site.client.message(run_id, body.text, by=viewer.who)
+
+
+@router.post("/runs/{run_id}/cancel", status_code=204)
+async def cancel_run(site: Here, viewer: Caller, run_id: SeenRun) -> None:
+    """Start nothing new. A write in flight finishes or becomes uncertain, and is recorded."""
+    await site.client.cancel(run_id, by=viewer.who)
+
+
+@router.post("/runs/{run_id}/pause", status_code=204)
+async def pause_run(site: Here, viewer: Caller, run_id: SeenRun) -> None:
+    await site.client.pause(run_id, by=viewer.who)
+
+
+@router.post("/runs/{run_id}/resume", status_code=204)
+async def resume_run(site: Here, viewer: Caller, run_id: SeenRun) -> None:
+    await site.client.resume(run_id, by=viewer.who)
+
+
+@router.get("/items")
+async def list_items(site: Here, viewer: Caller, wanted: Annotated[ItemFilter, Query()]) -> ItemPage:
+    """The inbox: open items, oldest first."""
+    return await site.client.db.read(lambda tx: page_of_items(tx, viewer, wanted))
+
+
+@router.get("/items/{item_id}")
+async def show_item(site: Here, viewer: Caller, item_id: ItemId) -> ItemView:
+    """The item's latest revision, open or not."""
+    return await site.client.db.read(lambda tx: item_view(tx, access.find_item(tx, viewer, item_id)))
+
+
+@router.post("/items/{item_id}/approve")
+async def approve(
+    site: Here, viewer: Caller, item_id: SeenItem, body: bodies.Approve | None = None
+) -> Receipt:
+    """Vote for the revision that the id names."""
+    body = body or bodies.Approve()
+    return await site.client.approve(item_id, by=viewer.who, edits=body.edits, reason=body.reason)
+
+
+@router.post("/items/{item_id}/reject")
+async def reject(site: Here, viewer: Caller, item_id: SeenItem, body: bodies.Reject) -> Receipt:
+    """Turn a call down. The model is told the reason."""
+    return await site.client.reject(item_id, by=viewer.who, reason=body.reason)
+
+
+@router.post("/items/{item_id}/resolve")
+async def resolve(site: Here, viewer: Caller, item_id: SeenItem, body: bodies.Resolve) -> Receipt:
+    """Settle an uncertain call. "Not applied" ends it as failed, and never sends it again."""
+    return await site.client.resolve(
+        item_id, by=viewer.who, applied=body.applied, reason=body.reason, result=body.result
+    )
+
+
+@router.post("/items/{item_id}/answer")
+async def answer(site: Here, viewer: Caller, item_id: SeenItem, body: bodies.Message) -> Receipt:
+    return await site.client.answer(item_id, body.text, by=viewer.who)
+
+
+@router.post("/items/{item_id}/retry")
+async def retry(site: Here, viewer: Caller, item_id: SeenItem, body: bodies.Retry | None = None) -> Receipt:
+    """Have a stuck run try again, once its cause is mended."""
+    return await site.client.retry(item_id, by=viewer.who, reason=body.reason if body else "")

@@ -1,0 +1,85 @@
+"""Putting the site together."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request
+from starlette.datastructures import MutableHeaders
+from starlette.middleware.sessions import SessionMiddleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from counterfoil.web import access, api, codec, health, item_pages, problems, run_pages, sign_in
+from counterfoil.web.render import CONTENT_SECURITY_POLICY
+from counterfoil.web.site import Site
+
+_HEADERS = {
+    "content-security-policy": CONTENT_SECURITY_POLICY,
+    "cache-control": "no-store",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "cross-origin-opener-policy": "same-origin",
+}
+
+
+def build(site: Site) -> ASGIApp:
+    app = FastAPI(
+        title="Counterfoil",
+        summary="Start runs, follow them and decide on their items.",
+        version=version("counterfoil"),
+        openapi_url=None,  # served below, to those who have signed in
+        redirect_slashes=False,
+        max_body_size=problems.BODY_BYTES,
+        exception_handlers=dict.fromkeys(problems.EXPECTED, problems.explain),
+        telemetry={
+            "tracing": False,
+            "logs": False,
+            "auto_configure": False,
+        },  # they would hold the path of a one-time link
+    )
+    app.state.site = site
+    for module in (item_pages, run_pages, api, codec, health, sign_in):
+        app.include_router(module.router)
+    app.add_middleware(codec.ForTemporalUi, site)
+    if site.settings.oidc_issuer:
+        _add_single_sign_on(app, site)
+    else:
+        app.include_router(sign_in.by_link)
+
+    @app.get("/api/openapi.json", include_in_schema=False, dependencies=[Depends(access.either)])
+    async def description() -> dict[str, Any]:
+        return app.openapi()
+
+    return _guarded(app, site)
+
+
+def _add_single_sign_on(app: FastAPI, site: Site) -> None:
+    from counterfoil.web.oidc import Provider
+
+    app.state.provider = Provider(site.settings, site.url)
+    app.include_router(sign_in.by_oidc)
+    app.add_middleware(  # holds the state and nonce of a sign-in that is under way, and nothing else
+        SessionMiddleware,
+        secret_key=next(iter(site.client.db.identity.keys.derive("sign-in").values())).hex(),
+        session_cookie=site.cookie("sign-in"),
+        max_age=900,
+        https_only=site.secure,
+    )
+
+
+def _guarded(app: ASGIApp, site: Site) -> ASGIApp:
+    """What holds for every request, one that fails included."""
+    headers = _HEADERS | ({"strict-transport-security": "max-age=31536000"} if site.secure else {})
+
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(headers)
+            await send(message)
+
+        # Routes match the path as it was sent, so that the %2F in a run's id is not a separator.
+        request = Request(scope | {"path": scope["raw_path"].decode("latin-1")})
+        too_large = int(request.headers.get("content-length", 0)) > problems.BODY_BYTES
+        answer = problems.problem(request, 413, problems.TOO_LARGE) if too_large else app
+        await answer(request.scope, receive, send_with_headers)
+
+    return guard

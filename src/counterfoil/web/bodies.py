@@ -1,0 +1,80 @@
+"""What the API takes and gives, besides the client's views."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from counterfoil.core import limits
+from counterfoil.store.chain import Record
+from counterfoil.store.listing import Viewer
+
+Name = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARACTERS)]
+Text = Annotated[str, Field(min_length=1, max_length=limits.TASK_BYTES)]
+Comment = Annotated[str, Field(max_length=limits.REASON_BYTES)]
+Reason = Annotated[Comment, Field(min_length=1)]
+
+
+class _Body(BaseModel):
+    """A misspelt `edits` must not pass for a plain approval, nor `"false"` for true."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Start(_Body):
+    agent: Name
+    task: Text
+    id: Name | None = Field(
+        None, description="Your own id for the run, which makes the start safe to repeat."
+    )
+
+
+class Message(_Body):
+    text: Text
+
+
+class Approve(_Body):
+    reason: Comment = ""
+    edits: dict[str, Any] | None = Field(None, description="Arguments to replace. Voids earlier votes.")
+
+
+class Reject(_Body):
+    reason: Reason
+
+
+class Resolve(_Body):
+    applied: bool
+    reason: Reason
+    result: Any = None
+
+
+class Retry(_Body):
+    reason: Comment = ""
+
+
+class Started(BaseModel):
+    id: str
+    new: bool
+    url: str = Field(description="The run's page.")
+
+
+class Event(BaseModel):
+    position: int
+    event: str
+    at: datetime
+    facts: dict[str, Any]
+    detail: Any = Field(description="Only for those who see everything: it holds what policy was shown.")
+
+    @classmethod
+    def of(cls, record: Record, viewer: Viewer) -> "Event":
+        return cls(
+            position=record.position,
+            event=record.event,
+            at=record.body["at"],
+            facts={name: value for name, value in record.body.items() if name != "at"},
+            detail=record.detail if viewer.visibility.everything else None,
+        )
+
+
+class Problem(BaseModel):
+    detail: str

@@ -1,0 +1,112 @@
+"""Bearer tokens, sessions and one-time links. The database holds a digest of each, never the secret."""
+
+import hashlib
+import secrets
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from pydantic import BaseModel
+from sqlalchemy import bindparam, select
+
+from counterfoil.core.errors import NotFound, Refused
+from counterfoil.core.principal import Principal
+from counterfoil.core.values import canonical
+from counterfoil.ledger.trail import actor
+from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.tables import tokens
+
+Kind = Literal["token", "session", "link"]
+
+LINK_LASTS = timedelta(hours=1)
+
+_ID_LENGTH = 12
+_LIVE = select(tokens).where(tokens.c.kind == bindparam("kind"), tokens.c.expires_at > bindparam("now"))
+_ONE = _LIVE.where(tokens.c.digest == bindparam("digest"))
+
+
+class Credential(BaseModel):
+    id: str  # names it in lists and in the audit trail, and opens nothing
+    who: Principal
+    note: str
+    created_at: datetime
+    expires_at: datetime
+
+
+class _Stored(BaseModel):
+    credential: Credential
+    signature: str  # so that writing to the database makes nobody an approver
+
+
+def issue(tx: RunTransaction, kind: Kind, who: Principal, lasts: timedelta, note: str = "") -> str:
+    """Returns the secret, which cannot be had again."""
+    if tx.revoked([who]):
+        raise Refused(f"{who.id} has been revoked. An operator can reinstate them.")
+    secret = f"cf{kind[0]}_{secrets.token_urlsafe(32)}"
+    digest, now = _digest(secret), datetime.fromtimestamp(tx.now, UTC)
+    credential = Credential(id=id_of(secret), who=who, note=note, created_at=now, expires_at=now + lasts)
+    signature = tx.identity.keys.sign(kind, _signed(digest, credential))
+    tx.execute(tokens.delete().where(tokens.c.expires_at < tx.now))
+    tx.insert(
+        tokens,
+        digest=digest,
+        kind=kind,
+        person=who.person,
+        expires_at=credential.expires_at.timestamp(),
+        data=_Stored(credential=credential, signature=signature).model_dump_json(),
+    )
+    tx.audit_deployment(f"{kind}_issued", to=actor(who), credential=credential.id)
+    return secret
+
+
+def issue_link(tx: RunTransaction, who: Principal) -> str:
+    """The path of a one-time link. Whoever made it chose the name, so it is not a verified identity."""
+    return f"/sign-in/link/{issue(tx, 'link', who.model_copy(update={'via': 'link'}), LINK_LASTS)}"
+
+
+def issue_token(tx: RunTransaction, who: Principal, lasts: timedelta, note: str = "") -> str:
+    return issue(tx, "token", who.model_copy(update={"via": "token"}), lasts, note)
+
+
+def holder(tx: RunTransaction, kind: Kind, secret: str) -> Principal | None:
+    """Whose it is, if it is genuine and still stands."""
+    row = tx.execute(_ONE, kind=kind, now=tx.now, digest=_digest(secret)).first()
+    credential = row and _genuine(tx, kind, row.digest, row.data)
+    return credential.who if credential and not tx.revoked([credential.who]) else None
+
+
+def discard(tx: RunTransaction, secret: str) -> bool:
+    """Of several who try at once, only one is told True."""
+    return bool(tx.execute(tokens.delete().where(tokens.c.digest == _digest(secret))).rowcount)
+
+
+def list_tokens(tx: RunTransaction) -> list[Credential]:
+    rows = tx.execute(_LIVE, kind="token", now=tx.now).all()
+    found = filter(None, (_genuine(tx, "token", row.digest, row.data) for row in rows))
+    return sorted(found, key=lambda credential: credential.created_at)
+
+
+def revoke_token(tx: RunTransaction, id: str) -> Credential:
+    for credential in list_tokens(tx):
+        if credential.id == id:
+            tx.execute(tokens.delete().where(tokens.c.digest.startswith(id)))
+            tx.audit_deployment("token_revoked", to=actor(credential.who), credential=id)
+            return credential
+    raise NotFound("No token has that id. `counterfoil token list` shows their ids.")
+
+
+def id_of(secret: str) -> str:
+    return _digest(secret)[:_ID_LENGTH]
+
+
+def _genuine(tx: RunTransaction, kind: Kind, digest: str, data: str) -> Credential | None:
+    stored = _Stored.model_validate_json(data)
+    signed = tx.identity.keys.verify(kind, _signed(digest, stored.credential), stored.signature)
+    return stored.credential if signed and stored.credential.expires_at.timestamp() > tx.now else None
+
+
+def _signed(digest: str, credential: Credential) -> bytes:
+    return canonical([digest, credential.model_dump(mode="json", exclude_defaults=True)])
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,0 +1,60 @@
+"""Errors as one line: JSON for programs, a page for people."""
+
+import logging
+from collections.abc import Mapping
+from urllib.parse import urlencode
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from counterfoil.core.decision import PolicyFault
+from counterfoil.core.errors import NotFound, Refused, SetupError
+from counterfoil.core.values import visible
+from counterfoil.web.access import NotSignedIn
+from counterfoil.web.render import page, see
+from counterfoil.web.site import OtherRules
+
+log = logging.getLogger("counterfoil.web")
+
+BODY_BYTES = 2_000_000
+TOO_LARGE = f"The request is over {BODY_BYTES:,} bytes. Send less, and let a tool fetch the bulk."
+EXPECTED = (NotSignedIn, Refused, SetupError, PolicyFault, HTTPException, RequestValidationError)
+
+_UNAVAILABLE = "A service that this needs is unavailable; the server's log says which. Try again shortly."
+
+
+def _from_a_program(request: Request) -> bool:
+    return bool(request.scope["path"].startswith(("/api/", "/codec/")))
+
+
+def problem(request: Request, status: int, text: str, headers: Mapping[str, str] | None = None) -> Response:
+    if _from_a_program(request):
+        return JSONResponse({"detail": visible(text)}, status, headers)
+    response = page(request, "problem.html", status, code=status, text=text)
+    response.headers.update(headers or {})
+    return response
+
+
+async def explain(request: Request, error: Exception) -> Response:
+    match error:
+        case NotSignedIn() if _from_a_program(request):
+            text = (
+                "Send a valid token as `Authorization: Bearer TOKEN`. `counterfoil token create` makes one."
+            )
+            return problem(request, 401, text, {"www-authenticate": "Bearer"})
+        case NotSignedIn():
+            path, query = request.scope["path"], request.url.query
+            back = f"{path}?{query}".rstrip("?") if request.method == "GET" else path.rpartition("/")[0]
+            return see(f"/sign-in?{urlencode({'to': back})}")
+        case Refused():
+            return problem(request, 404 if isinstance(error, NotFound) else 409, str(error))
+        case HTTPException():
+            text = TOO_LARGE if error.status_code == 413 else error.detail
+            return problem(request, error.status_code, text, error.headers)
+        case RequestValidationError():
+            first = error.errors()[0]
+            return problem(request, 422, f"{'.'.join(map(str, first['loc']))[:200]}: {first['msg']}.")
+    log.error("request_failed: %s", error)  # it may name hosts, which callers need not know
+    return problem(request, 503, str(error) if isinstance(error, OtherRules) else _UNAVAILABLE)

@@ -1,0 +1,122 @@
+"""Arguments, previews and times, as people read them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from counterfoil.core.values import Json, canonical
+
+_MONEY = {"amount", "total", "subtotal", "price", "balance", "fee", "cost", "cents", "tax", "limit"}
+# Currencies whose smallest unit is not a hundredth, although back ends often still call it a cent.
+_NO_CENTS = re.compile(
+    "BHD|BIF|CLP|DJF|GNF|IQD|ISK|JOD|JPY|KMF|KRW|KWD|LYD|MGA|OMR|PYG|RWF|TND|UGX|VND|VUV|XAF|XOF|XPF", re.I
+)
+_SPANS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
+
+Path = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Field:
+    """One value, however deep it lay."""
+
+    path: Path
+    value: Json
+    text: str
+    note: str = ""  # the number as the tool gets it, where `text` differs
+    style: str = "text"  # or amount, or blank
+
+    @property
+    def label(self) -> str:
+        parts = [f"#{part + 1}" if isinstance(part, int) else words(part) for part in self.path]
+        if self.note:
+            parts[-1] = re.sub(r"( in)? cents$", "", parts[-1]).replace("Cents", "Amount")
+        return " · ".join(parts) or "Value"
+
+
+@dataclass(frozen=True)
+class Change:
+    before: Field | None
+    after: Field | None
+
+
+def words(name: str) -> str:
+    """`order_id` and `orderId` are both "Order ID"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower().strip() or name
+    spaced = re.sub(r"\b(id|iban|url|vat|sku)\b", lambda found: found[0].upper(), spaced)
+    return spaced[:1].upper() + spaced[1:]
+
+
+def fields(value: Json) -> list[Field]:
+    return [] if value is None or value == {} else list(_flatten(value, (), ""))
+
+
+def headline(value: Json, most: int = 3) -> list[Field]:
+    """The fields that say most in a list: an amount, then the first others."""
+    found = fields(value)
+    amounts = [field for field in found if field.style == "amount"][:1]
+    return [*amounts, *(f for f in found if f.style != "blank" and f not in amounts)][:most]
+
+
+def changes(before: Json, after: Json) -> list[Change]:
+    old, new = ({field.path: field for field in fields(value)} for value in (before, after))
+    return [
+        Change(old.get(path), new.get(path))
+        for path in old | new
+        if not (path in old and path in new and canonical(old[path].value) == canonical(new[path].value))
+    ]
+
+
+def _flatten(value: Json, path: Path, currency: str) -> Iterator[Field]:
+    if isinstance(value, dict) and value:
+        currency = value["currency"] if isinstance(value.get("currency"), str) else currency
+        for key, item in value.items():
+            yield from _flatten(item, (*path, key), currency)
+    elif isinstance(value, list) and value:
+        for index, item in enumerate(value):
+            yield from _flatten(item, (*path, index), currency)
+    elif value is None or value in ("", [], {}):
+        yield Field(path, value, "not set" if value is None else "empty", style="blank")
+    elif isinstance(value, bool):
+        yield Field(path, value, "Yes" if value else "No")
+    elif isinstance(value, str):
+        yield Field(path, value, value)
+    else:
+        yield _number(path, value, currency)
+
+
+def _number(path: Path, value: float, currency: str) -> Field:
+    """Only the name can say that a number is in cents, and no currency is shown but the one given."""
+    name = words(path[-1]).lower().split() if path and isinstance(path[-1], str) else []
+    exact = Decimal(str(value))
+    if _MONEY.isdisjoint(name) or name[-1] in ("id", "code", "number", "year", "center", "centre"):
+        return Field(path, value, f"{exact:f}")
+    if name[-1] == "cents" and isinstance(value, int) and not _NO_CENTS.fullmatch(currency):
+        whole, cents = divmod(abs(value), 100)
+        return Field(path, value, f"{'-' * (value < 0)}{whole:,}.{cents:02}", f"{value:,} cents", "amount")
+    padding = "0" if exact.as_tuple().exponent == -1 else ""
+    return Field(path, value, f"{exact:,f}{padding}", style="amount")
+
+
+def span(seconds: float) -> str:
+    """Rounded down, so that nobody is told of more time than there is."""
+    for unit, length in _SPANS:
+        if (count := int(seconds // length)) >= (2 if unit in ("day", "hour") else 1):
+            return plural(count, unit)
+    return "under a second"
+
+
+def plural(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    return "just now" if seconds < 60 else f"{span(seconds)} ago"
+
+
+def time_left(moment: datetime) -> str:
+    seconds = (moment - datetime.now(UTC)).total_seconds()
+    return f"{span(seconds)} left" if seconds > 0 else "no time left"

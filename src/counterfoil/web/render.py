@@ -1,0 +1,79 @@
+"""Turning templates into responses. Whatever a template prints stays text."""
+
+import base64
+import hashlib
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from counterfoil.core.values import visible
+from counterfoil.web import edits, paths, readable, timeline
+
+_FOLDER = Path(__file__).parent / "templates"
+
+# Both are part of each page, so there is no asset to serve before sign-in, and none to go stale.
+_STYLE = (_FOLDER / "style.css").read_text(encoding="utf-8")
+_SCRIPT = (_FOLDER / "live.js").read_text(encoding="utf-8")
+
+
+def _allow(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+CONTENT_SECURITY_POLICY = (
+    f"default-src 'none'; style-src {_allow(_STYLE)}; script-src {_allow(_SCRIPT)}; img-src data:; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+
+def _as_text(value: object) -> object:
+    return visible(value) if type(value) is str and not value.isprintable() else value
+
+
+def _with_query(request: Request, **changes: str) -> str:
+    """This list with other filters, from its first page."""
+    query = {**request.query_params, "after": "", **changes}
+    return f"{request.scope['path']}?{urlencode({name: value for name, value in query.items() if value})}"
+
+
+_templates = Environment(
+    loader=FileSystemLoader(_FOLDER),
+    autoescape=True,
+    finalize=_as_text,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {
+    "style": Markup(_STYLE),
+    "script": Markup(_SCRIPT),
+    "with_query": _with_query,
+    "readable": readable,
+    "timeline": timeline,
+    "inputs": edits.inputs,
+    "item_path": paths.item_path,
+    "run_path": paths.run_path,
+}
+_templates.filters |= {"words": readable.words}
+
+
+def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    state = {name: getattr(request.state, name, None) for name in ("who", "csrf")}
+    defaults = {"request": request, "problem": None, "typed": {}}
+    return HTMLResponse(_templates.get_template(template).render(defaults | state | values), status)
+
+
+def see(path: str) -> RedirectResponse:
+    return RedirectResponse(path, 303)
+
+
+async def typed_in(request: Request) -> dict[str, str]:
+    """A form's text, with the line ends that the person typed."""
+    form = await request.form()
+    return {name: value.replace("\r\n", "\n") for name, value in form.items() if isinstance(value, str)}

@@ -1,0 +1,49 @@
+"""Settings for sign-in, from COUNTERFOIL_* variables."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings
+
+from counterfoil.core.errors import SetupError
+from counterfoil.settings import Settings
+from counterfoil.web.paths import is_loopback, origin_of
+
+
+class WebSettings(BaseSettings):
+    model_config = Settings.model_config
+
+    session_hours: float = Field(8, gt=0, le=24 * 30)
+
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_scopes: str = "openid email profile"
+    oidc_id_claim: str = "email"
+    oidc_roles_claim: str = "roles"
+    oidc_tenant_claim: str | None = None
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise SetupError(f"COUNTERFOIL_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None
+        if (self.oidc_issuer is None) != (self.oidc_client_id is None):
+            raise SetupError("COUNTERFOIL_OIDC_ISSUER and COUNTERFOIL_OIDC_CLIENT_ID go together. Set both.")
+        if self.oidc_issuer:
+            _require_tls("COUNTERFOIL_OIDC_ISSUER", self.oidc_issuer)
+
+
+def public_url(url: str) -> str:
+    """Check the address at which people reach the inbox."""
+    _require_tls("COUNTERFOIL_WEB_URL", url)
+    if urlsplit(url).path.strip("/"):
+        raise SetupError("COUNTERFOIL_WEB_URL cannot have a path. Give the inbox a host name of its own.")
+    return origin_of(url)
+
+
+def _require_tls(name: str, url: str) -> None:
+    if not (url.startswith("https://") or (url.startswith("http://") and is_loopback(url))):
+        raise SetupError(f"{name} must start with https://, unless it is http://localhost. It is {url!r}.")

@@ -1,0 +1,88 @@
+"""Getting a session, by single sign-on or by a one-time link, and ending it."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from fastapi import APIRouter, HTTPException, Request, Response
+
+from counterfoil.core.principal import Principal
+from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.web import credentials
+from counterfoil.web.access import Person, require_own_origin
+from counterfoil.web.paths import local_path
+from counterfoil.web.render import page, see
+from counterfoil.web.site import Here, Site
+
+if TYPE_CHECKING:
+    from counterfoil.web.oidc import Provider
+
+router = APIRouter(include_in_schema=False)
+by_link = APIRouter(include_in_schema=False)
+by_oidc = APIRouter(include_in_schema=False)
+
+
+@router.get("/sign-in")
+async def welcome(request: Request, site: Here, to: str = "/") -> Response:
+    return page(request, "sign_in.html", oidc=bool(site.settings.oidc_issuer), to=local_path(to), guest=None)
+
+
+@router.post("/sign-out")
+async def sign_out(request: Request, site: Here, viewer: Person) -> Response:
+    cookie = site.cookie("session")
+    await site.client.db.write(lambda tx: credentials.discard(tx, request.cookies[cookie]))
+    response = see("/sign-in")
+    response.delete_cookie(cookie, secure=site.secure)
+    return response
+
+
+@by_link.get("/sign-in/link/{secret}")
+async def offer_link(request: Request, site: Here, secret: str) -> Response:
+    """Only shows a button, as mail scanners and chat programs fetch the links that they see."""
+    guest = await site.client.db.read(lambda tx: credentials.holder(tx, "link", secret))
+    if guest is None:
+        raise _spent()
+    return page(request, "sign_in.html", guest=guest)
+
+
+@by_link.post("/sign-in/link/{secret}")
+async def use_link(request: Request, site: Here, secret: str, to: str = "/") -> Response:
+    def spend(tx: RunTransaction) -> Principal | None:
+        guest = credentials.holder(tx, "link", secret)
+        return guest if guest and credentials.discard(tx, secret) else None
+
+    require_own_origin(request, site)
+    guest = await site.client.db.write(spend)
+    if guest is None:
+        raise _spent()
+    return await _begin_session(request, site, guest, to)
+
+
+def _spent() -> HTTPException:
+    return HTTPException(410, "This link has been used, or has expired. `counterfoil login` makes another.")
+
+
+@by_oidc.get("/sign-in/provider")
+async def to_provider(request: Request, to: str = "/") -> Response:
+    provider: Provider = request.app.state.provider
+    request.session["to"] = local_path(to)
+    return await provider.begin(request)
+
+
+@by_oidc.get("/sign-in/callback")
+async def from_provider(request: Request, site: Here) -> Response:
+    provider: Provider = request.app.state.provider
+    who = await provider.finish(request)
+    return await _begin_session(request, site, who, request.session.pop("to", "/"))
+
+
+async def _begin_session(request: Request, site: Site, who: Principal, to: str) -> Response:
+    cookie, lasts = site.cookie("session"), timedelta(hours=site.settings.session_hours)
+
+    def replace(tx: RunTransaction) -> str:
+        credentials.discard(tx, request.cookies.get(cookie, ""))
+        return credentials.issue(tx, "session", who, lasts)
+
+    response = see(local_path(to))
+    secret = await site.client.db.write(replace)
+    response.set_cookie(cookie, secret, httponly=True, secure=site.secure, samesite="lax")
+    return response
