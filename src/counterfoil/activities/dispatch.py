@@ -18,7 +18,7 @@ from counterfoil.core.contract import Contract
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.lifecycle import NO_REPLY, Outcome
 from counterfoil.core.wire import Next
-from counterfoil.ledger import approvals, outcomes
+from counterfoil.ledger import approvals, outcomes, restores
 from counterfoil.ledger.inbox import proceed
 from counterfoil.ledger.status import wake
 from counterfoil.ledger.trail import audit_call
@@ -28,6 +28,7 @@ from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.tools.tool import Tool
 
 _DUPLICATE = Failure(code=Code.DUPLICATE, message="Another call has already done this, so it was not made.")
+_NEVER_SENT = Outcome("none", NO_REPLY)
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ async def claim(rt: Runtime, scene: Scene, tool: Tool, review: Review) -> Claim 
     try:
         return await rt.db.change(scene.run.id, lambda tx: _claim(rt, tx, scene, contract, claimed))
     except DatabaseDown:  # it may have committed, and then nobody else could say that it was never sent
-        rt.spawn(_store(rt, scene, claimed, Outcome("none", NO_REPLY), late=True))
+        rt.spawn(_store(rt, scene, claimed, _NEVER_SENT, late=True))
         raise
 
 
@@ -64,8 +65,10 @@ def _claim(
         approvals.strike_revoked(tx, tx.item(scene.item.id))
     if not scene.still_holds(tx):
         return None
-    if call.doubts and lifecycle.next_step(call, replace(scene.situation, now=tx.now))[0] is not scene.step:
-        return None  # its key has aged while we decided
+    replanned = call.model_copy(update={"plan": review.decision.plan})
+    if lifecycle.next_step(replanned, replace(scene.situation, now=tx.now))[0] is not scene.step:
+        record_decision(tx, scene, review)  # policy has grown more careful, or the key has aged meanwhile
+        return None
     if review.facts.business_key or review.windows or cap:
         tx.lock(f"tool:{contract.ledger_name}")
     if rival := rival_for_key(tx, call, review.facts):
@@ -103,8 +106,10 @@ def _begin(
     if not call.doubts:  # otherwise it keeps what it reserved for the attempt in doubt
         call.amount = facts.amount
         if call.writes:
-            call.person, call.party, call.reserved_at = tx.run.person, party_key(tx, facts.party), tx.now
+            call.person, call.party = tx.run.person, party_key(tx, facts.party)
             call.business_key = call.wanted_key = facts.business_key
+    if call.writes:
+        call.reserved_at = tx.now  # a resend counts in the window in which it may land
     attempt = Attempt(
         token=token,
         worker=rt.pulse.worker,
@@ -117,7 +122,7 @@ def _begin(
     )
     lifecycle.begin(call, attempt)
     proceed(tx, call.id)
-    if call.writes:
+    if call.writes and not scene.forgotten:
         audit_call(tx, call, "attempt_started", attempt=len(call.attempts), key=call.key, retry=attempt.retry)
     return attempt
 
@@ -128,16 +133,14 @@ def assume_sent(rt: Runtime, tx: RunTransaction, scene: Scene, review: Review) -
     tx.lock(f"tool:{call.ledger_name}")
     if rival := rival_for_key(tx, call, review.facts):
         return yield_to(tx, call, rival)
-    for item in tx.open_items(call.id):
-        if item.kind == "approval":
-            return pauses.wait_for_approval(tx, item)
+    # A call that was proposed anew, or that an approver could have edited, may have had another key.
+    editable = not call.attempts and (call.item_id or review.decision.requirements)
     attempt = _begin(rt, tx, scene, review, secrets.token_hex(4), tx.now)
-    attempt.assumed, attempt.started, call.restores = True, call.proposed_at, run.restores
-    if call.number > run.restored_calls and attempt.retry != "idempotent":
-        attempt.retry = "never"  # proposed anew, so the lost attempt may have had another key
+    if (editable or call.number > run.restored_calls) and attempt.retry != "idempotent":
+        attempt.retry = "never"
+    outcomes.assume(tx, call)
     if run.doubted == "next":
         run.doubted = None
-    outcomes.record(tx, call, attempt, Outcome("unknown", NO_REPLY), scene.result_bytes)
     return None
 
 
@@ -170,9 +173,11 @@ async def _store(
 
     def store(tx: RunTransaction) -> Next | None:
         call = tx.get(Call, scene.call.id)
+        attempt = next((a for a in call.attempts if a.token == claim.token), None) if call else None
+        if attempt is None and scene.call.writes and outcome is not _NEVER_SENT:
+            restores.notice_mismatch(tx)  # the database has lost an intent that it had committed
         if call is None:
-            return None  # the database was restored under us
-        attempt = next((attempt for attempt in call.attempts if attempt.token == claim.token), None)
+            return None
         if attempt is None and not claim.recorded:
             if call != scene.call:  # cancelled or overtaken meanwhile, but it did run
                 audit_call(tx, call, "read_discarded", policy=claim.review.decision.revision)

@@ -57,6 +57,9 @@ class Pulse:
         except DatabaseDown as error:
             log.warning("database_unavailable", extra={"cause": str(error)})
             return
+        except Exception:  # if this thread ended, a live worker would look lost for ever
+            log.exception("pulse_failed")
+            return
         now = time.monotonic()
         if now - self._last > 2 * EVERY:
             self._steady_since = now

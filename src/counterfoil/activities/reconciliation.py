@@ -12,6 +12,8 @@ from counterfoil.core.calls import TOOK_EFFECT, Finding, Lookup, State
 from counterfoil.core.failures import Declined, NotApplied, ToolError
 from counterfoil.core.wire import Next
 from counterfoil.ledger import outcomes
+from counterfoil.ledger.inbox import proceed
+from counterfoil.ledger.status import conclude
 from counterfoil.ledger.trail import audit_call
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -37,17 +39,22 @@ async def look_up(rt: Runtime, scene: Scene) -> Next | None:
         audit_call(tx, call, "looked_up", finding=lookup.finding)
         if call.state in TOOK_EFFECT or (call.ended and lookup.finding != "found"):
             return pauses.done(tx)
+        if lookup.finding == "no_answer" and call.lookups != scene.call.lookups:
+            return None  # several workers' sweepers asked at once, which counts as one try
         if call.ended:  # a person has just said otherwise
             assert outcome
             outcomes.record(tx, call, call.attempts[-1], outcome, scene.result_bytes)
             return pauses.done(tx)
         lifecycle.learn(call, lookup, survey(rt, tx, call).situation)
+        if call.state is State.RETRYING:
+            proceed(tx, call.id)
         if not call.ended:
             return None
         assert outcome
         if call.state is State.FAILED:
             call.failure = outcome.failure
         outcomes.close(tx, call, outcome.result, scene.result_bytes)
+        conclude(tx)
         return pauses.done(tx)
 
     return await rt.db.change(scene.run.id, record)

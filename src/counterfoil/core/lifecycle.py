@@ -113,7 +113,8 @@ def _when_uncertain(call: Call, situation: Situation) -> tuple[Step, float]:
     if not lookups:
         return Step.LOOK_UP, 0
     last, settled = lookups[-1].began, settles_at(call, situation)
-    again = last + max(0.05, _backoff(plan.backoff_initial, plan.backoff_max, len(lookups)))
+    pause = _backoff(plan.backoff_initial, plan.backoff_max, len(lookups))
+    again = last + max(0.05, pause, (last - lookups[0].began) / 4)  # a day's window costs some 40 look-ups
     return Step.LOOK_UP, min(again, settled) if last < settled else again
 
 
@@ -167,6 +168,13 @@ def begin(call: Call, attempt: Attempt) -> None:
     call.attempts.append(attempt)
 
 
+def assume(call: Call, attempt: Attempt, now: float) -> None:
+    """Make the latest attempt stand for one that the ledger may have forgotten, as if its reply was lost."""
+    attempt.assumed, attempt.effect, attempt.started, attempt.exited = True, "unknown", call.proposed_at, now
+    call.failure = NO_REPLY
+    move(call, E.LOSE)
+
+
 @dataclass(frozen=True)
 class Outcome:
     effect: Effect
@@ -176,21 +184,23 @@ class Outcome:
     exited: bool = True  # False when we stop waiting for a function that may still be running
 
 
-def finish(call: Call, attempt: Attempt, outcome: Outcome, now: float) -> bool:
-    """Record how an attempt went, however late. Returns whether that contradicts the ledger."""
+def finish(call: Call, attempt: Attempt, outcome: Outcome, now: float) -> str | None:
+    """Record how an attempt went, however late. If that contradicts the ledger, says how."""
     attempt.effect = outcome.effect
     attempt.code = outcome.failure.code if outcome.failure else None
     attempt.exited = now if outcome.exited else None
+    contradiction = _contradiction(call, attempt) if call.writes else None
     if outcome.effect in ("succeeded", "partial"):
-        contradicts = call.writes and (call.state is S.FAILED or _applied_twice(call, attempt))
-        if call.state not in TOOK_EFFECT:
+        if call.state not in TOOK_EFFECT and (call.writes or not call.ended):
             call.failure = outcome.failure
             move(call, E.SUCCEED if outcome.effect == "succeeded" else E.HALF)
-        return contradicts
-    latest = attempt is call.attempts[-1]
-    if not (call.state is S.UNCERTAIN or (call.state is S.DISPATCHED and latest)):
-        return False
-    if latest:
+    elif call.state is S.UNCERTAIN or (call.state is S.DISPATCHED and attempt is call.attempts[-1]):
+        _without_success(call, attempt, outcome, now)
+    return contradiction
+
+
+def _without_success(call: Call, attempt: Attempt, outcome: Outcome, now: float) -> None:
+    if attempt is call.attempts[-1]:
         call.failure = outcome.failure
         assert call.plan
         pause = jittered(call.plan.backoff_initial, call.plan.backoff_max, len(call.attempts) - call.forgiven)
@@ -202,7 +212,17 @@ def finish(call: Call, attempt: Attempt, outcome: Outcome, now: float) -> bool:
         move(call, E.LOSE)
     else:
         move(call, E.RETRY if hopeful else E.FAIL)
-    return False
+
+
+def _contradiction(call: Call, attempt: Attempt) -> str | None:
+    if attempt.effect in ("succeeded", "partial"):
+        if call.state is S.FAILED:
+            return "It was recorded as not applied, and then it took effect. Check for a duplicate."
+        if _applied_twice(call, attempt):
+            return "An attempt given up for lost took effect as well. Check for a duplicate."
+    if call.state is S.SUCCEEDED and all(a.effect in ("none", "partial") for a in call.attempts):
+        return "It was recorded as applied, and then the tool said that it was not, or not whole. Check it."
+    return None
 
 
 def _applied_twice(call: Call, attempt: Attempt) -> bool:

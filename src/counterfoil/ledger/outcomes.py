@@ -4,6 +4,7 @@ import json
 
 from counterfoil.core import lifecycle, limits
 from counterfoil.core.calls import TOOK_EFFECT, Attempt, Call, State
+from counterfoil.core.contract import Contract
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.lifecycle import Event, Outcome
 from counterfoil.core.runs import ToolUse
@@ -26,6 +27,9 @@ HANDED_BACK = Failure(
 
 def refuse(tx: RunTransaction, call: Call, failure: Failure) -> None:
     """End a call that has had no effect. One that may have had stays uncertain, and is not sent again."""
+    if not call.doubts and failure != HANDED_BACK and _may_be_forgotten(tx, call):
+        lifecycle.begin(call, _unknown_attempt(tx))
+        assume(tx, call)
     if call.doubts:
         call.barred = True
         audit_call(tx, call, "resend_refused", code=failure.code)
@@ -33,6 +37,35 @@ def refuse(tx: RunTransaction, call: Call, failure: Failure) -> None:
     call.failure = failure
     lifecycle.move(call, Event.FAIL if call.attempts or call.state is State.SUSPENDED else Event.REFUSE)
     close(tx, call)
+
+
+def _may_be_forgotten(tx: RunTransaction, call: Call) -> bool:
+    """Whether the write was open in a backup, and so may have been sent in the time that a restore lost."""
+    run = tx.run
+    in_backup = run.doubted is not None and call.number <= run.restored_calls
+    return in_backup and call.writes and call.restores != run.restores
+
+
+def _unknown_attempt(tx: RunTransaction) -> Attempt:
+    return Attempt(
+        token="",
+        worker="",
+        started=tx.now,
+        deadline=tx.now,
+        contract="",
+        retry="never",
+        late_window=Contract.late_window.total_seconds(),
+        key_lifetime=0,
+    )
+
+
+def assume(tx: RunTransaction, call: Call) -> None:
+    """The attempt just begun is not sent: it stands for the one that a restore may have lost."""
+    lifecycle.assume(call, call.attempts[-1], tx.now)
+    call.restores = tx.run.restores
+    audit_call(tx, call, "attempt_assumed", attempt=len(call.attempts))
+    for item in tx.open_items(call.id):
+        close_item(tx, item, "withdrawn")
 
 
 def echo(tx: RunTransaction, call: Call, earlier: Call) -> None:
@@ -113,7 +146,7 @@ def _audit_end(tx: RunTransaction, call: Call, answer: str, late: bool) -> None:
 def record(tx: RunTransaction, call: Call, attempt: Attempt, outcome: Outcome, size: int) -> None:
     """Store how an attempt went, whether or not the runtime was still waiting to hear."""
     before = call.state
-    contradicts = lifecycle.finish(call, attempt, outcome, tx.now)
+    contradiction = lifecycle.finish(call, attempt, outcome, tx.now)
     audit_call(
         tx,
         call,
@@ -127,12 +160,12 @@ def record(tx: RunTransaction, call: Call, attempt: Attempt, outcome: Outcome, s
         if before is State.FAILED:
             _reserve_again(tx, call)
         close(tx, call, outcome.result, size)
-    elif call.state is State.RETRYING and attempt.code == Code.APPROVAL_REQUIRED:
-        call.approval_requested, call.item_id, call.retry_at = True, None, 0
-    if contradicts and before is State.FAILED:
-        _notice(tx, call, "It was recorded as not applied, and then it took effect. Check for a duplicate.")
-    elif contradicts:
-        _notice(tx, call, "An attempt given up for lost took effect as well. Check for a duplicate.")
+    elif call.state is State.RETRYING and call.state is not before:
+        proceed(tx, call.id)  # the doubt is gone, so nobody may still resolve it
+        if call.attempts[-1].code == Code.APPROVAL_REQUIRED:
+            call.approval_requested, call.item_id, call.retry_at = True, None, 0
+    if contradiction:
+        _notice(tx, call, contradiction)
     conclude(tx)
 
 

@@ -7,7 +7,7 @@ from counterfoil.core.wire import Ticket
 from counterfoil.ledger import runs
 from counterfoil.ledger.inbox import open_item
 from counterfoil.ledger.repeats import Precedent
-from counterfoil.ledger.status import wake
+from counterfoil.ledger.status import START, wake
 from counterfoil.ledger.trail import actor
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -32,6 +32,12 @@ def notice_mismatch(tx: RunTransaction, why: str = BEHIND) -> None:
         _doubt(tx)
         tx.run.doubted = "all"
         open_item(tx, "stuck", tx.run.id, why, fault="database")
+
+
+def notice_lost_end(tx: RunTransaction) -> None:
+    """The workflow has ended, which it does only once the ledger has. The ledger must have lost that."""
+    notice_mismatch(tx)
+    tx.post(START, tx.run.id)
 
 
 def stand_in(tx: RunTransaction, run_id: str, ticket: Ticket, task_queue: str) -> None:

@@ -1,20 +1,25 @@
 """Looks after runs whose workflow cannot: closes them in the ledger, and settles their writes."""
 
 import asyncio
+import json
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from sqlalchemy import select
-from temporalio.client import WorkflowExecutionStatus
+from temporalio.client import WorkflowExecutionStatus as Status
 
 from counterfoil.activities import calls
 from counterfoil.activities.runtime import Runtime
 from counterfoil.client import Client
 from counterfoil.client.temporal import RPC_TIMEOUT, explained
 from counterfoil.core import wire
+from counterfoil.core.calls import SEPARATOR
 from counterfoil.core.runs import OPEN, End, Run
-from counterfoil.ledger import runs
+from counterfoil.ledger import restores, runs
 from counterfoil.ledger.status import START, WAKE
 from counterfoil.store import listing, tables
+from counterfoil.store.database import DatabaseDown
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.worker.chores import Chore
 
@@ -29,6 +34,7 @@ def chores(rt: Runtime, client: Client) -> list[Chore]:
         Chore("wake", client.deliver_wakes, every=1, outbox=(WAKE, START)),
         Chore("close", sweeper.close_abandoned_runs, every=3),
         Chore("settle", sweeper.settle_writes, every=1),
+        Chore("find", sweeper.wake_unknown_workflows, every=300),
     ]
 
 
@@ -38,7 +44,8 @@ class Sweeper:
         self._client = client
         self._listed_at = datetime.now(UTC) - timedelta(days=1)
         self._checked_up_to = 0.0
-        self._settling: dict[str, asyncio.Task[object]] = {}
+        self._settling: dict[str, asyncio.Task[None]] = {}
+        self._ours = f"WorkflowType = '{wire.WORKFLOW}' AND TaskQueue = {json.dumps(rt.settings.task_queue)}"
 
     async def close_abandoned_runs(self) -> None:
         with explained("The sweeper will try again."):
@@ -48,7 +55,7 @@ class Sweeper:
     async def _recently_closed(self) -> list[str]:
         now, temporal = datetime.now(UTC), (await self._client.workflows()).temporal
         query = (
-            f"WorkflowType = '{wire.WORKFLOW}' AND ExecutionStatus IN ('Terminated', 'TimedOut') "
+            f"{self._ours} AND ExecutionStatus IN ('Terminated', 'TimedOut') "
             f"AND CloseTime > '{(self._listed_at - _LIST_OVERLAP).isoformat()}'"
         )
         closed = [each.id async for each in temporal.list_workflows(query, rpc_timeout=RPC_TIMEOUT)]
@@ -60,35 +67,61 @@ class Sweeper:
         statement = (
             select(table.c.id, table.c.started_at)
             .where(table.c.status.in_(OPEN), table.c.task_queue == self._rt.settings.task_queue)
-            .where(table.c.started_at > self._checked_up_to, table.c.started_at < tx.now - _START_SECONDS)
+            .where(table.c.started_at > self._checked_up_to)
         )
         rows = tx.execute(statement.order_by(table.c.started_at).limit(_ROUND)).all()
         self._checked_up_to = rows[-1].started_at if len(rows) == _ROUND else 0
         return [row.id for row in rows]
 
     async def _check(self, run_id: str) -> None:
-        seen = await self._rt.db.read(lambda tx: tx.get(Run, run_id))
-        if seen is None or seen.stopping:
+        def expects_a_workflow(tx: RunTransaction) -> Run | None:
+            return (
+                tx.run if runs.exists(tx, run_id) and not (tx.run.stopping or tx.has_posted(START)) else None
+            )
+
+        if (seen := await self._rt.db.read(expects_a_workflow)) is None:
             return
         status = await (await self._client.workflows()).status(run_id)
-        if status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW):
+        if status in (Status.RUNNING, Status.CONTINUED_AS_NEW):
             return
 
         def close(tx: RunTransaction) -> None:
-            if tx.run.stopping or tx.has_posted(START):
-                return
-            if status is None and not tx.run.verified:
-                reason = "Its workflow was never started. Start it again with the same id."
-                runs.stop(tx, End(status="failed", code=runs.NOT_STARTED, reason=reason))
-            elif tx.run.audit_length == seen.audit_length or status is not WorkflowExecutionStatus.COMPLETED:
+            if not expects_a_workflow(tx) or tx.run.audit_length != seen.audit_length:
+                return  # it moved while we asked Temporal; a later sweep looks again
+            if status in (Status.COMPLETED, Status.FAILED, Status.CANCELED):
+                restores.notice_lost_end(tx)
+            elif status or tx.run.verified:
                 code = status.name.lower() if status else "lost"
                 runs.cancel(tx, None, code, f"Its workflow closed in Temporal: {code}.")
+            elif tx.now > tx.run.started_at + _START_SECONDS:
+                reason = "Its workflow was never started. Start it again with the same id."
+                runs.stop(tx, End(status="failed", code=runs.NOT_STARTED, reason=reason))
 
-        await self._rt.db.change(run_id, close)
+        await self._rt.db.write(close)
+
+    async def wake_unknown_workflows(self) -> None:
+        """A parked workflow may sleep for months. Woken, one that this database lacks reports as stuck."""
+        workflows = await self._client.workflows()
+        query = f"{self._ours} AND ExecutionStatus = 'Running'"
+        pages = workflows.temporal.list_workflows(query, rpc_timeout=RPC_TIMEOUT)
+        with explained("The sweeper will try again."):
+            while pages.current_page is None or pages.next_page_token:
+                await pages.fetch_next_page()
+                ids = {each.id for each in pages.current_page or () if SEPARATOR not in each.id}
+                for run_id in await self._rt.db.read(partial(_unknown, ids)):
+                    await workflows.signal(run_id, wire.WAKE)
 
     async def settle_writes(self) -> None:
         queue = self._rt.settings.task_queue
         self._settling = {id: task for id, task in self._settling.items() if not task.done()}
         for call_id in await self._rt.db.read(lambda tx: listing.unsettled_in_stopped_runs(tx, queue)):
             if call_id not in self._settling and not self._rt.draining:
-                self._settling[call_id] = self._rt.spawn(calls.advance(self._rt, call_id, mark=None))
+                self._settling[call_id] = self._rt.spawn(self._settle(call_id))
+
+    async def _settle(self, call_id: str) -> None:
+        with suppress(DatabaseDown):  # the next sweep finds it again
+            await calls.advance(self._rt, call_id, mark=None)
+
+
+def _unknown(ids: set[str], tx: RunTransaction) -> set[str]:
+    return ids.difference(tx.execute(select(tables.runs.c.id).where(tables.runs.c.id.in_(ids))).scalars())
