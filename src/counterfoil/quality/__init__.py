@@ -1,0 +1,1 @@
+"""The contract toolkit: check, probe, eval and backtest."""

@@ -1,0 +1,1 @@
+"""`counterfoil backtest` and `explain`: recorded decisions, put to policy again."""

@@ -1,0 +1,123 @@
+"""The decisions in the audit trail, and which of their facts it does not hold."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from pydantic_core import from_json
+from sqlalchemy import func, select, tuple_
+
+from counterfoil.core.values import Json, JsonObject
+from counterfoil.policies.compiler import compile_rules
+from counterfoil.policies.input import PolicyInput
+from counterfoil.policies.sources import read_sources
+from counterfoil.policies.syntax import is_input, nodes
+from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.tables import audit, contracts
+from counterfoil.store.transaction import Transaction
+
+InputPath = tuple[str, ...]
+Position = tuple[str, int]
+
+_DECIDED = audit.c.event == "policy_decided"
+_RECORDS = select(audit.c.chain, audit.c.position, audit.c.body, audit.c.detail).where(_DECIDED)
+_IN_ORDER = _RECORDS.order_by(audit.c.chain, audit.c.position)
+_COVERED = re.compile(r"digest:[0-9a-f]{32}")
+
+
+@dataclass(frozen=True)
+class Recorded:
+    position: Position
+    call: str
+    tool: str
+    at: float
+    verdict: str
+    needs: dict[str, int]  # by role: the quorum
+    codes: list[str]
+    reasons: list[str]
+    revision: str
+    input: PolicyInput | None  # None once its run is erased
+    concealed: list[InputPath]  # where the input has a digest in place of a value
+
+    def hidden_from(self, reads: Iterable[InputPath]) -> list[str]:
+        """The concealed facts on which a decision by rules that read these paths could turn."""
+        if not (self.concealed and self.input):
+            return []
+        paths = list(reads)
+        if any(tier["above"] is not None for tier in self.input["tool"]["approval"]):
+            paths.append(("amount",))  # the base policy's
+        return sorted(
+            {
+                ".".join(own)
+                for own in self.concealed
+                for path in paths
+                if own[: len(path)] == path[: len(own)]
+            }
+        )
+
+
+def count(tx: Transaction) -> int:
+    return int(tx.scalar(select(func.count()).select_from(audit).where(_DECIDED)))
+
+
+def page(tx: Transaction, after: Position, size: int) -> list[Recorded]:
+    return _read(tx, _IN_ORDER.where(tuple_(audit.c.chain, audit.c.position) > after).limit(size))
+
+
+def decisions_in_run(tx: RunTransaction) -> list[Recorded]:
+    return _read(tx, _IN_ORDER.where(audit.c.chain == tx.run.id))
+
+
+def _read(tx: Transaction, statement: Any) -> list[Recorded]:
+    rows = [(row, from_json(row.body)) for row in tx.execute(statement).all()]
+    stored = select(contracts).where(contracts.c.digest.in_({body["contract"] for _, body in rows}))
+    facts = {digest: from_json(data) for digest, data in tx.execute(stored)}
+    return [_recorded(row, body, facts.get(body["contract"])) for row, body in rows]
+
+
+def _recorded(row: Any, body: JsonObject, contract: JsonObject | None) -> Recorded:
+    detail = from_json(row.detail) if row.detail and contract else {}
+    input = detail and detail["input"] | {"tool": contract}
+    return Recorded(
+        position=(row.chain, row.position),
+        call=body["call"],
+        tool=body["tool"],
+        at=body["at"],
+        verdict=body["verdict"],
+        needs=body.get("needs", {}),
+        codes=body.get("codes", []),
+        reasons=detail.get("reasons", []),
+        revision=body["policy"],
+        input=cast(PolicyInput, input) or None,
+        concealed=list(_covered(input, ())) if input and "digest:" in row.detail else [],
+    )
+
+
+def _covered(value: Json, path: InputPath) -> Iterator[InputPath]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _covered(item, (*path, key))
+    elif isinstance(value, list):
+        if any(next(_covered(item, path), None) for item in value):
+            yield path
+    elif isinstance(value, str) and _COVERED.fullmatch(value):
+        yield path
+
+
+async def paths_read(folders: Sequence[Path]) -> set[InputPath]:
+    """The parts of `input` that the rules can read. A path ends where it is no longer spelt out."""
+    sources = read_sources(folders)
+    trees = (await compile_rules(sources))[0] if sources.rules else []
+    paths: set[InputPath] = set()
+    spelt_out = set()
+    for node in nodes(trees):
+        if node.get("type") == "ref" and is_input(node["value"][0]):
+            parts = [*node["value"][1:], {"type": "end"}]
+            length = next(index for index, part in enumerate(parts) if part["type"] != "string")
+            paths.add(tuple(part["value"] for part in parts[:length]))
+            spelt_out.add(id(node["value"][0]))
+        elif is_input(node) and id(node) not in spelt_out:
+            paths.add(())
+    return paths

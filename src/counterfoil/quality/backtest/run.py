@@ -1,0 +1,182 @@
+"""Putting every recorded decision to a candidate policy."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, get_args
+
+from pydantic import BaseModel, computed_field
+
+from counterfoil.app import App
+from counterfoil.client import Client
+from counterfoil.core.decision import Decision, PolicyFault
+from counterfoil.core.errors import Refused
+from counterfoil.policies.engine import Policy, open_policy
+from counterfoil.quality.backtest import recorded
+from counterfoil.quality.backtest.recorded import Recorded
+from counterfoil.quality.backtest.usage import PastUsage
+from counterfoil.quality.report import Report, counted
+from counterfoil.tools.tool import Tool
+
+Kind = Literal["newly_denied", "newly_allowed", "more_approvals", "fewer_approvals", "fault", "not_judged"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+_PAGE = 2400
+
+
+class Change(BaseModel):
+    kind: Kind
+    call: str
+    tool: str
+    why: str
+
+
+class BacktestReport(Report):
+    decisions: int = 0
+    usage_rebuilt: int = 0  # decisions whose usage was taken from the ledger
+    allowed: list[Kind]  # the kinds of change that do not fail
+    changes: list[Change]  # one of each kind for a call, however often it was decided
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def counts(self) -> dict[Kind, int]:
+        counts = Counter(change.kind for change in self.changes)
+        return {kind: counts[kind] for kind in KINDS}
+
+    def fails(self) -> bool:
+        return any(change.kind not in self.allowed for change in self.changes)
+
+    def lines(self) -> Iterator[str]:
+        counts = {kind: count for kind, count in self.counts.items() if count}
+        for kind, count in counts.items():
+            changes = [change for change in self.changes if change.kind == kind]
+            tools = ", ".join(f"{tool} {n:,}" for tool, n in Counter(c.tool for c in changes).most_common())
+            yield f"{kind}: {counted(count, 'call')} ({tools})"
+            yield from (f"    {change.call}  {change.tool}  {change.why}" for change in changes[:10])
+            if count > 10:
+                yield f"    ... and {count - 10:,} more; --json lists them all."
+        if self.usage_rebuilt:
+            yield f"Usage was rebuilt from the ledger for {counted(self.usage_rebuilt, 'decision')}."
+        summary = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+        yield f"{counted(self.decisions, 'decision')}: {summary or 'nothing would change'}."
+
+
+def own_opa(
+    tools: Sequence[Tool] | None, folders: Sequence[Path], client: Client
+) -> AbstractAsyncContextManager[Policy]:
+    """These rules and no others, whatever OPA and shadow policy the deployment uses."""
+    return open_policy(
+        tools, folders, client.settings.model_copy(update={"opa_url": None, "shadow_policies": None})
+    )
+
+
+async def backtest(
+    client: Client,
+    app: App,
+    policies: str | Path | Sequence[str | Path],
+    *,
+    since: datetime | None = None,
+    allow: Collection[str] = (),
+    progress: Callable[[int, int], object] = lambda done, total: None,
+) -> BacktestReport:
+    if unknown := set(allow) - set(KINDS):
+        raise Refused(f"{min(unknown)!r} is not a kind of change. Use one of: {', '.join(KINDS)}.")
+    folders = [
+        Path(each).resolve() for each in ([policies] if isinstance(policies, str | Path) else policies)
+    ]
+    report = BacktestReport(allowed=[kind for kind in KINDS if kind in allow], changes=[])
+    changes: dict[tuple[str, Kind], Change] = {}
+    async with own_opa([*app.tools.values()], folders, client) as policy:
+        replay = _Replay(client, policy, await recorded.paths_read(folders))
+        total, done = await client.db.read(recorded.count), 0
+        async for page in _pages(client):
+            recent = [each for each in page if since is None or each.at >= since.timestamp()]
+            for old, kind, why in await replay.changes(recent):
+                changes.setdefault((old.call, kind), Change(kind=kind, call=old.call, tool=old.tool, why=why))
+            report.decisions += len(recent)
+            done += len(page)
+            progress(done, max(total, done))
+    if not report.decisions:
+        fix = "Give an earlier --since." if total else "Check COUNTERFOIL_HOME or COUNTERFOIL_DATABASE_URL."
+        raise Refused(f"There are no recorded decisions to test. {fix}")
+    report.changes, report.usage_rebuilt = list(changes.values()), replay.usage_rebuilt
+    return report
+
+
+async def _pages(client: Client) -> AsyncIterator[list[Recorded]]:
+    """Each page is read while OPA works on the one before."""
+
+    def read(after: recorded.Position) -> asyncio.Task[list[Recorded]]:
+        return asyncio.create_task(client.db.read(lambda tx: recorded.page(tx, after, _PAGE)))
+
+    coming = read(("", 0))
+    while page := await coming:
+        coming = read(page[-1].position)
+        yield page
+
+
+class _Replay:
+    def __init__(self, client: Client, policy: Policy, reads: set[recorded.InputPath]) -> None:
+        self.usage_rebuilt = 0
+        self._client, self._policy, self._reads = client, policy, reads
+        by_party = any(path[:2] in ((), ("usage",), ("usage", "party")) for path in reads)
+        self._reads_to_rebuild = reads | {("party",)} if by_party else reads
+        self._usage: PastUsage | None = None
+
+    async def changes(self, page: list[Recorded]) -> list[tuple[Recorded, Kind, str]]:
+        found: list[tuple[Recorded, Kind, str]] = []
+        ready = []
+        for old in page:
+            if obstacle := await self._prepare(old):
+                found.append((old, "not_judged", obstacle))
+            else:
+                ready.append(old)
+        outcomes = await self._policy.decide_many(old.input for old in ready if old.input)
+        for old, new in zip(ready, outcomes, strict=True):
+            if isinstance(new, PolicyFault) and new.transient:
+                raise Refused(f"{new} Run the backtest again.")
+            found += [(old, kind, why) for kind, why in _differences(old, new)]
+        return found
+
+    async def _prepare(self, old: Recorded) -> str | None:
+        """Complete the decision's input, or say why it cannot be judged."""
+        if old.input is None:
+            return "Its run has been erased."
+        windows = self._policy.usage_windows
+        lacks_usage = not windows <= old.input["usage"].get("tool", {}).keys()
+        if hidden := old.hidden_from(self._reads_to_rebuild if lacks_usage else self._reads):
+            return f"The rules can read {', '.join(hidden)}, which the audit trail holds only as a digest."
+        if lacks_usage:
+            self._usage = self._usage or await self._client.db.read(PastUsage)
+            self._usage.fill(old.input, old.at, windows)
+            self.usage_rebuilt += old.input["tool"]["side_effect"] != "read"
+        return None
+
+
+def _differences(old: Recorded, new: Decision | PolicyFault) -> Iterator[tuple[Kind, str]]:
+    if isinstance(new, PolicyFault):
+        yield "fault", str(new)
+        return
+    needs = {need.role: need.quorum for need in new.requirements}
+    if new.verdict == "deny":
+        if old.verdict != "deny":
+            yield "newly_denied", " ".join(reason.message for reason in new.reasons)
+    elif old.verdict == "deny":
+        yield "newly_allowed", f"It was denied ({', '.join(old.codes)}), and would need {in_words(needs)}."
+    elif needs != old.needs:
+        why = f"It needed {in_words(old.needs)}, and would need {in_words(needs)}."
+        if Counter(needs) - Counter(old.needs):
+            yield "more_approvals", why
+        if Counter(old.needs) - Counter(needs):
+            yield "fewer_approvals", why
+    elif new.verdict != old.verdict:  # as when a rule excludes an approver, or asks for a verified one
+        stricter = new.verdict == "needs_approval"
+        why = f"The votes that it had would {'no longer' if stricter else 'now'} be enough."
+        yield "more_approvals" if stricter else "fewer_approvals", why
+
+
+def in_words(needs: dict[str, int]) -> str:
+    return " and ".join(f"{quorum} {role}" for role, quorum in sorted(needs.items())) or "no approval"

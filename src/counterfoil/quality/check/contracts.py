@@ -1,0 +1,25 @@
+"""Contracts that are valid, and leave out a safeguard."""
+
+from collections.abc import Iterator
+
+from counterfoil.tools.tool import Tool
+
+FIXES = {
+    "no-recovery": 'Send ctx.idempotency_key and say retry="idempotent_with_key", or add a .reconcile hook.',
+    "no-amount": 'Name the argument, or the resource\'s field, with amount="...".',
+    "no-business-key": 'Name what may be done only once with unique_by="...", or say repeatable=True.',
+    "no-preview": "Add a .preview hook that says what the call would do.",
+}
+
+
+def faults(tool: Tool) -> Iterator[tuple[str, str]]:
+    contract = tool.contract
+    if contract.writes and contract.retry == "never":
+        yield "no-recovery", "It has neither a key nor a reconciler, so every lost reply needs a person."
+    if contract.side_effect == "financial":
+        if contract.amount is None:
+            yield "no-amount", "It moves money, and no threshold or limit can tell how much."
+        if not (contract.unique_by or contract.repeatable or contract.retry == "idempotent"):
+            yield "no-business-key", "It moves money, and nothing stops two runs from both doing it."
+    if contract.side_effect in ("financial", "destructive") and "preview" not in contract.hooks:
+        yield "no-preview", f"It is {contract.side_effect}, and nobody can see its effect beforehand."

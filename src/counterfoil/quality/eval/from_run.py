@@ -1,0 +1,123 @@
+"""Turning a real run into a case."""
+
+import io
+import json
+from collections import defaultdict
+
+from ruamel.yaml import YAML
+
+from counterfoil.client import Client
+from counterfoil.client.views import CallView, run_view
+from counterfoil.core.calls import Call, State
+from counterfoil.core.errors import Refused
+from counterfoil.core.failures import Code
+from counterfoil.core.redaction import mask
+from counterfoil.core.runs import OPEN
+from counterfoil.core.values import Json, JsonObject, compact
+from counterfoil.quality.backtest.recorded import decisions_in_run
+from counterfoil.quality.eval.cases import Error
+from counterfoil.store.run_transaction import RunTransaction
+
+_WITHHELD = "(withheld)"
+_HEADER = "# What the run did is taken as right: correct calls: where it was not. Look for personal data.\n"
+
+
+async def case_from_run(client: Client, run_id: str) -> str:
+    """A file of one case, as YAML. What the contracts keep out of the audit trail is kept out of it too."""
+    case = await client.db.look(run_id, _case)
+    yaml, out = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.allow_unicode, yaml.width = None, False, 110
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump({"cases": [json.loads(compact(case))]}, out)  # a copy, as shared values would become aliases
+    return _HEADER + out.getvalue()
+
+
+def _case(tx: RunTransaction) -> Json:
+    if tx.run.erased_at:
+        raise Refused(f"Run {tx.run.id} has been erased. Choose another.")
+    if tx.run.status in OPEN:
+        raise Refused(f"Run {tx.run.id} has not ended. Wait for it, or cancel it.")
+    view, who = run_view(tx), tx.run.principal
+    resources = {each.call: each.input["resource"] for each in decisions_in_run(tx) if each.input}
+    stubs: defaultdict[str, list[JsonObject]] = defaultdict(list)
+    calls, answers, secrets = [], [], set()
+
+    def withhold(value: Json) -> str:
+        secrets.update(_texts(value))
+        return _WITHHELD
+
+    for seen in view.calls:
+        call = tx.call(seen.id)
+        if not (call.attempts or call.builtin or call.id in resources) or call.echo_of:
+            continue  # a slip of the model's, which the case should not ask for
+        hidden = [*call.sensitive, *(call.args if call.private else ())]
+        masked = mask(call.written, hidden, withhold)
+        args = {
+            name: call.args[name]
+            for name in call.args
+            if name in masked and masked[name] == call.written[name]
+        }
+        if not call.dry_run:
+            calls.append({"tool": call.tool, "args": args} if args and not call.builtin else call.tool)
+        if call.builtin == "ask_user" and seen.result:
+            answers.append(seen.result["answer"])
+        elif not call.builtin:
+            outcome = {} if call.private else mask(_outcome(tx, call, seen, resources), hidden, withhold)
+            _add(stubs[call.tool], {"when": args} | outcome)
+    person = {"id": who.id, "roles": list(who.roles), "tenant": who.tenant, "attributes": who.attributes}
+    rejected = any(seen.code == Code.APPROVAL_REJECTED for seen in view.calls)
+    case = {
+        "task": view.task,
+        "answers": answers,
+        "approvals": "reject" if rejected else None,
+        "stubs": stubs,
+        "calls": calls,
+    }
+    head = {"name": view.id, "kind": "shortest" if calls else "no_tool", "agent": view.agent}
+    return head | {"by": _stated(person)} | _without(_stated(case), sorted(secrets, key=len, reverse=True))
+
+
+def _outcome(tx: RunTransaction, call: Call, seen: CallView, resources: JsonObject) -> JsonObject:
+    outcome = _stated({"resource": resources.get(call.id)})
+    if call.state is State.SUCCEEDED:
+        whole = tx.text(f"{call.id}/result") if seen.answer.get("truncated") else None
+        outcome["preview" if call.dry_run else "result"] = json.loads(whole) if whole else seen.result
+    elif call.attempts and call.failure:
+        outcome["error"] = call.failure.model_dump(
+            mode="json", include={*Error.model_fields}, exclude_none=True
+        )
+    return outcome
+
+
+def _add(stubs: list[JsonObject], stub: JsonObject) -> None:
+    """A dry run and the real call after it share one stub. A repeat of the call has its own."""
+    for earlier in stubs:
+        if earlier["when"] == stub["when"]:
+            if earlier.keys().isdisjoint(("result", "error")):
+                earlier |= stub
+                return
+            earlier["once"] = True
+    stubs.append(stub)
+
+
+def _stated(values: JsonObject) -> JsonObject:
+    return {key: value for key, value in values.items() if value}
+
+
+def _texts(value: Json) -> list[str]:
+    if isinstance(value, dict | list):
+        return [
+            text for item in (value.values() if isinstance(value, dict) else value) for text in _texts(item)
+        ]
+    return [str(value)] if type(value) in (str, int, float) and len(str(value)) >= 4 else []
+
+
+def _without(value: Json, secrets: list[str]) -> Json:
+    """The task, and other calls, often quote a sensitive argument."""
+    if isinstance(value, dict):
+        return {key: _without(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without(item, secrets) for item in value]
+    for secret in secrets if isinstance(value, str) else ():
+        value = value.replace(secret, _WITHHELD)
+    return value

@@ -1,0 +1,74 @@
+"""One tool, connected to the test back end."""
+
+import inspect
+import secrets
+from dataclasses import dataclass, replace
+from typing import Any
+
+from counterfoil.activities.invocation import consult
+from counterfoil.core.errors import ContractError
+from counterfoil.core.failures import ToolError
+from counterfoil.core.values import JsonObject, plain
+from counterfoil.quality.probe.environment import Effects, Sample, TestEnvironment
+from counterfoil.tools.tool import Tool, ToolContext
+
+Fault = tuple[str, str]  # code and reason
+
+
+@dataclass(frozen=True)
+class Bench:
+    tool: Tool
+    environment: TestEnvironment
+    deps: Any
+
+    @property
+    def counter(self) -> Effects | None:
+        effects = self.environment.effects
+        return effects if callable(effects) else effects.get(self.tool.name)
+
+    async def effects(self) -> int:
+        count = await self._ask(self.counter) if self.counter else 0
+        if type(count) is not int:
+            raise ContractError(f"The effect counter of {self.tool.name} gave {count!r:.60}. Return an int.")
+        return count
+
+    async def arguments(self, sample: Sample) -> JsonObject:
+        return dict(plain(await self._ask(sample) if callable(sample) else sample))
+
+    async def _ask(self, function: Any) -> Any:
+        value = function(self.deps)
+        return await value if inspect.isawaitable(value) else value
+
+    def new_call(self) -> ToolContext:
+        """Its key is random, as a test back end may outlive one probe."""
+        key = secrets.token_hex(16)
+        run = f"probe-{key[:8]}"
+        return ToolContext(
+            principal=self.environment.by,
+            idempotency_key=key,
+            run_id=run,
+            call_id=f"{run}~1.1",
+            attempt=1,
+            deps=self.deps,
+        )
+
+    async def call(self, given: JsonObject, ctx: ToolContext, hook: str | None = None) -> Any:
+        """What the tool or its hook returns or raises, with the resource loaded afresh as the gate does."""
+        tool = self.tool
+        frozen, seconds = tool.arguments.freeze(given), tool.contract.timeout.total_seconds()
+        if "resource" in tool.hooks:
+            resource = await consult(tool.hooks["resource"], tool.arguments.thaw(frozen, given), ctx, seconds)
+            failed = isinstance(resource, BaseException)
+            if hook == "resource" or (failed and hook != "reconcile"):
+                return resource
+            ctx = replace(ctx, resource=None if failed else resource)
+        function = tool.hooks[hook] if hook else tool.function
+        return await consult(function, tool.arguments.thaw(frozen, given), ctx, seconds)
+
+
+def in_words(value: Any) -> str:
+    if isinstance(value, ToolError):
+        return f"{value.code} ({value.failure.message[:200]})"
+    if isinstance(value, TimeoutError):
+        return "no answer within its timeout"
+    return f"{value!r:.200}"

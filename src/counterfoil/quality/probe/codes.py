@@ -1,0 +1,17 @@
+"""What `probe` can find, and the fix for each."""
+
+FIXES = {
+    "crash": "Narrow the schema to what the tool can take, or raise a ToolError that says what to change.",
+    "invalid-accepted": "Enforce what the schema says, or correct the schema.",
+    "vague-error": "Say what was wrong, name the argument, and give the next step.",
+    "oversized-result": "Return less: add a limit, or leave detail to another tool.",
+    "read-has-effect": "Move the effect into a write. The runtime repeats reads and hooks freely.",
+    "error-has-effect": 'Raise before the effect, list what was done in steps=, or use the code "uncertain".',
+    "not-probed": "Give it a sample and an effect counter in the TestEnvironment, or list it in skip=.",
+    "sample-fails": "Give a sample that succeeds, and a counter that sees its one effect.",
+    "duplicate-effect": "Make the contract true: pass ctx.idempotency_key to the back end, or change retry=.",
+    "resend-fails": "Return the first result for a key that the back end has seen, or add a .reconcile hook.",
+    "reconciler-before": "Return NotApplied() when the back end has no trace of the call.",
+    "reconciler-after": "Return the call's result once the back end has it.",
+    "reconciler-twin": "Look for ctx.idempotency_key or the business key, not for a look-alike.",
+}

@@ -1,0 +1,71 @@
+"""Arguments for a tool from Hypothesis: some that its schema allows, and some with one thing wrong."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
+from hypothesis.errors import HypothesisException
+from hypothesis_jsonschema import from_schema
+from hypothesis_jsonschema._canonicalise import HypothesisRefResolutionError
+
+from counterfoil.core.values import Json, JsonObject, canonical
+from counterfoil.quality.check.fields import fields
+
+UNSUPPORTED = (HypothesisException, HypothesisRefResolutionError)  # such as a recursive schema
+
+_UNKNOWN = "no_such_argument"
+_FORMATS = {"uuid": st.uuids().map(str)}
+_SCALARS = st.none() | st.booleans() | st.integers() | st.floats(-1e18, 1e18) | st.text(max_size=20)
+_ANYTHING = (
+    _SCALARS | st.lists(_SCALARS, max_size=2) | st.dictionaries(st.text(max_size=5), _SCALARS, max_size=2)
+)
+
+
+def draw(schema: JsonObject, sample: JsonObject | None, examples: int, seeded: int) -> list[JsonObject]:
+    """Shortest first, so that the first input to show a fault is a small one."""
+    valid: st.SearchStrategy[Any] = from_schema(schema, custom_formats=_FORMATS)
+    found = _examples(valid, examples, seeded)
+    base = found[0] if sample is None else sample
+    if sample:
+        # Random ids name nothing, so only the sample's get past "not found" to the rest of the tool.
+        found += [sample | {name: value} for drawn in found for name, value in drawn.items()][: examples * 2]
+    if names := list(schema.get("properties", ())):
+        spoilt = st.builds(lambda name, value: base | {name: value}, st.sampled_from(names), _ANYTHING)
+        found += _examples(spoilt, examples, seeded)
+    found += [base, base | {_UNKNOWN: 1}, *({k: v for k, v in base.items() if k != name} for name in base)]
+    found += [base | {name: value} for name, value in _edges(schema)]
+    distinct = {canonical(arguments): arguments for arguments in found}
+    return [distinct[text] for text in sorted(distinct, key=len)]
+
+
+def _edges(schema: JsonObject) -> Iterator[tuple[str, Json]]:
+    """Values on each bound and just past it, which chance seldom finds."""
+    for field in (field for field in fields(schema) if len(field.path) == 1):
+        for keyword, bound in (item for form in field.forms for item in form.items()):
+            if keyword in ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"):
+                yield from ((field.path[0], bound + step) for step in (-1, 0, 1))
+            elif keyword in ("minLength", "maxLength") and bound < 100_000:
+                yield from ((field.path[0], "x" * (bound + step)) for step in (-1, 0, 1))
+
+
+def _examples(strategy: st.SearchStrategy[Any], count: int, seeded: int) -> list[JsonObject]:
+    """Nothing is shrunk: a back end has state, so a second try of an input need not do the same."""
+    found: list[JsonObject] = []
+
+    @seed(seeded)
+    @settings(
+        max_examples=count,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(strategy)
+    def collect(arguments: JsonObject) -> None:
+        found.append(arguments)
+
+    with warnings.catch_warnings(action="ignore"):
+        collect()
+    return found

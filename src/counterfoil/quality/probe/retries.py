@@ -1,0 +1,87 @@
+"""Whether a write keeps the promise of its `retry`, judged by the count of effects at the back end."""
+
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from counterfoil.activities.reconciliation import _finding as finding_of
+from counterfoil.core.lifecycle import REPEAT_SAFE
+from counterfoil.core.values import JsonObject
+from counterfoil.quality.probe.bench import Bench, Fault, in_words
+from counterfoil.tools.arguments import InvalidArguments
+from counterfoil.tools.tool import ToolContext
+
+
+async def lose_a_reply(bench: Bench, sample: JsonObject) -> AsyncIterator[Fault]:
+    """Send the sample, forget the reply, and do all that the contract would then let the runtime do."""
+    tool, ctx, start = bench.tool, bench.new_call(), await bench.effects()
+    reconciles = "reconcile" in tool.hooks
+    try:
+        tool.arguments.freeze(sample)
+    except InvalidArguments as error:
+        yield "sample-fails", f"Its sample is refused: {error}"
+        return
+    for hook in (hook for hook in ("resource", "preview", "reconcile") if hook in tool.hooks):
+        answer = await bench.call(sample, ctx, hook)
+        if await bench.effects() != start:
+            yield "read-has-effect", f"Its .{hook} hook should only read, and the effect counter moved."
+            return
+        if hook == "reconcile" and finding_of(answer) != "not_applied":
+            yield "reconciler-before", f"Before the call was sent, its reconciler gave {in_words(answer)}."
+    reply = await bench.call(sample, ctx)
+    made = await bench.effects() - start
+    if isinstance(reply, BaseException) or made != 1:
+        yield "sample-fails", f"Its sample gave {in_words(reply)}, and the effect counter moved by {made}."
+        return
+    if reconciles:
+        async for fault in _reconcile(bench, sample, ctx):
+            yield fault
+    if tool.contract.retry in REPEAT_SAFE:
+        async for fault in _resend(bench, sample, ctx):
+            yield fault
+
+
+async def _reconcile(bench: Bench, sample: JsonObject, ctx: ToolContext) -> AsyncIterator[Fault]:
+    tool, start = bench.tool, await bench.effects()
+    answer = await bench.call(sample, ctx, "reconcile")
+    if finding_of(answer) != "found":
+        yield "reconciler-after", f"After the call took effect, its reconciler gave {in_words(answer)}."
+    if finding_of(answer) == "not_applied" and tool.contract.retry == "reconcile":
+        await bench.call(sample, replace(ctx, attempt=2))
+        if again := await bench.effects() - start:
+            yield "duplicate-effect", f"With its reply lost it would be sent again, for {1 + again} effects."
+    if tool.contract.retry == "idempotent" or not _mistaken(await _twin(bench, sample)):
+        return
+    if not tool.contract.unique_by:
+        yield "reconciler-twin", "Its reconciler took an identical call's effect for that of one never sent."
+    elif tool.name not in bench.environment.twins:
+        # Under unique_by, an identical call is the same operation. Only another business key makes a twin.
+        yield "not-probed", "Its reconciler does not go by the key, so it needs an entry in twins=."
+    elif _mistaken(await _twin(bench, await bench.arguments(bench.environment.twins[tool.name]))):
+        yield "reconciler-twin", "Its reconciler took a call with another business key for this one."
+
+
+async def _twin(bench: Bench, arguments: JsonObject) -> object:
+    return await bench.call(arguments, bench.new_call(), "reconcile")
+
+
+def _mistaken(answer: object) -> bool:
+    return finding_of(answer) in ("found", "declined")
+
+
+async def _resend(bench: Bench, sample: JsonObject, ctx: ToolContext) -> AsyncIterator[Fault]:
+    tool, start = bench.tool, await bench.effects()
+    reply = await bench.call(sample, replace(ctx, attempt=2))
+    if again := await bench.effects() - start:
+        yield (
+            "duplicate-effect",
+            f"Sent twice with one key, as after a lost reply, it had {1 + again} effects.",
+        )
+    elif isinstance(reply, BaseException) and "reconcile" not in tool.hooks:
+        yield (
+            "resend-fails",
+            f"Sent again with the same key, it gave {in_words(reply)}, so a person must step in.",
+        )
+    elif tool.contract.retry == "idempotent":  # a model's repeat of such a call is sent, with a new key
+        await bench.call(sample, bench.new_call())
+        if await bench.effects() != start:
+            yield "duplicate-effect", 'It says retry="idempotent", and had a second effect under a new key.'
