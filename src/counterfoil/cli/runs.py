@@ -129,11 +129,12 @@ async def _watch(client: "Client", run_id: str, until_parked: bool, as_json: boo
 
     screen = Screen(stderr=as_json)
     try:
-        view = await watch(client, run_id, screen, until_parked=until_parked)
+        await watch(client, run_id, screen, until_parked=until_parked)
     except asyncio.CancelledError:
         screen.say()
         screen.say("The run goes on. To look again: ", command("show", run_id, "--wait"))
         raise
+    view = await client.show(run_id, last_calls=None if as_json else 0)
     if as_json:
         print_json(view)
     else:

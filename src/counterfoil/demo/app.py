@@ -86,8 +86,8 @@ async def load_order(args: Refund, ctx: ToolContext) -> Order:
 async def describe_refund(args: Refund, ctx: ToolContext) -> dict[str, str]:
     """What the supervisor reads, and agrees to."""
     order: Order = ctx.resource
-    paid = f"the {dollars(order.paid_cents)} that {order.customer} paid for the {order.item}"
-    return {"effect": f"Pay back {dollars(args.amount_cents)} of {paid}."}
+    paid = f"{order.customer}, who paid {dollars(order.paid_cents)} for the {order.item}"
+    return {"effect": f"Pay {dollars(args.amount_cents)} to {paid}."}
 
 
 @order_refund.reconcile

@@ -22,7 +22,7 @@ async def work(app: App) -> None:
 
 
 async def develop(app: App, port: int | None) -> None:
-    from counterfoil.web.server import dev_inbox
+    from counterfoil.web.server import dev_inbox  # a plain worker need not load FastAPI
 
     logs.configure()
     settings, developer = Settings(), _developer(app)

@@ -5,8 +5,9 @@ import os
 import sys
 import tempfile
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from counterfoil.cli.screen.steps import Steps
 from counterfoil.cli.screen.text import Screen, command
@@ -17,12 +18,16 @@ from counterfoil.demo.app import dollars, refund_desk
 from counterfoil.demo.payments import Books, payments_service
 from counterfoil.demo.scenes import SCENES, SCRIPT, Scene, discrepancies
 from counterfoil.settings import Settings
-from counterfoil.web.server import dev_inbox
+from counterfoil.web.paths import item_path
+from counterfoil.web.server import Inbox, dev_inbox
 from counterfoil.worker import logs
 from counterfoil.worker.embedded import embedded
 
 SUPERVISOR = Principal("sam", roles=["supervisor"])
 
+Answer = Literal["yes", "no", "page", "nobody"]
+
+_TYPED: dict[bytes, Answer] = {b"y": "yes", b"yes": "yes", b"n": "no", b"no": "no"}
 _BEAT = 0.25  # seconds between lines on a terminal, so that the eye can follow
 _MOST_MODEL_FAILURES = 3
 
@@ -43,9 +48,9 @@ async def tour(model: str | None, *, yes: bool) -> bool:
         stack = await resources.enter_async_context(embedded(app, Settings(home=home), port=0))
         client = stack.worker.client
         inbox = await resources.enter_async_context(dev_inbox(client, stack.worker.runtime.policy))
-        link = await inbox.sign_in_link(SUPERVISOR)
-        screen.say(("While it runs, the Temporal UI is at ", "dim"), (f"{stack.temporal.ui_url}", "dim"))
-        stage = Stage(client, screen, link, yes)
+        screen.say(("  Web inbox    ", "dim"), await inbox.sign_in_link(SUPERVISOR))
+        screen.say(("  Temporal UI  ", "dim"), str(stack.temporal.ui_url))
+        stage = Stage(client, screen, inbox, yes)
         runs = [await stage.play(number, scene) for number, scene in enumerate(SCENES, 1)]
         return _audit(screen, books, discrepancies(books, runs, stage.approved, scripted=model is None))
 
@@ -54,11 +59,9 @@ async def tour(model: str | None, *, yes: bool) -> bool:
 class Stage:
     client: Client
     screen: Screen
-    link: str
+    inbox: Inbox
     yes: bool
-
-    def __post_init__(self) -> None:
-        self.approved: list[ItemView] = []
+    approved: list[ItemView] = field(default_factory=list)
 
     async def play(self, number: int, scene: Scene) -> RunView:
         self.screen.say()
@@ -88,9 +91,10 @@ class Stage:
             raise SetupError(f"The demo cannot go on. {item.why}")
         if item.state == "open":
             self.screen.say()
-            self.screen.hang("    ", (f"You are {SUPERVISOR.id}, a supervisor. ", "bold"), item.why)
+            self.screen.hang(
+                "    ", (f"This is over $50, and you are {SUPERVISOR.id}, the supervisor.", "bold")
+            )
             self.screen.hang("    ", f"Preview: {item.preview['effect']}")
-            self.screen.say("    The web inbox has it too: ", (self.link, "cyan"))
             try:
                 await self._decide(item, scene)
             except Refused as refusal:  # the page was a moment quicker
@@ -111,26 +115,28 @@ class Stage:
                 self.screen.hang("    ", "Nobody is at a terminal, and silence never approves. Try --yes.")
                 await self.client.cancel(item.run_id, by=scene.customer)
 
-    async def _ask(self, item: ItemView) -> str:
-        """`yes`, `no`, `nobody`, or `page` if it was decided there first."""
+    async def _ask(self, item: ItemView) -> Answer:
+        """Wait for the keyboard or the page, whichever is first."""
         if not (sys.stdin and sys.stdin.isatty()):
             return "nobody"
+        link = await self.inbox.sign_in_link(SUPERVISOR, to=item_path(item.id))
+        self.screen.say("    ", (link, "cyan"))
         loop, keyboard = asyncio.get_running_loop(), sys.stdin.fileno()
         lines: asyncio.Queue[bytes] = asyncio.Queue()
         loop.add_reader(keyboard, lambda: lines.put_nowait(os.read(keyboard, 1024)))
         try:
             while True:
-                print("    Approve it, here or on the page? [y/n] ", end="", flush=True)
+                print("    Approve it, here or on that page? [y/n] ", end="", flush=True)
                 while lines.empty():
                     now = await self.client.item(item.id)
                     if (now.id, now.state) != (item.id, "open"):
-                        print("(decided on the page)")
+                        print("(answered on the page)")
                         return "page"
                     await asyncio.sleep(0.1)
                 if not (line := lines.get_nowait()):
                     print()
                     return "nobody"
-                if answer := {b"y": "yes", b"yes": "yes", b"n": "no", b"no": "no"}.get(line.strip().lower()):
+                if answer := _TYPED.get(line.strip().lower()):
                     return answer
         finally:
             loop.remove_reader(keyboard)
@@ -155,7 +161,7 @@ def _audit(screen: Screen, books: Books, problems: list[str]) -> bool:
         screen.hang(("✗ ", "red"), (f"The books are wrong. {problem}", "red"))
     if not problems:
         screen.hang(
-            ("✓ ", "green"), ("The books are right: nothing paid twice, nothing paid without leave.", "green")
+            ("✓ ", "green"), ("The books are right: nothing was paid twice, or without authority.", "green")
         )
         screen.say("Now build your own: ", command("init", "my-agent"))
     return not problems

@@ -47,7 +47,7 @@ def show_item(screen: Screen, item: ItemView) -> None:
         screen.field("Call", (item.tool, "bold"), (f"  {item.call_id}", "dim"))
         _values(screen, item.args, item.previous.args if item.previous else item.args)
     if item.preview is not None:
-        screen.field("Preview")
+        screen.say(("Preview", "dim"))
         _values(screen, item.preview, item.previous.preview if item.previous else item.preview)
     if item.call:
         _evidence(screen, item.call)

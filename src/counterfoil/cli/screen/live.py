@@ -16,7 +16,7 @@ QUEUED = (
 _QUIET_SECONDS = 0.3
 
 
-async def watch(client: Client, run_id: str, screen: Screen, *, until_parked: bool) -> RunView:
+async def watch(client: Client, run_id: str, screen: Screen, *, until_parked: bool) -> None:
     steps, position = Steps(screen), 0
     records = client.follow(run_id)
     upcoming = asyncio.ensure_future(anext(records, None))
@@ -26,7 +26,7 @@ async def watch(client: Client, run_id: str, screen: Screen, *, until_parked: bo
             await asyncio.wait([upcoming], timeout=_QUIET_SECONDS)
             if upcoming.done():
                 if (record := upcoming.result()) is None:
-                    return await client.show(run_id)
+                    return
                 steps.tell(record)
                 position, upcoming = record.position, asyncio.ensure_future(anext(records, None))
                 continue
@@ -35,7 +35,7 @@ async def watch(client: Client, run_id: str, screen: Screen, *, until_parked: bo
                 continue  # the steps come first
             told = await _tell_waits(client, run, screen, told)
             if until_parked and run.status == "waiting":
-                return await client.show(run_id)
+                return
     finally:
         upcoming.cancel()
 
@@ -55,7 +55,7 @@ async def _tell_waits(client: Client, run: RunView, screen: Screen, told: set[st
 async def _tell_wait(client: Client, wait: WaitView, screen: Screen) -> None:
     item = await client.item(wait.item_id) if wait.item_id else None
     why = item.why if item and item.kind != "approval" else wait.why
-    until = f" (the wait ends {when(wait.until)})" if wait.until else ""
+    until = f"  {'expires' if item else 'ends'} {when(wait.until)}" if wait.until else ""
     screen.hang(("  Waiting: ", "yellow"), why, (until, "dim"))
     if item:
         screen.say("    ", command("inbox", item.id))

@@ -60,7 +60,7 @@ def _step(event: str, body: JsonObject, detail: JsonObject) -> Step | None:
     actor = body["actor"]["id"] if isinstance(body["actor"], dict) else body["actor"]
     match event:
         case "policy_decided":
-            return "policy", *_verdict(body, detail)
+            return "policy", *_verdict(body)
         case "policy_fault":
             return "policy", "gave no decision, so nothing runs", "red"
         case "attempt_started":
@@ -89,11 +89,11 @@ def _step(event: str, body: JsonObject, detail: JsonObject) -> Step | None:
     return None
 
 
-def _verdict(body: JsonObject, detail: JsonObject) -> tuple[str, str]:
+def _verdict(body: JsonObject) -> tuple[str, str]:
     if body["verdict"] == "allow":
         return "allows it, now that it is approved" if body.get("approvers") else "allows it", ""
     if body["verdict"] == "deny":
-        return f"denies it: {' '.join(detail.get('reasons') or body.get('codes') or ())}", "red"
+        return "denies it, so it is not sent", "red"
     needs = " and ".join(f"{quorum} {role}" for role, quorum in (body.get("needs") or {}).items())
     return f"asks for approval by {needs}", "yellow"
 

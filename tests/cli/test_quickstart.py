@@ -1,0 +1,80 @@
+"""docs/quickstart.md, followed as it is written, with `dev` as a real process."""
+
+import os
+import re
+import shlex
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+
+from counterfoil.settings import Settings
+
+PAGE = (Path(__file__).parents[2] / "docs/quickstart.md").read_text()
+TYPED = [shlex.split(line)[1:] for line in re.findall(r"^counterfoil .*", PAGE, re.M)]
+
+
+@contextmanager
+def dev(words, stop_with):
+    """Gives the sign-in link. Afterwards, nothing of the stack is left."""
+    argv = [sys.executable, "-m", "counterfoil", *words, "--port", "0"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            said = ""
+            while "Ready" not in said:
+                said += (line := process.stdout.readline())
+                assert line, said
+            address = Settings().dev.temporal_address
+            children = subprocess.run(["pgrep", "-P", str(process.pid)], capture_output=True).stdout.split()
+            yield re.search(r"http://\S+", said)[0]
+        finally:
+            process.send_signal(stop_with)
+    assert process.returncode == 0
+    assert Settings().dev.temporal_address is None
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(address.split(":"))
+    assert children
+    for pid in children:
+        with pytest.raises(ProcessLookupError):
+            os.getpgid(int(pid))
+
+
+def paid():
+    with closing(sqlite3.connect("books.db")) as books:
+        return books.execute("SELECT invoice_id, amount_cents FROM payments").fetchall()
+
+
+def test_the_quickstart_works_and_a_parked_run_outlives_a_restart(cli, monkeypatch):
+    init, start, small, again, disputed, large, inbox, *approving = TYPED
+    cli(*init)
+    monkeypatch.chdir(init[-1])
+    assert re.search(r"```python\n(.*?)```", PAGE, re.S)[1] in Path("app.py").read_text()
+
+    with dev(start, signal.SIGINT) as link:
+        assert "developer" in httpx.get(link, trust_env=False).text
+        assert "already running" in cli(*start, "--port", 0).refusal()
+        assert "Paid, as payment 1." in cli(*small).out
+        assert "(duplicate)" in cli(*again).out
+        assert "A disputed invoice is not paid." in cli(*disputed).out
+        assert cli(*large).code == 5
+    item = re.search(r"it_\w+", cli(*inbox).out)[0]
+    assert paid() == [("inv_1001", 12000)]
+
+    with dev(start, signal.SIGTERM):
+        for words in approving:
+            assert cli(*(item if word == "ITEM" else word for word in words)).code == 0
+    assert paid() == [("inv_1001", 12000), ("inv_1002", 240000)]
+
+
+def test_the_starters_own_tests_pass_with_plain_pytest(cli):
+    cli("init")
+    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    argv = [sys.executable, "-m", "pytest", "-q", "-p", "anyio.pytest_plugin"]  # anyio comes with Counterfoil
+    ran = subprocess.run(argv, env=env, capture_output=True, text=True)
+    assert "3 passed" in ran.stdout, ran.stdout
