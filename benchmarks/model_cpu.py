@@ -1,4 +1,4 @@
-"""CPU time of one `ask` as a conversation grows: python -m tests.models.ask_cpu [FORMAT ...]"""
+"""CPU time of one `ask` as a conversation grows: python -m benchmarks.model_cpu [FORMAT ...]"""
 
 import asyncio
 import json
