@@ -7,6 +7,7 @@ from counterfoil import Approval, Declined, NotApplied, Principal
 from counterfoil.app import load_app
 from counterfoil.core.errors import ContractError
 from counterfoil.tools.arguments import InvalidArguments
+from counterfoil.tools.imported import yaml_text
 from counterfoil.tools.imported.file import Entry
 from counterfoil.tools.tool import Options
 from tests.imports.kit import by_name, call, connected, context, edit, failure
@@ -204,3 +205,21 @@ async def test_resource_preview_and_undo_call_other_tools_of_the_file(shop, serv
         *["GET /v1/orders/o1"] * 2,
         "DELETE /v1/refunds/re_1",
     ]
+
+
+@pytest.mark.parametrize(
+    ("slip", "fix"),
+    [
+        ("\tkeep: id", "indented with a tab"),
+        ("    \tkeep: id", "indented with a tab"),
+        ('    description: "Refunds', "Close the quote"),
+        ("    keep: [id, status", "Close the bracket"),
+        ("    hidden:true", "space after the colon"),
+        ("    fill: {customer: ${principal.id}}", "put quotes around"),
+        ("    description: Note: refunds", 'text that has ": "'),
+        ("   keep: id", "Line it up"),
+    ],
+)
+def test_a_slip_in_the_yaml_is_named_on_its_own_line(slip, fix):
+    with pytest.raises(ContractError, match=f"line 4: .*{fix}"):
+        yaml_text.parse(f"tools:\n  pay:\n    side_effect: read\n{slip}\n    audit: full\n", "f.yaml")

@@ -26,8 +26,14 @@ async def test_the_pages_contract_file_and_app_work(shop, service, monkeypatch):
         assert await tools["refund_create"].hooks["reconcile"]({"order_id": "o1"}, context()) == NotApplied()
 
 
-async def test_the_pages_hand_written_tool_works(service):
+def test_the_pages_plain_function_works():
     exec(examples("python")[1], page := {})
+    given = {"sku": "bolt"}
+    assert page["stock"](page["stock"].arguments.thaw(given, given), context()) == 7
+
+
+async def test_the_pages_hand_written_tool_works(service):
+    exec(examples("python")[2], page := {})
     async with httpx.AsyncClient(base_url=service.url) as client:
         assert await call(page["order_refund"], {"order_id": "o1"}, deps=client) == {"ok": True}
     assert service.seen[0].headers["Idempotency-Key"] == "key-1"

@@ -5,6 +5,8 @@ import logging
 import os
 import signal
 import socket
+import subprocess
+import sys
 from contextlib import asynccontextmanager
 
 import pytest
@@ -33,11 +35,9 @@ async def bank(tmp_path):
 
 
 def alive(pid):
-    try:
-        os.kill(int(pid), 0)
-    except ProcessLookupError:
-        return False
-    return True
+    # An orphan that has been killed stays a zombie where nothing reaps it, as in many containers.
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
 
 
 async def test_a_server_that_commits_and_exits_is_uncertain_and_is_replaced(bank, tmp_path):
@@ -121,6 +121,33 @@ async def test_a_cancelled_worker_leaves_no_child_even_one_that_will_not_exit(ba
     worker.cancel()
     await asyncio.wait([worker])
     assert [alive(pid) for pid in lines(tmp_path / "pids")] == [False]
+
+
+async def test_what_a_server_started_neither_hides_its_exit_nor_outlives_it(bank, tmp_path):
+    (tmp_path / "forks").touch()
+    edit(bank, pay={"timeout": "1h"})
+    async with connected(bank) as tools, asyncio.timeout(60):
+        assert (await failure(call(tools["pay"], {"then": "exit"}))).code == "uncertain"
+        await call(tools["payments"])
+    helpers = lines(tmp_path / "helpers")
+    assert len(helpers) == 2  # of a server that crashed, and one that closed
+    await until(lambda: not any(map(alive, helpers)))
+
+
+async def test_a_killed_worker_leaves_no_server_even_one_that_will_not_exit(bank, tmp_path):
+    (tmp_path / "stubborn").touch()
+    work = f"""
+import asyncio, counterfoil
+async def work():
+    async with counterfoil.load_tools({str(bank)!r})[0].source.connect():
+        await asyncio.sleep(120)
+asyncio.run(work())"""
+    with subprocess.Popen([sys.executable, "-c", work]) as worker:
+        try:
+            await until(lambda: lines(tmp_path / "pids"))
+        finally:
+            worker.kill()
+    await until(lambda: not alive(lines(tmp_path / "pids")[0]))
 
 
 @pytest.mark.parametrize(

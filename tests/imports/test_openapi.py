@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, unquote
 import pytest
 
 from counterfoil import Approval
-from counterfoil.core.errors import CounterfoilError
+from counterfoil.core.errors import CounterfoilError, SetupError
 from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.imported import service as service_module
 from counterfoil.tools.imported.importing import import_openapi
@@ -154,6 +154,43 @@ async def test_a_changed_description_holds_its_tool_and_those_whose_hooks_call_i
         assert await source.hold("refund_search") is None
         await failure(call(tools["order_get"], {"order_id": "o1"}))
     assert service.seen == []
+
+
+async def test_tools_wait_until_their_description_has_been_read_once(shop, monkeypatch):
+    monkeypatch.setattr(service_module, "FRESH_SECONDS", 0)
+    monkeypatch.setattr(service_module, "_UNREAD_SECONDS", 0)
+    monkeypatch.setattr(service_module, "_LATER_CHECK_SECONDS", 60)
+    (spec := shop.with_name("openapi.yaml")).unlink()
+    async with connected(shop) as tools:
+        source = tools["order_get"].source
+        assert "Cannot read openapi.yaml" in await source.hold("order_get")
+        spec.write_text(SHOP.read_text())
+        assert await source.hold("order_get") is None
+        spec.unlink()
+        assert await source.hold("order_get") is None
+    shop.write_text(shop.read_text().replace("  spec:", "  # spec:"))
+    async with connected(shop) as tools:
+        assert await tools["order_get"].source.hold("order_get") is None
+
+
+def test_a_description_cannot_have_the_workers_environment_sent_to_it(tmp_path, service):
+    server = {"url": f"{service.url}/{{v}}", "variables": {"v": {"default": "${COUNTERFOIL_SECRET}"}}}
+    with pytest.raises(SetupError, match="names a variable"):
+        import_paths(tmp_path, None, {"/a": {"get": {}}}, servers=[server])
+
+
+def test_a_credential_in_the_descriptions_url_is_not_printed(tmp_path, service, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    service.answers(401, {})
+    with pytest.raises(SetupError, match=r"key=\$\{TOKEN\}: HTTP 401"):
+        import_openapi(tmp_path / "api.yaml", service.url + "/spec?key=${TOKEN}")
+    assert service.seen[0].target == "/spec?key=hunter2"
+
+
+def test_importing_again_names_a_read_that_has_become_a_write(tmp_path, service):
+    import_paths(tmp_path, service.url, {"/a": {"get": {"operationId": "sync"}}})
+    report, _ = import_paths(tmp_path, service.url, {"/a": {"post": {"operationId": "sync"}}})
+    assert report.no_longer_reads == ["sync"]
 
 
 def test_what_cannot_work_is_listed_with_its_reason_and_nothing_is_fetched(tmp_path, service):

@@ -36,7 +36,7 @@ def mcp(
     ] = None,
     header: Headers = None,
     trust_hints: Annotated[
-        bool, typer.Option("--trust-hints", help="Import as reads the tools that the server calls read-only.")
+        bool, typer.Option("--trust-hints", help="Import new tools as reads if the server says they are.")
     ] = False,
 ) -> None:
     """Import an MCP server's tools. To import again, --out is enough."""
@@ -46,6 +46,7 @@ def mcp(
     from counterfoil.tools.imported.importing import import_mcp
 
     logging.getLogger("mcp").setLevel(logging.CRITICAL)  # it logs a traceback for each fault that we report
+    existed = out.exists()
     variables = {
         name: value if sign else f"${{{name}}}"
         for name, sign, value in (pair.partition("=") for pair in env or ())
@@ -63,6 +64,8 @@ def mcp(
             )
         ),
     )
+    if trust_hints and existed:
+        typer.echo("--trust-hints applies to new tools only. Those already in the file keep their contracts.")
 
 
 @commands.command()
@@ -126,6 +129,8 @@ def _run(out: Path, work: "Callable[[], Report]") -> None:
             say(f"  {change}")
     for name in report.gone:
         say(f"Gone: {name}. It is held until you delete it from the file.")
+    for name in report.no_longer_reads:
+        say(f"Check: {name} is a read in the file, and now may write. If it does, change its side_effect.")
     for name, why in report.skipped.items():
         say(f"Skipped: {name}: {why}.")
     for name, how in report.adapted.items():

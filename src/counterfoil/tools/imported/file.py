@@ -247,7 +247,7 @@ def read(path: Path) -> str:
 
 
 def understand(document: Document) -> ContractFile:
-    if not isinstance(document.data, dict):
+    if not isinstance(document.data, dict) or isinstance(document.data.get("openapi"), str | float):
         raise document.error((), "this is not a contract file. Write one with `counterfoil import`.")
     try:
         return ContractFile.model_validate(document.data)

@@ -29,6 +29,7 @@ class Report:
     reads: int = 0  # among those added
     changed: dict[str, list[str]] = field(default_factory=dict)
     gone: list[str] = field(default_factory=list)
+    no_longer_reads: list[str] = field(default_factory=list)  # by the server's word; the file says they are
     skipped: dict[str, str] = field(default_factory=dict)
     adapted: dict[str, list[str]] = field(default_factory=dict)
     variables: list[str] = field(default_factory=list)
@@ -84,10 +85,8 @@ def import_openapi(
         )
     if not (stored := job.settings.get("spec")):
         raise SetupError("Give the OpenAPI description to import: a file or a URL.")
-    if location:
-        described = spec.Spec(spec.fetch(Credentials().expand(location), Path()), location)
-    else:
-        described = spec.Spec(spec.fetch(Credentials().expand(stored), job.path.parent), stored)
+    source, folder = (location, Path()) if location else (stored, job.path.parent)
+    described = spec.Spec(spec.fetch(source, folder), source)
     if tags or operations:
         _refuse_unmatched(described, tags, operations)
         job.set(tags=list(tags) or None, operations=list(operations) or None)
@@ -159,6 +158,7 @@ class _Import:
                 raise SetupError(f"{out} holds another kind of server's tools. Choose another --out.")
             self.before = document.data[kind]
         self.reviewed = self.old.imported if self.old else {}
+        self.entries = self.old.tools if self.old else {}
         self.settings = dict(self.before)
 
     def set(self, **settings: Json) -> None:
@@ -175,7 +175,7 @@ class _Import:
 
     def finish(self, listing: Listing, chosen: list[str], trust_hints: bool) -> Report:
         report = self._compare(listing)
-        names = set(self.old.tools if self.old else ())
+        names = set(self.entries)
         entries = {}
         for origin in chosen:
             if (definition := listing.definitions.get(origin)) and origin not in self.reviewed:
@@ -218,12 +218,18 @@ class _Import:
             except Unsupported as error:
                 listing.skipped[name] = str(error)
                 del listing.definitions[name]
-        used = {entry.origin or name for name, entry in (self.old.tools if self.old else {}).items()}
+        used = {name: entry.origin or name for name, entry in self.entries.items()}
         for name, old in self.reviewed.items():
             if name in listing.definitions:
                 if differences(old, new := listing.definitions[name]):
                     report.changed[name] = list(_changes("", old.model_dump(), new.model_dump()))
-            elif name in used:
+                if old.read_only and not new.read_only:
+                    report.no_longer_reads += (
+                        ours
+                        for ours in used
+                        if used[ours] == name and self.entries[ours].side_effect == "read"
+                    )
+            elif name in used.values():
                 report.gone.append(name)
         return report
 
@@ -233,7 +239,7 @@ class _Import:
         except ContractError as error:
             raise SetupError(f"{self.path.name} is left as it was, as {error} Choose a new --out.") from None
         if self.old:
-            if any(written.tools.get(name) != entry for name, entry in self.old.tools.items()):
+            if any(written.tools.get(name) != entry for name, entry in self.entries.items()):
                 raise SetupError(
                     f"{self.path.name} is left as it was, as an edit would be lost. Choose a new --out."
                 )

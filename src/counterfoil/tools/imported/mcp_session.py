@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -33,6 +34,7 @@ START_SECONDS = 120.0  # npx and uvx may download the server first
 LIST_SECONDS = 10.0
 _MOST_TOOLS = 10_000
 _MOST_PAGES = 1_000
+_KEEPER = str(Path(__file__).with_name("keeper.py"))
 
 
 class Unreachable(SetupError):
@@ -121,7 +123,7 @@ class Session:
     @asynccontextmanager
     async def _stdio(self) -> AsyncIterator[Any]:
         server = StdioServerParameters(
-            command=self.command[0], args=self.command[1:], env=self.env, cwd=self.cwd
+            command=sys.executable, args=["-IS", _KEEPER, *self.command], env=self.env, cwd=self.cwd
         )
         async with self._error_log() as errors, stdio_client(server, errors) as streams:
             yield streams

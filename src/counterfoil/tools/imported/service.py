@@ -14,7 +14,7 @@ import httpx
 
 from counterfoil.core.errors import CounterfoilError, SetupError
 from counterfoil.core.failures import Code, ToolError
-from counterfoil.core.values import Json
+from counterfoil.core.values import Json, visible
 from counterfoil.tools.http import http_call
 from counterfoil.tools.imported.encoding import encode
 from counterfoil.tools.imported.file import Definition, OpenApi
@@ -24,6 +24,7 @@ from counterfoil.tools.imported.spec import Spec, fetch
 log = logging.getLogger(__name__)
 
 FRESH_SECONDS = 60.0
+_UNREAD_SECONDS = 2.0
 _FIRST_CHECK_SECONDS = 30.0
 _LATER_CHECK_SECONDS = 1.0
 
@@ -35,12 +36,13 @@ class Service(Server):
         self.folder = path.parent
         self._listing: Listing | None = None
         self._spec_digest = b""
+        self._fault = "It is still being read."
 
     def _open(self) -> None:
         self._headers = self.credentials.headers(self.settings.headers)
         self._query = self.credentials.expand_all(self.settings.query)
         self._url = self.credentials.expand(self.settings.url).rstrip("/")
-        self._spec = self.credentials.expand(self.settings.spec or "")
+        self.credentials.expand(self.settings.spec or "")  # to hide its credential in httpx's log
         try:
             url = httpx.URL(self._url)
         except httpx.InvalidURL:
@@ -65,20 +67,29 @@ class Service(Server):
         self._checking = asyncio.create_task(asyncio.to_thread(self._read_spec))
 
     def _read_spec(self) -> None:
-        if not self._spec:
+        if not (spec := self.settings.spec):
             return
         try:
-            raw = fetch(self._spec, self.folder)
+            raw = fetch(spec, self.folder)
             if (found := hashlib.sha256(raw).digest()) != self._spec_digest:
-                self._listing = Spec(raw, self._spec).listing(list(self.reviewed))
+                self._listing = Spec(raw, spec).listing(list(self.reviewed))
                 self._spec_digest = found
         except CounterfoilError as error:
-            log.warning(
-                "%s is not checked for drift. %s", self.file_name, self.credentials.redact(str(error))
+            self._fault = visible(str(error))
+            log.warning("%s cannot be checked for drift. %s", self.file_name, self._fault)
+
+    async def hold(self, tool: str) -> str | None:
+        held = await super().hold(tool)
+        if not held and self.settings.spec and self._listing is None:
+            return (
+                f"{self.file_name} cannot be checked for drift. {self._fault} "
+                "To do without the check, delete `spec:` and restart the worker."
             )
+        return held
 
     async def _recent_listing(self) -> Listing | None:
-        if self._checking.done() and time.monotonic() - self._checked_at >= FRESH_SECONDS:
+        max_age = FRESH_SECONDS if self._listing else _UNREAD_SECONDS
+        if self._checking.done() and time.monotonic() - self._checked_at >= max_age:
             self._check(_LATER_CHECK_SECONDS)
         if not self._checking.done():
             await asyncio.wait([self._checking], timeout=max(self._wait_until - time.monotonic(), 0))

@@ -18,6 +18,7 @@ from counterfoil.core.errors import SetupError
 from counterfoil.core.values import Json, JsonObject, storable
 from counterfoil.tools.http import KEY_NAME
 from counterfoil.tools.imported import yaml_text
+from counterfoil.tools.imported.credentials import VARIABLE, Credentials
 from counterfoil.tools.imported.file import Definition
 from counterfoil.tools.imported.schema import Unsupported, bundle, fields_of, follow, parts, types_of
 from counterfoil.tools.imported.server import Listing
@@ -38,8 +39,10 @@ def is_url(location: str) -> bool:
     return location.startswith(("http://", "https://"))
 
 
-def fetch(location: str, folder: Path) -> bytes:
-    """The description's bytes. No credential goes with the request."""
+def fetch(named: str, folder: Path) -> bytes:
+    """The description's bytes. No credential goes with the request, but for one that its URL names."""
+    credentials = Credentials()
+    location = credentials.expand(named)
     most = yaml_text.MOST_BYTES
     try:
         if is_url(location):
@@ -59,9 +62,10 @@ def fetch(location: str, folder: Path) -> bytes:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(most + 1)
     except (OSError, EOFError, zlib.error, httpx.HTTPError, httpx.InvalidURL) as error:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise SetupError(f"Cannot read {location}: {cause}. Give an OpenAPI file, or its URL.") from None
+        cause = credentials.redact(cause)
+        raise SetupError(f"Cannot read {named}: {cause}. Give an OpenAPI file, or its URL.") from None
     if len(data) > most:
-        raise SetupError(f"{location} is over {most:,} bytes. Split it.")
+        raise SetupError(f"{named} is over {most:,} bytes. Split it.")
     return data
 
 
@@ -124,6 +128,8 @@ class Spec:
             )
         except (LookupError, TypeError):
             url = "/"
+        if VARIABLE.search(url):  # only the operator may name what is read from the worker's environment
+            raise SetupError(f"{self.location} names a variable in its server's address. Add --url.")
         return urljoin(self.location, url) if is_url(self.location) else url
 
     def security_schemes(self, names: list[str]) -> list[JsonObject]:

@@ -28,6 +28,16 @@ _WORDS: JsonObject = {"": None, "~": None} | {
 _NUMBER = re.compile(
     r"[-+]?(?!0[0-9])(?:[0-9]{1,99}|(\.[0-9]+|[0-9]{1,99}(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,2})?)"
 )
+# Signs in the faulty line, or in what libyaml was doing, and the fix for each.
+_SLIPS = (
+    (r"^ *\t", "It is indented with a tab. Use spaces."),
+    (r"^ *\xa0", "It is indented with a no-break space. Use plain spaces."),
+    (r"[{\[].*[^\"']\$\{", 'Inside {...} or [...], put quotes around "${...}".'),
+    (r"\n.*quoted scalar", "Close the quote that opens here. In double quotes, write a backslash twice."),
+    (r"\n.*flow", "Close the bracket that opens here, and put commas between its items."),
+    (r"\n.*simple key", "Write it as `name: value`, with a space after the colon."),
+    ("", 'Line it up with its neighbours, and put quotes around text that has ": " or "#" in it.'),
+)
 _BARE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 
 
@@ -57,7 +67,11 @@ def parse(text: str, name: str) -> Document:
         return _Builder(text, name).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        advice = 'Indent with spaces, and put quotes around text that has ": ", "#" or "${...}" in it.'
+        # An open quote or bracket is noticed lines later, but the mistake is where it opens.
+        if error.context_mark and re.search("quoted scalar|flow|simple key", error.context or ""):
+            line = error.context_mark.line + 1
+        there = "".join(text.splitlines()[line - 1 : line])
+        advice = next(advice for sign, advice in _SLIPS if re.search(sign, f"{there}\n{error.context}"))
         raise _error(name, line, f"this is not valid YAML ({error.problem}). {advice}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
