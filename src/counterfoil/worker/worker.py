@@ -106,6 +106,7 @@ async def _polling(rt: Runtime, client: Client) -> AsyncIterator[asyncio.Task[No
         workflows=[AgentRun, RollCall],
         identity=await agreement.identity(client),
         activities=activities.all,
+        interceptors=[telemetry.Links(rt.settings)],
         # Our own workflow code keeps no module state, so it need not be imported afresh for each run.
         workflow_runner=SandboxedWorkflowRunner(
             SandboxRestrictions.default.with_passthrough_modules("counterfoil")
