@@ -19,8 +19,10 @@ from counterfoil.core.budget import Budget
 from counterfoil.core.contract import TOOL_NAME
 from counterfoil.core.conversation import Model
 from counterfoil.core.errors import ContractError, SetupError
+from counterfoil.core.values import compact
 from counterfoil.tools.builtin import Builtin, Task, result_read
 from counterfoil.tools.tool import Tool
+from counterfoil.tools.undo import Undo
 
 Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
 
@@ -53,8 +55,24 @@ class Agent:
             raise ContractError(f"Agent {self.name}: sub-agents nest at most {limits.SUB_AGENT_DEPTH} deep.")
         if self.result_bytes < 500:
             raise ContractError(f"Agent {self.name}: result_bytes must be at least 500.")
+        if self.context_window is not None and self.context_window < 1000:
+            raise ContractError(f"Agent {self.name}: context_window counts tokens. Give at least 1000.")
+        if self.output is not None and not (
+            inspect.isclass(self.output) and issubclass(self.output, BaseModel)
+        ):
+            raise ContractError(f"Agent {self.name}: output= takes a pydantic model, not {self.output!r}.")
         for tool in self.catalog.values():
             tool.check_complete()
+
+    @cached_property
+    def briefing(self) -> str:
+        """The instructions as the model gets them."""
+        if self.output is None:
+            return self.instructions
+        schema = compact(self.output.model_json_schema())
+        return (
+            f"{self.instructions}\n\nYour final reply must be only a JSON object with this schema: {schema}"
+        )
 
     @cached_property
     def catalog(self) -> dict[str, Tool]:
@@ -95,15 +113,20 @@ class App:
             raise ContractError("An App needs at least one Agent in agents=[...].")
         everyone = [member for agent in agents for member in agent.family()]
         tools = [tool for agent in everyone for tool in agent.catalog.values()]
+        self._undos = {tool.contract.ledger_name: Undo(tool) for tool in tools if "undo" in tool.hooks}
+        tools += self._undos.values()
         _refuse_namesakes("The app has two agents", everyone)
         _refuse_namesakes("The app has two tools", tools)
         folder = Path(inspect.currentframe().f_back.f_code.co_filename).parent  # type: ignore[union-attr]
         paths = [policies] if isinstance(policies, str | Path) else policies
         self.entry_agents = [agent.name for agent in agents]  # a sub-agent cannot be started by itself
         self.agents = {agent.name: agent for agent in everyone}
-        self.tools = {tool.name: tool for tool in tools}
+        self.tools = {tool.name: tool for tool in tools}  # all that policy may meet, undos included
         self.policies = [(folder / path).resolve() for path in paths]
         self.lifespan = lifespan
+
+    def undo_of(self, ledger_name: str | None) -> Undo | None:
+        return self._undos.get(ledger_name or "")
 
 
 def _refuse_namesakes(owner: str, things: Iterable[Tool | Agent]) -> None:

@@ -21,14 +21,8 @@ def propose(
 ) -> tuple[Call, Failure | None]:
     """A call for the thread's next turn, and the reason to reject it at once, if there is one."""
     tool = agent.catalog.get(proposal.tool)
-    call = Call(
-        id=call_id(thread.id, thread.turn + 1, position),
-        run_id=run.id,
-        thread=thread.id,
-        turn=thread.turn + 1,
-        number=0,
-        tool=proposal.tool if TOOL_NAME.fullmatch(proposal.tool) else UNKNOWN_TOOL,
-        proposed_at=0,
+    call = _next_call(
+        run, thread, position, proposal.tool if TOOL_NAME.fullmatch(proposal.tool) else UNKNOWN_TOOL
     )
     if tool is None:
         offered = [name for name, each in agent.catalog.items() if each.permits(run.principal)]
@@ -57,6 +51,21 @@ def propose(
     return call, None
 
 
+def propose_undo(run: Run, thread: Thread, tool: Tool, write: Call) -> Call:
+    """With the write's own arguments, as they were frozen. Equal writes each get their own undo."""
+    call = _next_call(run, thread, 1, tool.name)
+    describe(call, tool)
+    call.undoes, call.args, call.given = write.id, write.args, write.given
+    call.fingerprint = digest([call.ledger_name, write.id], run.nonce)
+    return call
+
+
+def _next_call(run: Run, thread: Thread, position: int, tool: str) -> Call:
+    turn = thread.turn + 1
+    id = call_id(thread.id, turn, position)
+    return Call(id=id, run_id=run.id, thread=thread.id, turn=turn, number=0, tool=tool, proposed_at=0)
+
+
 def describe(call: Call, tool: Tool) -> None:
     contract = tool.contract
     call.side_effect, call.untrusted, call.ledger_name = (
@@ -64,12 +73,14 @@ def describe(call: Call, tool: Tool) -> None:
         contract.untrusted,
         contract.ledger_name,
     )
-    call.writes = contract.writes
+    call.writes, call.contract = contract.writes, contract.digest
     call.ordered = contract.writes or (isinstance(tool, Builtin) and tool.kind != "result_read")
     call.private, call.sensitive = contract.audit == "metadata", sorted(tool.sensitive)
 
 
 def freeze(run: Run, call: Call, tool: Tool, given: JsonObject) -> None:
+    if call.undoes:
+        raise InvalidArguments("An undo takes the arguments of the write that it undoes.")
     call.args = tool.arguments.freeze(given)
     call.given = None if canonical(given) == canonical(call.args) else given
     # A default that is made up afresh each time must not hide a repeat.

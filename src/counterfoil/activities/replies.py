@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from counterfoil.activities import pauses, proposals
-from counterfoil.app import Agent
+from counterfoil.activities import budgets, pauses, proposals
+from counterfoil.activities.compaction import FROM_RUNTIME
+from counterfoil.app import Agent, App
 from counterfoil.core import limits
-from counterfoil.core.budget import Budget
 from counterfoil.core.calls import Call
 from counterfoil.core.conversation import Proposal, Reply
 from counterfoil.core.failures import Code, Failure
@@ -34,7 +34,6 @@ _OVER_BUDGET = Failure(
 class NewTurn:
     before: Thread
     agent: Agent
-    budget: Budget  # the root agent's
     model: str
     reply: Reply
     calls: list[tuple[Call, Failure | None]]
@@ -42,7 +41,7 @@ class NewTurn:
     correction: str | None  # why the reply will not do as the final one
 
 
-def read(run: Run, thread: Thread, agent: Agent, budget: Budget, model: str, reply: Reply) -> NewTurn:
+def read(run: Run, thread: Thread, agent: Agent, model: str, reply: Reply) -> NewTurn:
     """Runs users' validators, so it is kept out of the transaction."""
     calls = [
         proposals.propose(run, thread, agent, position, proposal, truncated=reply.truncated)
@@ -53,7 +52,7 @@ def read(run: Run, thread: Thread, agent: Agent, budget: Budget, model: str, rep
         update={"text": storable(reply.text), "calls": whole, "opaque": storable(reply.opaque)}
     )
     output, correction = ("", None) if calls else _final(agent, reply)
-    return NewTurn(thread, agent, budget, model, reply, calls, output, correction)
+    return NewTurn(thread, agent, model, reply, calls, output, correction)
 
 
 def _final(agent: Agent, reply: Reply) -> tuple[str, str | None]:
@@ -69,27 +68,30 @@ def _final(agent: Agent, reply: Reply) -> tuple[str, str | None]:
         return "", f"Your final reply does not fit its schema. {' '.join(problems)} Give it again, as JSON."
 
 
-def store(tx: RunTransaction, new: NewTurn) -> Next:
+def note_start(tx: RunTransaction) -> None:
+    if not tx.run.verified:
+        tx.run.verified = True
+        tx.audit("run_started", agent=tx.run.agent)
+
+
+def store(app: App, tx: RunTransaction, new: NewTurn) -> Next:
     run, reply, thread = tx.run, new.reply, tx.run.threads.get(new.before.id)
     if thread is None or thread.turn != new.before.turn or run.stopping:
         return standing(tx, new.before.id)  # the first writer wins
-    if not run.verified:
-        run.verified = True
-        tx.audit("run_started", agent=run.agent)
+    note_start(tx)
     heard = (thread.heard, new.before.told)
-    thread.turn, thread.heard, thread.outages = thread.turn + 1, new.before.told, 0
+    thread.turn, thread.heard = thread.turn + 1, new.before.told
+    thread.outages = thread.overflows = 0
     thread.idle_turns += 1
     tx.add_turn(thread.id, Turn(number=thread.turn, at=tx.now, heard=heard, model=new.model, reply=reply))
     proceed(tx, thread.id)
-    run.spent.turns += 1
-    run.spent.tokens += reply.input_tokens + reply.output_tokens
-    run.spent.cost += reply.cost or 0
+    allowed = budgets.charge(app, run, thread, reply)
     spent = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens, "cost": reply.cost}
     tx.audit(
         "turn_taken", agent=thread.agent, turn=thread.turn, model=new.model, calls=len(new.calls), **spent
     )
-    calls = _add_calls(tx, new)
-    if new.budget.cost is not None and reply.cost is None:
+    calls = _add_calls(tx, new, allowed)
+    if reply.cost is None and any(budget.cost for _, budget, _ in budgets.binding(app, run, thread)):
         reason = f"The budget limits cost, but the price of {new.model} is not known. Limit tokens instead."
         runs.stop(tx, End(status="failed", code="budget_exhausted", reason=reason))
     elif calls:
@@ -99,14 +101,12 @@ def store(tx: RunTransaction, new: NewTurn) -> Next:
     return standing(tx, thread.id)
 
 
-def _add_calls(tx: RunTransaction, new: NewTurn) -> list[Call]:
-    spent, most = tx.run.spent, new.budget.calls
+def _add_calls(tx: RunTransaction, new: NewTurn, allowed: int) -> list[Call]:
     calls = [tx.add(call.model_copy()) for call, _ in new.calls]
-    for call in calls:
-        spent.calls += 1
-        call.number, call.proposed_at = spent.calls, tx.now
+    for number, call in enumerate(calls, tx.run.spent.calls - len(calls) + 1):
+        call.number, call.proposed_at = number, tx.now
     for position, (call, (_, failure)) in enumerate(zip(calls, new.calls, strict=True), 1):
-        if most is not None and call.number > most:
+        if position > allowed:
             failure = _OVER_BUDGET
         elif position > limits.CALLS_A_TURN:
             failure = _TOO_MANY
@@ -124,7 +124,7 @@ def _finish(tx: RunTransaction, thread: Thread, new: NewTurn) -> None:
         thread.end = End(status="completed", code="completed")
     elif thread.corrections < new.agent.output_corrections:
         thread.corrections += 1
-        runs.tell(tx, thread, new.correction)
+        runs.tell(tx, thread, FROM_RUNTIME + new.correction)
         return
     else:
         reason = f"The model's final reply was still unusable after {thread.corrections} corrections."

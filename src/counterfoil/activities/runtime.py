@@ -17,6 +17,7 @@ from counterfoil.policies.engine import Policy
 from counterfoil.settings import Settings
 from counterfoil.store.database import Database
 from counterfoil.tools.tool import Tool
+from counterfoil.tools.undo import Undo
 
 T = TypeVar("T")
 
@@ -46,10 +47,14 @@ class Runtime:
 
     def tool_of(self, run: Run, call: Call) -> Tool | None:
         """Today's tool for a stored call, unless a deploy has removed it or changed what kind it is."""
-        if (agent := self.agent_of(run, call.thread)) is None:
-            return None
-        tool = agent.catalog.get(call.tool) or next(
-            (t for t in agent.catalog.values() if t.contract.ledger_name == call.ledger_name), None
+        tools: Mapping[str, Tool]
+        if call.undoes:
+            tools = {name: tool for name, tool in self.app.tools.items() if isinstance(tool, Undo)}
+        else:
+            agent = self.agent_of(run, call.thread)
+            tools = agent.catalog if agent else {}
+        tool = tools.get(call.tool) or next(
+            (t for t in tools.values() if t.contract.ledger_name == call.ledger_name), None
         )
         if tool is None or (call.dry_run and "preview" not in tool.hooks):
             return None

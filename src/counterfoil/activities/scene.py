@@ -1,5 +1,6 @@
 """All that one step of a call needs to know, read in one go."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,8 @@ from counterfoil.core.calls import Call, State
 from counterfoil.core.items import Item
 from counterfoil.core.lifecycle import Situation, Step
 from counterfoil.core.runs import Run
-from counterfoil.core.values import digest
-from counterfoil.ledger import repeats, restores
+from counterfoil.core.values import Json, digest
+from counterfoil.ledger import repeats, restores, undoing
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool, ToolContext
@@ -30,6 +31,7 @@ class Scene:
     precedent: repeats.Precedent
     forgotten: bool  # a restored database may have lost an attempt of this call
     result_bytes: int
+    undone_result: Json  # of the write that this call undoes
 
     @property
     def due(self) -> bool:
@@ -54,6 +56,7 @@ class Scene:
             deps=deps,
             resource=resource,
             approved_by=tuple(who.id for who, _ in quorum.seat(self.item)) if self.item else (),
+            result=deepcopy(self.undone_result),
         )
 
     def still_holds(self, tx: RunTransaction) -> bool:
@@ -65,6 +68,7 @@ class Scene:
             and not tx.run.stopping
             and (self.item is None or tx.item(self.item.id) == self.item)
             and pauses.obstacle(tx, call.thread, call) is None
+            and not (self.tool and _undoes_nothing(tx, call))
         )
 
 
@@ -75,6 +79,8 @@ def survey(rt: Runtime, tx: RunTransaction, call: Call) -> Scene:
             tool.arguments.thaw(call.args, call.written)
         except InvalidArguments:
             tool = None
+    if _undoes_nothing(tx, call):
+        tool = None
     last_seen = tx.last_seen(call)
     if not rt.pulse.steady:
         last_seen = dict.fromkeys(last_seen, tx.now)
@@ -88,4 +94,9 @@ def survey(rt: Runtime, tx: RunTransaction, call: Call) -> Scene:
     agent = rt.agent_of(run, call.thread)
     size = agent.result_bytes if agent else limits.SHOWN_RESULT_BYTES
     forgotten = restores.may_have_been_sent(tx, call, precedent)
-    return Scene(run, call, tool, situation, step, at, obstacle, item, precedent, forgotten, size)
+    result = undoing.result_of(tx, call.undoes) if call.undoes and step is Step.SEND else None
+    return Scene(run, call, tool, situation, step, at, obstacle, item, precedent, forgotten, size, result)
+
+
+def _undoes_nothing(tx: RunTransaction, call: Call) -> bool:
+    return call.undoes is not None and undoing.is_moot(tx, call.undoes)

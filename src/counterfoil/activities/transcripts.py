@@ -1,33 +1,67 @@
 """Conversations as the model sees them. Turns never change, so a worker reads each only once."""
 
 from collections import OrderedDict, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
 
 from counterfoil.core.conversation import Exchange
 from counterfoil.core.runs import Run, Thread
 from counterfoil.ledger.runs import said_name
+from counterfoil.ledger.writes import Totals
 from counterfoil.store.run_transaction import RunTransaction
 
-_CACHE_CHARACTERS = 32_000_000
+_CACHE_BYTES = 32_000_000
 _CACHE_THREADS = 1_000
+
+Version = tuple[str, int, int]
+
+
+class Compaction(BaseModel):
+    """A thread's latest. It is stored, so that every worker builds the same prompt."""
+
+    turn: int = 0  # after which it was made
+    dropped: int = 0  # the last turn that the preface stands in for
+    preface: str = ""
+    cut: dict[int, list[str]] = {}  # the results of turns that would not fit whole
+
+    # What the next compaction goes on from, so that it reads only what is new.
+    task_bytes: int = 0
+    said: list[str] = []
+    archives: int = 0
+    totals: Totals = {}
+    counted: int = 0  # the number of the last call in the totals
+    audit_length: int = 0
+
+
+def compaction_name(thread: str) -> str:
+    return f"{thread}/compaction"
 
 
 @dataclass(frozen=True)
 class Transcript:
+    compaction: Compaction = field(default_factory=Compaction)
     exchanges: tuple[Exchange, ...] = ()
-    characters: int = 0
+    bytes: int = 0
 
     @property
     def turn(self) -> int:
-        return self.exchanges[-1].turn if self.exchanges else 0
+        return self.exchanges[-1].turn if self.exchanges else self.compaction.dropped
+
+    @property
+    def task_bytes(self) -> int:
+        if self.compaction.dropped or not self.exchanges:
+            return self.compaction.task_bytes
+        return size_of(*self.exchanges[0].said[:1])
 
 
 def said(tx: RunTransaction, thread: str, first: int, end: int) -> list[str]:
     return [tx.text(said_name(thread, number)) or "" for number in range(first, end)]
 
 
-def catch_up(tx: RunTransaction, thread: Thread, known: Transcript) -> Transcript | None:
-    """The whole transcript, reading only what is new. None while a call is without its answer."""
+def catch_up(tx: RunTransaction, thread: Thread, known: Transcript | None) -> Transcript | None:
+    """The turns that are kept, reading only what is new. None while a call is without its answer."""
+    known = known or _opening(tx, thread)
     if known.turn >= thread.turn:
         return known
     results: defaultdict[int, list[str]] = defaultdict(list)
@@ -36,36 +70,50 @@ def catch_up(tx: RunTransaction, thread: Thread, known: Transcript) -> Transcrip
         if answer is None:
             return None
         results[number].append(answer)
+    results.update(known.compaction.cut)
     new = [Exchange(t.number, said(tx, thread.id, *t.heard), t.reply, results[t.number]) for t in turns]
-    return Transcript((*known.exchanges, *new), known.characters + sum(map(size, new)))
+    return Transcript(known.compaction, (*known.exchanges, *new), known.bytes + sum(map(size, new)))
+
+
+def _opening(tx: RunTransaction, thread: Thread) -> Transcript:
+    if stored := thread.compactions and tx.text(compaction_name(thread.id)):
+        compaction = Compaction.model_validate_json(stored)
+        return Transcript(compaction, (), size_of(compaction.preface))
+    return Transcript()
+
+
+def size_of(*texts: str) -> int:
+    return sum(len(text) if text.isascii() else len(text.encode(errors="replace")) for text in texts)
 
 
 def size(exchange: Exchange) -> int:
     reply = exchange.reply
-    own = len(reply.text) + sum(len(call.tool) + len(call.arguments) for call in reply.calls)
-    return own + sum(map(len, (*exchange.said, *exchange.results)))
+    own = size_of(reply.text) + sum(size_of(call.tool, call.arguments) for call in reply.calls)
+    return own + size_of(*exchange.said, *exchange.results)
 
 
 class Transcripts:
     """The most recently used transcripts. Only the event loop's thread touches this."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[str, tuple[tuple[str, int], Transcript]] = OrderedDict()
-        self._characters = 0
+        self._kept: OrderedDict[str, tuple[Version, Transcript]] = OrderedDict()
+        self._bytes = 0
 
-    def take(self, thread: str) -> tuple[tuple[str, int] | None, Transcript]:
-        """A transcript, and the version of the run that it was read from."""
-        version, transcript = self._kept.pop(thread, (None, Transcript()))
-        self._characters -= transcript.characters
-        return version, transcript
+    def take(self, thread: str) -> dict[Version, Transcript]:
+        """The thread's transcript, if there is one, under the version that it was read from."""
+        if thread not in self._kept:
+            return {}
+        version, transcript = self._kept.pop(thread)
+        self._bytes -= transcript.bytes
+        return {version: transcript}
 
-    def keep(self, run: Run, thread: str, transcript: Transcript) -> None:
-        self.take(thread)
-        self._kept[thread] = (version_of(run), transcript)
-        self._characters += transcript.characters
-        while self._kept and (self._characters > _CACHE_CHARACTERS or len(self._kept) > _CACHE_THREADS):
+    def keep(self, run: Run, thread: Thread, transcript: Transcript) -> None:
+        self.take(thread.id)
+        self._kept[thread.id] = (version_of(run, thread), transcript)
+        self._bytes += transcript.bytes
+        while self._kept and (self._bytes > _CACHE_BYTES or len(self._kept) > _CACHE_THREADS):
             self.take(next(iter(self._kept)))
 
 
-def version_of(run: Run) -> tuple[str, int]:
-    return run.nonce, run.restores
+def version_of(run: Run, thread: Thread) -> Version:
+    return run.nonce, run.restores, thread.compactions

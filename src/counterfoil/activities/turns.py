@@ -2,23 +2,25 @@
 
 from dataclasses import dataclass
 
-from counterfoil.activities import pauses, replies, starts
+from counterfoil.activities import budgets, compaction, pauses, replies, starts, undo
 from counterfoil.activities.runtime import Runtime
-from counterfoil.activities.transcripts import Transcript, catch_up, said, version_of
+from counterfoil.activities.transcripts import Transcript, Version, catch_up, said, version_of
 from counterfoil.app import Agent
 from counterfoil.core import lifecycle
 from counterfoil.core.calls import run_of
-from counterfoil.core.conversation import ModelRefused, ModelUnavailable, Prompt, ToolSpec
+from counterfoil.core.conversation import ContextOverflow, ModelRefused, ModelUnavailable, Prompt
 from counterfoil.core.runs import End, Run, Thread
-from counterfoil.core.values import clip, compact
+from counterfoil.core.values import clip
 from counterfoil.core.wire import Next, Request
 from counterfoil.ledger import runs
+from counterfoil.ledger.inbox import proceed
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.tools.builtin import result_read
 
 _IDLE_TURNS = 50  # in a row, with no call reaching a tool
 _QUIET_OUTAGES = 3  # failed requests before the run shows as waiting
 _LONGEST_RETRY_AFTER = 3600
+_OVERFLOWS = 5  # compactions for one turn, before a person is asked
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,14 @@ class Stage:
     thread: Thread
     agent: Agent
     transcript: Transcript
-    said: list[str]
+    prompt: Prompt
 
 
 async def take(rt: Runtime, request: Request) -> Next:
-    version, known = rt.transcripts.take(request["id"])
+    known = rt.transcripts.take(request["id"])
 
     def read(tx: RunTransaction) -> Stage | Next | None:
-        return _prepare(rt, tx, request, known, version)
+        return _prepare(rt, tx, request, known)
 
     stage = await rt.db.read(read) or await rt.db.write(read)
     assert stage is not None
@@ -44,21 +46,20 @@ async def take(rt: Runtime, request: Request) -> Next:
         return stage
     model = rt.models[stage.agent.name]
     try:
-        reply = await model.ask(_prompt(stage))
+        reply = await model.ask(stage.prompt)
     except (ModelUnavailable, ModelRefused) as error:
         fault, cause = error, clip(rt.redact(str(error)), 2000)
         answer = await rt.db.change(stage.run.id, lambda tx: _without_model(tx, stage, fault, cause))
     else:
-        budget = rt.app.agents.get(stage.run.agent, stage.agent).budget
-        turn = replies.read(stage.run, stage.thread, stage.agent, budget, model.name, reply)
-        answer = await rt.db.change(stage.run.id, lambda tx: replies.store(tx, turn))
+        turn = replies.read(stage.run, stage.thread, stage.agent, model.name, reply)
+        answer = await rt.db.change(stage.run.id, lambda tx: replies.store(rt.app, tx, turn))
     if "end" not in answer:
-        rt.transcripts.keep(stage.run, stage.thread.id, stage.transcript)
+        rt.transcripts.keep(stage.run, stage.thread, stage.transcript)
     return answer
 
 
 def _prepare(
-    rt: Runtime, tx: RunTransaction, request: Request, known: Transcript, version: object
+    rt: Runtime, tx: RunTransaction, request: Request, known: dict[Version, Transcript]
 ) -> Stage | Next | None:
     """None asks for a transaction that can write."""
     thread_id = request["id"]
@@ -67,66 +68,94 @@ def _prepare(
     run, thread = tx.run, tx.run.threads.get(thread_id)
     if thread is None or thread.end or run.stopping:
         return replies.standing(tx, thread_id)
-    transcript = catch_up(tx, thread, known if version == version_of(run) else Transcript())
+    if run.undoes:
+        return _prepare_undo(rt, tx, thread) if tx.writing else None
+    transcript = catch_up(tx, thread, known.get(version_of(run, thread)))
     if transcript is None:
         return replies.standing(tx, thread_id)
     agent = rt.app.agents.get(thread.agent)
     obstacle = pauses.obstacle(tx, thread_id)
     ending = _ending(rt, run, thread)
     if agent and not (obstacle or ending):
-        return Stage(run, thread, agent, transcript, said(tx, thread_id, thread.heard, thread.told))
+        return _fitted(rt, tx, _stage(tx, thread, agent, transcript))
     if not tx.writing:
         return None
     if obstacle:
         return pauses.wait_at(tx, thread_id, obstacle)
     if ending:
-        runs.stop(tx, ending)
+        if ending[0].id == run.id:
+            runs.stop(tx, ending[1])
+        else:  # a sub-agent's own budget: its parent is told, and carries on
+            thread.end = ending[1]
+            proceed(tx, thread_id)
         return replies.standing(tx, thread_id)
     why = f"This worker has no agent {thread.agent}. Deploy a worker that has it, or cancel the run"
     return pauses.stuck(tx, thread_id, "agent", why, poll=60)
 
 
-def _ending(rt: Runtime, run: Run, thread: Thread) -> End | None:
-    if thread.id == run.id and not thread.turn and run.agent not in rt.app.entry_agents:
+def _prepare_undo(rt: Runtime, tx: RunTransaction, thread: Thread) -> Next:
+    if any(not call.ended for call in tx.calls_of(thread.id, thread.turn)):
+        return replies.standing(tx, thread.id)
+    if obstacle := pauses.obstacle(tx, thread.id):
+        return pauses.wait_at(tx, thread.id, obstacle)
+    return undo.take_turn(rt.app, tx, thread)
+
+
+def _ending(rt: Runtime, run: Run, thread: Thread) -> tuple[Thread, End] | None:
+    """The thread that cannot go on, this one or one above it, and why."""
+    root = run.threads[run.id]
+    if thread is root and not thread.turn and run.agent not in rt.app.entry_agents:
         reason = f"There is no agent {run.agent!r}. Use one of: {', '.join(rt.app.entry_agents)}."
-        return End(status="failed", code="unknown_agent", reason=reason)
-    if (root := rt.app.agents.get(run.agent)) and (used_up := root.budget.exhausted(run.spent)):
-        return End(status="failed", code="budget_exhausted", reason=used_up)
+        return root, End(status="failed", code="unknown_agent", reason=reason)
+    for owner, budget, spent in budgets.binding(rt.app, run, thread):
+        if used_up := budget.exhausted(spent):
+            return owner, End(status="failed", code="budget_exhausted", reason=used_up)
     if thread.idle_turns >= _IDLE_TURNS:
         reason = f"The model took {_IDLE_TURNS} turns in a row in which no call reached a tool."
-        return End(status="failed", code="no_progress", reason=reason)
+        return root, End(status="failed", code="no_progress", reason=reason)
     return None
 
 
-def _prompt(stage: Stage) -> Prompt:
-    return Prompt(
-        turn=stage.thread.turn + 1,
-        instructions=_instructions(stage.agent),
-        tools=_offered(stage),
-        history=stage.transcript.exchanges,
-        said=stage.said,
+def _stage(tx: RunTransaction, thread: Thread, agent: Agent, transcript: Transcript) -> Stage:
+    pages = tx.run.has_cut_results or thread.compactions
+    prompt = Prompt(
+        turn=thread.turn + 1,
+        instructions=agent.briefing,
+        tools=[
+            tool.spec
+            for tool in agent.catalog.values()
+            if tool.permits(tx.run.principal) and (tool is not result_read or pages)
+        ],
+        history=transcript.exchanges,
+        said=said(tx, thread.id, thread.heard, thread.told),
+        preface=transcript.compaction.preface,
     )
+    return Stage(tx.run, thread, agent, transcript, prompt)
 
 
-def _instructions(agent: Agent) -> str:
-    if agent.output is None:
-        return agent.instructions
-    schema = compact(agent.output.model_json_schema())
-    return f"{agent.instructions}\n\nYour final reply must be only a JSON object with this schema: {schema}"
-
-
-def _offered(stage: Stage) -> list[ToolSpec]:
-    return [
-        tool.spec
-        for tool in stage.agent.catalog.values()
-        if tool.permits(stage.run.principal) and (tool is not result_read or stage.run.has_cut_results)
-    ]
+def _fitted(rt: Runtime, tx: RunTransaction, stage: Stage) -> Stage | None:
+    window = stage.agent.context_window or rt.models[stage.agent.name].context_window
+    room = compaction.room_in_window(stage.prompt, stage.transcript, window)
+    if room is None:
+        return stage
+    if not tx.writing:
+        return None
+    if not compaction.shrink(tx, stage.thread, stage.transcript, room):
+        return stage  # the provider has the last word
+    transcript = catch_up(tx, stage.thread, None)
+    assert transcript
+    return _stage(tx, stage.thread, stage.agent, transcript)
 
 
 def _without_model(tx: RunTransaction, stage: Stage, fault: Exception, cause: str) -> Next:
     thread = tx.run.threads.get(stage.thread.id)
     if thread is None or thread.turn != stage.thread.turn or tx.run.stopping:
         return replies.standing(tx, stage.thread.id)
+    if isinstance(fault, ContextOverflow):
+        if thread.compactions != stage.thread.compactions or _make_room(tx, thread, stage):
+            return pauses.done(tx)
+        thread.overflows = 0
+        cause += " Its context cannot be made smaller. Use a model with a larger window, or a shorter task."
     transient = isinstance(fault, ModelUnavailable)
     if not (transient and thread.outages):
         tx.audit("model_failed", agent=thread.agent, transient=transient)
@@ -139,3 +168,9 @@ def _without_model(tx: RunTransaction, stage: Stage, fault: Exception, cause: st
     why = f"The model provider is unavailable (request {thread.outages} failed)"
     quiet = thread.outages < _QUIET_OUTAGES and pause < 10
     return pauses.wait(tx, thread.id, "backoff" if quiet else "outage", why, until=tx.now + pause)
+
+
+def _make_room(tx: RunTransaction, thread: Thread, stage: Stage) -> bool:
+    room = compaction.room_after_overflow(stage.prompt, stage.transcript, thread.overflows)
+    thread.overflows += 1
+    return thread.overflows <= _OVERFLOWS and compaction.shrink(tx, thread, stage.transcript, room)

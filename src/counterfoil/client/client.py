@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from counterfoil.client.decisions import Decisions
 from counterfoil.client.operations import Operations
+from counterfoil.client.schedules import Schedules
 from counterfoil.client.views import RunBrief, RunView, run_brief, run_view
 from counterfoil.core.errors import Refused
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import OPEN, End, Status
 from counterfoil.core.values import Json, compact, plain
-from counterfoil.ledger import runs
+from counterfoil.ledger import runs, undoing
 from counterfoil.store import listing
 from counterfoil.store.chain import Record
 from counterfoil.store.run_transaction import RunTransaction
@@ -21,19 +22,25 @@ from counterfoil.store.run_transaction import RunTransaction
 _PAGE = 500
 
 
-class Client(Decisions, Operations):
+class Client(Decisions, Operations, Schedules):
     """`await Client.connect()`. It trusts the principals that it is given, as it holds the secret."""
 
     async def start(self, agent: str, task: str, *, by: Principal, id: str | None = None) -> "RunHandle":
         """Start a run. The same start again returns that run; another with its id is refused."""
         run_id = f"{agent[:64]}-{secrets.token_hex(5)}" if id is None else id
-        return await self._launch(
-            run_id, lambda tx: runs.create(tx, run_id, agent, task, by, self.settings.task_queue)
+        return await self.launch(
+            lambda tx: runs.create(tx, run_id, agent, task, by, self.settings.task_queue)
         )
 
-    async def _launch(self, run_id: str, create: Callable[[RunTransaction], bool]) -> "RunHandle":
+    async def undo(self, run_id: str, *, by: Principal) -> "RunHandle":
+        """Start a run that undoes this one's writes, last first. Its output says what could not be undone."""
+        return await self.launch(lambda tx: undoing.create(tx, run_id, by))
+
+    async def launch(self, create: Callable[[RunTransaction], bool]) -> "RunHandle":
+        """Start the workflow of the run that `create` records or finds."""
         workflows = await self.workflows()
         new, launch = await self.db.write(lambda tx: (create(tx), runs.launch(tx)))
+        run_id = launch.run.id
         if not (launch.run.verified or launch.run.stopping or await workflows.start(launch)):
             reason = (
                 f"Temporal has a workflow {run_id} that this database does not know, as after a restore. "
@@ -94,13 +101,15 @@ class Client(Decisions, Operations):
         await self._change(run_id, lambda tx: runs.message(tx, text, by))
         return self.run(run_id)
 
-    async def send_event(self, run_id: str, name: str, data: Json = None, *, by: Principal) -> None:
-        """End the run's `wait` for this event: now, or when it next waits for it."""
+    async def send_event(
+        self, run_id: str, name: str, data: Json = None, *, by: Principal, id: str | None = None
+    ) -> None:
+        """End the run's `wait` for this event: now, or when it next waits for it. Each `id` counts once."""
         try:
             text = compact(plain(data))
         except (ValueError, RecursionError) as error:
             raise Refused(f"An event's data must be JSON: {error}.") from None
-        await self._change(run_id, lambda tx: runs.send_event(tx, name, text, by))
+        await self._change(run_id, lambda tx: runs.send_event(tx, name, text, by, id))
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,15 @@ class Thread(BaseModel):
     corrections: int = 0
     outages: int = 0  # failed requests for the next turn
     idle_turns: int = 0  # since a call last reached a tool
+    compactions: int = 0
+    overflows: int = 0  # requests for the next turn that the provider found too long
+    page_bytes: int | None = None  # what fits in the window at once, known from the last compaction
     end: End | None = None
+
+    # Of a sub-agent.
+    spent: Spent = Spent()
+    calls_before: int = 0  # in the run, when it began; all later ones are its own until it ends
+    noticed: int = 0  # the run's messages that have already ended one of its waits
 
 
 class Turn(BaseModel):
@@ -78,6 +86,8 @@ class Run(BaseModel):
     paused_by: str | None = None
     erased_at: float | None = None
     undoes: str | None = None
+    undo_from: int = 0  # the number of the last call there that is still to be considered
+    undos: int = 0  # runs started to undo this one
 
     threads: dict[str, Thread] = {}
     waiting: dict[str, Waiting] = {}  # by call or thread

@@ -19,11 +19,23 @@ def answer_for(tx: RunTransaction, call: Call, result: str, size: int) -> str:
     if call.edited_by:
         notes = {"edited_arguments": call.args, "message": "An approver changed the arguments first."}
     head = compact({"status": State.SUCCEEDED, **notes})[:-1]
-    if len(result.encode()) + len(head) + len(',"result":}') <= size:
-        return f'{head},"result":{result}}}'
-    tx.put_text(f"{call.id}/result", clip(result, limits.RESULT_BYTES), replace=True)
+    if len((whole := f'{head},"result":{result}}}').encode()) <= size:
+        return whole
+    kept = clip(result, limits.RESULT_BYTES)
+    if len(kept) < len(result):
+        head += f',"incomplete":"Only its first {limits.RESULT_BYTES:,} bytes were kept."'
+    tx.put_text(result_name(call.id), kept, replace=True)
     tx.run.has_cut_results = True
-    return f"{head},{compact(page(call.id, result, 0, size - len(head), 'result'))[1:]}"
+    return f"{head},{compact(page(call.id, kept, 0, size - len(head.encode()), 'result'))[1:]}"
+
+
+def result_name(call_id: str) -> str:
+    return f"{call_id}/result"
+
+
+def readable(tx: RunTransaction, call_id: str) -> str:
+    """The text that `result_read` pages through for a call that has ended."""
+    return tx.text(result_name(tx.call(call_id).echo_of or call_id)) or tx.answer(call_id)
 
 
 def page(call_id: str, text: str, offset: int, size: int, field: str = "text") -> JsonObject:
@@ -42,6 +54,8 @@ def page(call_id: str, text: str, offset: int, size: int, field: str = "text") -
 def echo(earlier: str, call: Call) -> str:
     """An earlier call's answer, marked as a repeat."""
     told = json.loads(earlier)
+    if told.get("truncated"):  # the earlier call may be another agent's, whose results this one cannot read
+        told["call_id"] = call.id
     if call.state is State.SUCCEEDED:
         told |= {"idempotent_replay": True, "message": "This had already been done. Nothing new was done."}
     else:

@@ -24,6 +24,10 @@ EVENT_SENDER = "event_sender"
 _MOST_UNHEARD = 100
 
 
+class IdTaken(Refused):
+    """The id is that of a run with another agent, task or requester."""
+
+
 class Launch(NamedTuple):
     """What it takes to start a run's workflow."""
 
@@ -36,6 +40,21 @@ def check_size(what: str, text: str, size: int = limits.TASK_BYTES) -> None:
         raise Refused(f"The {what} is empty. Give some text.")
     if len(text.encode(errors="replace")) > size:
         raise Refused(f"The {what} is over {size:,} bytes. Shorten it, or let a tool fetch the bulk.")
+
+
+def check_id(run_id: str) -> None:
+    check_name(run_id, "A run's id")
+    if SEPARATOR in run_id:
+        raise Refused(f"A run's id cannot hold {SEPARATOR}. Choose another.")
+
+
+def check_agent(tx: RunTransaction, agent: str, task_queue: str) -> None:
+    check_name(agent, "An agent's name")
+    known = tx.setting(f"agents:{task_queue}")
+    if known is not None and agent not in known:
+        raise Refused(
+            f"There is no agent {agent!r}. Use one of: {', '.join(known)}; or start its worker first."
+        )
 
 
 def require(tx: RunTransaction, who: Principal, doing: str, *roles: str, requester: bool = False) -> None:
@@ -52,10 +71,7 @@ def require(tx: RunTransaction, who: Principal, doing: str, *roles: str, request
 
 def create(tx: RunTransaction, run_id: str, agent: str, task: str, by: Principal, task_queue: str) -> bool:
     """Record a run, or find that this very one exists. Returns whether it is new."""
-    check_name(run_id, "A run's id")
-    check_name(agent, "An agent's name")
-    if SEPARATOR in run_id:
-        raise Refused(f"A run's id cannot hold {SEPARATOR}. Choose another.")
+    check_id(run_id)
     check_size("task", task)
     binding = digest([agent, task, by.id, by.roles, by.tenant], tx.identity.salt)
     tx.lock(DEPLOYMENT)  # orders this with a rival start, and with `revoke`
@@ -63,16 +79,12 @@ def create(tx: RunTransaction, run_id: str, agent: str, task: str, by: Principal
         raise Refused(f"{by.id} has been revoked, and cannot start runs.")
     if (run := tx.get(Run, run_id)) is not None:
         if run.binding != binding:
-            raise Refused(f"Run {run_id} exists with another agent, task or requester. Choose another id.")
+            raise IdTaken(f"Run {run_id} exists with another agent, task or requester. Choose another id.")
         tx.open(run_id)
         if run.end and run.end.code == NOT_STARTED:
             reopen(tx)
         return False
-    known = tx.setting(f"agents:{task_queue}")
-    if known is not None and agent not in known:
-        raise Refused(
-            f"There is no agent {agent!r}. Use one of: {', '.join(known)}; or start its worker first."
-        )
+    check_agent(tx, agent, task_queue)
     add(tx, run_id, agent, by, task_queue, binding)
     tell(tx, tx.run.threads[run_id], task)
     tx.audit("run_requested", actor=actor(by), agent=agent, task=cover(tx, task))
@@ -141,7 +153,7 @@ def message(tx: RunTransaction, text: str, by: Principal) -> None:
     check_size("message", text)
     if not set(run.principal.roles) <= set(by.roles):
         raise Refused(f"Run {run.id} acts with roles that {by.id} no longer has. Start a new run.")
-    if run.erased_at or run.undoes or (run.end and run.status != "completed"):
+    if run.erased_at or run.undoes or run.undos or (run.end and run.status != "completed"):
         raise Refused(f"Run {run.id} has ended and cannot go on. Start a new run.")
     if thread.told - thread.heard >= _MOST_UNHEARD:
         raise Refused(f"Run {run.id} has {_MOST_UNHEARD} messages that it has not read. Wait for it.")
@@ -162,18 +174,21 @@ def reopen(tx: RunTransaction) -> None:
     tx.post(START, run.id)
 
 
-def send_event(tx: RunTransaction, name: str, data: str, by: Principal) -> None:
+def send_event(tx: RunTransaction, name: str, data: str, by: Principal, id: str | None) -> None:
     """An event is kept until a `wait` asks for it, so one that comes early is not missed."""
     run = tx.run
     require(tx, by, "send this run an event", OPERATOR, EVENT_SENDER, requester=True)
     check_name(name, "An event's name")
     check_size("event's data", data)
+    stored = f"event/{run.audit_length if id is None else cover(tx, [name, id])}"
+    if tx.text(stored) is not None:
+        return  # senders of webhooks repeat themselves
     if run.stopping:
         raise Refused(f"Run {run.id} has ended, and waits for nothing.")
     if len(run.events) >= _MOST_UNHEARD:
         raise Refused(f"Run {run.id} has {_MOST_UNHEARD} events that it has not waited for.")
     tx.audit("event_sent", actor=actor(by), name=name, data=cover(tx, data))
-    run.events.append((name, stored := f"event/{run.audit_length}"))
+    run.events.append((name, stored))
     tx.put_text(stored, data)
     _interrupt_sleep(tx)
 

@@ -44,8 +44,8 @@ class Sleep(BaseModel):
 
 
 class Page(BaseModel):
-    call_id: str = Field(max_length=1000, description="The call_id given in the cut result.")
-    offset: int = Field(0, ge=0, description="The next_offset given in the last page.")
+    call_id: str = Field(max_length=1000, description="The call_id that you were told to read.")
+    offset: int = Field(0, ge=0, le=1_000_000_000, description="The next_offset given in the last page.")
 
 
 class Task(BaseModel):
@@ -70,6 +70,6 @@ wait = Builtin(
 result_read = Builtin(
     "result_read",
     Page,
-    "Reads on in a result that was cut because of its size. Use it only when the part you have is not "
-    "enough; do not call the first tool again. Returns one page of text and the next offset.",
+    "Reads on in a result or a list that was cut because of its size. Use it only when the part you have is "
+    "not enough; do not call the first tool again. Returns one page and the next offset.",
 )

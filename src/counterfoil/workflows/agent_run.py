@@ -43,6 +43,7 @@ class AgentRun:
         self._signals: list[Any] = intake.carried(start)
         self._cancel_unrecorded = False
         self._wakes = 0
+        self._rolling_over = False
         self._end: Ended | None = None
 
     @workflow.run
@@ -103,6 +104,7 @@ class AgentRun:
             else:
                 return True
             if self._history_is_long():
+                self._rolling_over = True  # the calls beside this one must not keep it waiting
                 break
         return False
 
@@ -117,7 +119,9 @@ class AgentRun:
     async def _wait(self, subject: str, wait: Wait, wakes: int) -> None:
         with self._display.waiting(subject, wait), suppress(TimeoutError):
             await workflow.wait_condition(
-                lambda: self._wakes != wakes, timeout=wait["seconds"], timeout_summary=wait["why"][:200]
+                lambda: self._wakes != wakes or self._rolling_over,
+                timeout=wait["seconds"],
+                timeout_summary=wait["why"][:200],
             )
 
     async def _delegate(self, call: Proposed) -> None:
@@ -155,7 +159,8 @@ class AgentRun:
     def _history_is_long(self) -> bool:
         info = workflow.info()
         return (
-            info.is_continue_as_new_suggested()
+            self._rolling_over
+            or info.is_continue_as_new_suggested()
             or info.get_current_history_length() > _MOST_EVENTS
             or info.get_current_history_size() > _MOST_BYTES
         )

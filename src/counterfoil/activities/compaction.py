@@ -1,0 +1,184 @@
+"""Fitting a conversation into the model's window.
+
+Old turns give way to a preface, in one big step, so that a provider's prompt cache then lasts many turns.
+The preface is made from the ledger, never by a model. What does not fit in it can be read with `result_read`.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from sqlalchemy import bindparam, func, select
+
+from counterfoil.activities.transcripts import Compaction, Transcript, compaction_name, size, size_of
+from counterfoil.core.calls import call_id
+from counterfoil.core.conversation import Exchange, Prompt, ToolSpec
+from counterfoil.core.runs import Thread
+from counterfoil.core.values import compact, plain
+from counterfoil.ledger import answers, runs, writes
+from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.tables import calls
+from counterfoil.tools.builtin import ask_user
+
+FROM_RUNTIME = "From the runtime: "  # opens what the model is told that the requester did not say
+WRITES, SAID = "writes", "said"  # what `result_read` takes besides the id of a call
+
+_FULL = 0.8  # of the window; the rest is for the reply, and for error in the estimate
+_AFTER_OVERFLOW = 0.6
+_LEAST_ROOM = 1_500  # bytes
+_SHORTEST_RESULT = 450  # bytes, besides its call's id: enough to say how to read it
+_FIRST_CALL_AFTER = select(func.min(calls.c.number)).where(
+    calls.c.thread == bindparam("thread"), calls.c.turn > bindparam("turn")
+)
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A prompt in bytes."""
+
+    fixed: int  # instructions, tool schemas, the task and new messages: never dropped
+    rest: int
+
+
+def measure(prompt: Prompt, transcript: Transcript) -> Measure:
+    around = size_of(prompt.instructions, *prompt.said) + sum(map(_size_of_tool, prompt.tools))
+    return Measure(around + transcript.task_bytes, transcript.bytes - transcript.task_bytes)
+
+
+@lru_cache(maxsize=4096)
+def _size_of_tool(tool: ToolSpec) -> int:
+    return size_of(tool.name, tool.description, compact(tool.schema))
+
+
+def room_in_window(prompt: Prompt, transcript: Transcript, window: int | None) -> int | None:
+    """None if the prompt fits, or has just been compacted. Else the bytes that its turns may grow back to."""
+    if window is None or not prompt.history or transcript.compaction.turn == transcript.turn:
+        return None
+    last, bytes = prompt.history[-1], measure(prompt, transcript)
+    whole = bytes.fixed + bytes.rest
+    # The provider has counted all but the newest part, which is taken to be dense.
+    counted = last.reply.input_tokens + last.reply.output_tokens + size_of(*last.results, *prompt.said) / 3
+    tokens = max(counted, whole / 4)
+    return int(whole * _FULL * window / tokens) - bytes.fixed if tokens > _FULL * window else None
+
+
+def room_after_overflow(prompt: Prompt, transcript: Transcript, overflows: int) -> int:
+    """Each step is bigger than the last, as one turn's results may be many times the window."""
+    return int(measure(prompt, transcript).rest * _AFTER_OVERFLOW ** (overflows + 1))
+
+
+def shrink(tx: RunTransaction, thread: Thread, transcript: Transcript, room: int) -> bool:
+    """Store a compaction, unless it would be no smaller.
+
+    A third of `room` is for the preface and a quarter for the latest turns. The very last may take all the rest.
+    """
+    room, before, turns = max(room, _LEAST_ROOM), transcript.compaction, transcript.exchanges
+    if not turns:
+        return False
+    task = transcript.task_bytes if turns[-1].turn == 1 else 0  # which has its own room
+    cut = _cut_results(tx, thread, turns[-1], room * 2 // 3 + task)
+    last = size(turns[-1]) - (size_of(*turns[-1].results) - size_of(*cut) if cut else 0)
+    left, first = room // 4 - last, len(turns) - (cut is not None)
+    while first and (left := left - size(turns[first - 1])) >= 0:
+        first -= 1
+    new = before.model_copy(deep=True, update={"turn": thread.turn, "cut": {}})
+    if first:
+        _drop(tx, thread, new, turns[:first], room // 3)
+    new.cut = {turn: results for turn, results in before.cut.items() if turn > new.dropped}
+    if cut:
+        new.cut[thread.turn] = cut
+    kept = sum(map(size, turns[first:-1])) + (last if cut is not None else 0)
+    if size_of(new.preface) + kept >= transcript.bytes:
+        return False
+    tx.put_text(compaction_name(thread.id), new.model_dump_json(), replace=True)
+    thread.compactions, thread.page_bytes = thread.compactions + 1, max(room // 3, 600)
+    tx.audit("context_compacted", agent=thread.agent, turn=thread.turn, dropped=new.dropped)
+    return True
+
+
+def _cut_results(tx: RunTransaction, thread: Thread, turn: Exchange, room: int) -> list[str] | None:
+    """The turn's results, cut to fit. Empty if they fit as they are, and None if they never could."""
+    if size(turn) <= room:
+        return []
+    room -= size(turn) - size_of(*turn.results)
+    results = list(turn.results)
+    for done, index in enumerate(sorted(range(len(results)), key=lambda index: len(results[index]))):
+        id, share = call_id(thread.id, turn.turn, index + 1), room // (len(results) - done)
+        if size_of(results[index]) > share:
+            if share < _SHORTEST_RESULT + size_of(id):
+                return None
+            told = json.loads(results[index])
+            head = {
+                key: told[key] for key in ("status", "code", "idempotent_replay", "dry_run") if key in told
+            }
+            results[index] = compact(head | answers.page(id, answers.readable(tx, id), 0, share))
+        room -= size_of(results[index])
+    return results or None
+
+
+def _drop(tx: RunTransaction, thread: Thread, new: Compaction, turns: Sequence[Exchange], room: int) -> None:
+    new.dropped = turns[-1].turn
+    task = tx.text(runs.said_name(thread.id, 0)) or ""
+    new.task_bytes = size_of(task)
+    _keep_words(tx, thread, new, turns, room // 2)
+    parts = [
+        task,
+        f"{FROM_RUNTIME}that was your task. Earlier turns were removed for space; this is what remains of them. "
+        "If you need what they read, look it up again.",
+        *_words(new),
+        *_writes(tx, thread, new, room - size_of(*new.said)),
+    ]
+    if new.dropped == thread.turn and (count := len(turns[-1].results)):
+        ids = f"{call_id(thread.id, thread.turn, 1)} to {call_id(thread.id, thread.turn, count)}"
+        parts.append(f"Your last turn was too large to show. Its results: result_read, call_id {ids}.")
+    new.preface = "\n\n".join(parts)
+
+
+def said_archive(thread: str, number: int | str) -> str:
+    return f"{thread}/archive/{number}"
+
+
+def _keep_words(
+    tx: RunTransaction, thread: Thread, new: Compaction, turns: Sequence[Exchange], room: int
+) -> None:
+    """The latest of the requester's words stay in the preface. Older ones move to a numbered archive."""
+    said = [*new.said, *(words for turn in turns for words in _requesters_words(turn))]
+    first = len(said)
+    while first and (room := room - size_of(said[first - 1])) >= 0:
+        first -= 1
+    new.said = said[first:]
+    if first:
+        new.archives += 1
+        tx.put_text(said_archive(thread.id, new.archives), "\n\n".join(said[:first]))
+
+
+def _requesters_words(turn: Exchange) -> Iterator[str]:
+    messages = turn.said[1:] if turn.turn == 1 else turn.said
+    yield from (f"The requester said: {text}" for text in messages if not text.startswith(FROM_RUNTIME))
+    for call, result in zip(turn.reply.calls, turn.results, strict=True):
+        if call.tool == ask_user.name and json.loads(result)["status"] == "succeeded":
+            yield f"You asked {call.arguments} and were told {result}"
+
+
+def _words(new: Compaction) -> Iterator[str]:
+    if new.archives:
+        ids = f'"{SAID}/1"' + (f' to "{SAID}/{new.archives}"' if new.archives > 1 else "")
+        yield f"The requester said more, which still holds. Read it with result_read, call_id {ids}."
+    yield from new.said
+
+
+def _writes(tx: RunTransaction, thread: Thread, new: Compaction, room: int) -> Iterator[str]:
+    first_kept = tx.scalar(_FIRST_CALL_AFTER, thread=thread.id, turn=new.dropped)
+    last = tx.run.spent.calls if first_kept is None else first_kept - 1
+    if new.counted and writes.amended_since(tx, new.audit_length):
+        new.counted, new.totals = 0, {}
+    writes.add_up(writes.between(tx, max(new.counted, thread.calls_before), last), new.totals)
+    new.counted, new.audit_length = last, tx.run.audit_length
+    if not new.totals:
+        yield "No write was made in those turns."
+        return
+    yield f"The writes of those turns are over; do not repeat them. Totals: {compact(plain(new.totals))}"
+    entries, more = writes.fitting(writes.between(tx, thread.calls_before, last, newest=True), room)
+    heading = f'The latest of them (result_read, call_id "{WRITES}", lists all)' if more else "All of them"
+    yield "\n".join([f"{heading}:", *map(compact, reversed(entries))])

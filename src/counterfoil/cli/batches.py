@@ -1,0 +1,109 @@
+"""`counterfoil run --each FILE`: one run for each row."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import typer
+
+from counterfoil.cli.common import print_json, with_client
+
+if TYPE_CHECKING:
+    from counterfoil.client import Client
+    from counterfoil.client.batches import Entry
+    from counterfoil.core.principal import Principal
+    from counterfoil.core.values import JsonObject
+
+T = TypeVar("T")
+
+_AT_ONCE = 16
+_MOST_LISTED = 20
+_NOTES = {
+    "respelt": "not started: its run has the same values, spelt another way",
+    "changed": "not started: its run has another task. If this is new work, give a --batch name",
+}
+
+
+def run_each(
+    agent: str,
+    file: Path,
+    template: str | None,
+    by: "Principal",
+    id_column: str | None = None,
+    wait: bool = False,
+    as_json: bool = False,
+    batch: str | None = None,
+) -> None:
+    """Exits 1 if a row has changed since its run was started and, with `wait`, 3 if a run did not complete."""
+    from counterfoil.client import batches
+
+    entries = batches.plan(agent, Path(file), template, id_column=id_column, batch=batch)
+
+    async def start_all(client: "Client") -> list["JsonObject"]:
+        outcomes = await _each("Starting", entries, lambda entry: batches.start(client, agent, entry, by))
+        if wait:
+            await _each("Running", entries, lambda entry: client.run(entry.run_id).wait())
+        return [
+            {"line": e.line, "run_id": e.run_id, "outcome": outcome, "status": await client.status(e.run_id)}
+            for e, outcome in zip(entries, outcomes, strict=True)
+        ]
+
+    rows = with_client(start_all)
+    if as_json:
+        print_json(rows)
+    else:
+        _summarise(rows)
+    if any(row["outcome"] == "changed" for row in rows):
+        raise typer.Exit(1)
+    if wait and any(row["status"] in ("failed", "cancelled") for row in rows):
+        raise typer.Exit(3)
+
+
+async def _each(doing: str, entries: Sequence["Entry"], work: Callable[["Entry"], Awaitable[T]]) -> list[T]:
+    import asyncio
+
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console, queue = Console(stderr=True), iter(enumerate(entries))
+    done: dict[int, T] = {}
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task(doing, total=len(entries))
+
+        async def lane() -> None:
+            for place, entry in queue:
+                done[place] = await work(entry)
+                progress.advance(bar)
+
+        try:
+            async with asyncio.TaskGroup() as lanes:
+                for _ in range(_AT_ONCE):
+                    lanes.create_task(lane())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+    return [done[place] for place in range(len(entries))]
+
+
+def _summarise(rows: Sequence["JsonObject"]) -> None:
+    from counterfoil.cli.screen.text import Screen, state
+
+    screen = Screen()
+    notable = [r for r in rows if r["outcome"] in _NOTES or r["status"] not in ("running", "completed")]
+    notable.sort(key=lambda row: row["outcome"] != "changed")
+    if notable:
+        cells = (
+            [str(row["line"]), row["run_id"], state(row["status"]), _NOTES.get(row["outcome"], "")]
+            for row in notable[:_MOST_LISTED]
+        )
+        screen.table(["line", "run", "status", "note"], cells)
+    if len(notable) > _MOST_LISTED:
+        screen.say(f"And {len(notable) - _MOST_LISTED} more. --json lists every row.")
+    outcomes, statuses = Counter(row["outcome"] for row in rows), Counter(row["status"] for row in rows)
+    changed = f", {outcomes['changed']} changed and not started" if outcomes["changed"] else ""
+    screen.say(
+        f"Rows: {len(rows)}. {outcomes['started']} started, "
+        f"{outcomes['existing'] + outcomes['respelt']} already started{changed}. "
+        f"Runs: {', '.join(f'{count} {status}' for status, count in sorted(statuses.items()))}."
+    )

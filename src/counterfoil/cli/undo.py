@@ -1,0 +1,53 @@
+"""`counterfoil undo`."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from counterfoil.cli.common import AsJson, AsOrUser, Roles, RunId, person, print_json, with_client
+
+if TYPE_CHECKING:
+    from counterfoil.client import Client, RunView
+
+commands = typer.Typer()
+
+
+@commands.command(rich_help_panel="Runs")
+def undo(run_id: RunId, name: AsOrUser = None, roles: Roles = None, as_json: AsJson = False) -> None:
+    """Undo a run's writes, last first.
+
+    Exits 0 if all are undone, 3 if some could not be, and 5 while it waits for a person or a worker.
+    """
+    by = person(name, roles)
+
+    async def work(client: "Client") -> "RunView":
+        run = await client.undo(run_id, by=by)
+        return await (run.wait() if await client.worker_is_up() else client.show(run.id))
+
+    view = with_client(work)
+    if as_json:
+        print_json(view)
+    else:
+        _show(view)
+    raise typer.Exit(5 if view.ended_at is None else 0 if view.code == "completed" else 3)
+
+
+def _show(view: "RunView") -> None:
+    from counterfoil.cli.screen.text import Screen, command
+
+    screen = Screen()
+    if view.output is None:
+        screen.say(f"Undo {view.id}: {view.summary}")
+        screen.say("  ", command("show", view.id))
+        return
+    rows = [
+        [write["call_id"], write["tool"], outcome.replace("_", " "), write.get("why", "")]
+        for outcome, writes in view.output.items()
+        for write in writes
+    ]
+    if rows:
+        screen.table(["call", "tool", "outcome", "why"], rows)
+    counts = ", ".join(
+        f"{len(writes)} {outcome.replace('_', ' ')}" for outcome, writes in view.output.items()
+    )
+    screen.say(f"Undo {view.id}: {counts}.")

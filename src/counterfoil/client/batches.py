@@ -1,0 +1,135 @@
+"""One run for each row of a file. A run's id follows from its row, so the file can be run again."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from string import Formatter
+from typing import Literal
+
+from counterfoil.client.client import Client
+from counterfoil.client.rows import Row, column_name, read_rows
+from counterfoil.core.errors import Refused
+from counterfoil.core.principal import Principal
+from counterfoil.core.values import compact, digest
+from counterfoil.ledger import runs
+
+# `respelt`: its run exists, with the same values written another way. `changed`: with other values.
+Outcome = Literal["started", "existing", "respelt", "changed"]
+
+_ROUNDED = re.compile(r"-?\d([.,]\d+)?E\+\d\d+|#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!)|#{4,}")
+_DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)"
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_NAMED_MONTH = re.compile(
+    rf"\b(?:(?P<day>\d\d?)[- ])?(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?[- ](?:(?P<after>\d\d?),? )?(?P<year>\d+)\b"
+)
+_VALUE = re.compile(
+    rf"(?P<date>{_DATE})(?!\d)(?:[t ]0?0:00(?::00)?)?|(?P<number>\d{{1,3}}(?:[ ']\d{{3}}(?!\d))+(?:[.,]\d+)?|\d+(?:[.,]\d+)*)"
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    line: int
+    run_id: str
+    task: str
+
+
+def plan(
+    agent: str, file: Path, template: str | None, *, id_column: str | None = None, batch: str | None = None
+) -> list[Entry]:
+    """Check the whole file, and start nothing. Rows of another `batch` are other work, however alike."""
+    parts = list(_parts(template or ""))
+    used = sorted({column for _, column in parts if column})
+    key = id_column and column_name(id_column)
+    needed, prefix = [*used, *([key] if key else [])], f"{agent}-{batch}" if batch else agent
+    entries: dict[str, Entry] = {}
+    try:
+        for row in read_rows(file, needed):
+            entry = _entry(row, parts, used, key, prefix)
+            if (twin := entries.setdefault(entry.run_id, entry)) is not entry:
+                fix = "Remove one" if key else "Remove one, or name a column that does with --id-column"
+                alike = f"have the same {key}" if key else "have nothing that tells them apart"
+                raise Refused(f"Lines {twin.line} and {entry.line} {alike}. {fix}.")
+    except Refused as refusal:
+        raise Refused(f"Nothing was started from {file}. {refusal}") from None
+    return list(entries.values())
+
+
+def _parts(template: str) -> Iterator[tuple[str, str | None]]:
+    """Pieces of text, each with the column that follows it. A name is only ever a column's."""
+    try:
+        for text, name, style, conversion in Formatter().parse(template):
+            if name == "" or style or conversion:
+                raise ValueError("only a column's name goes in braces")
+            yield text, name and column_name(name)
+    except ValueError as error:
+        raise Refused(f"The template will not do: {error}. Write {{column}}, and {{{{ for a brace.") from None
+
+
+def _entry(
+    row: Row, parts: list[tuple[str, str | None]], used: list[str], key: str | None, prefix: str
+) -> Entry:
+    try:
+        cells = {name: _cell(row, name) for name in used or sorted(row.cells)}
+        task = "".join(text + (cells[column] if column else "") for text, column in parts)
+        if not used:
+            task = f"{task}\n\n{compact(cells)}".lstrip()
+        identity = _id(_cell(row, key)) if key else digest({n: _unspelt(v) for n, v in cells.items()})[:16]
+        runs.check_id(run_id := f"{prefix}-{identity}")
+        runs.check_size("task", task)
+    except Refused as refusal:
+        raise Refused(f"Line {row.line}: {refusal}") from None
+    return Entry(row.line, run_id, task)
+
+
+def _cell(row: Row, column: str) -> str:
+    if (cell := row.cells.get(column)) is None:
+        raise Refused(f"There is no value for {column!r}. Fill it in, or remove the row.")
+    if _ROUNDED.fullmatch(cell):
+        raise Refused(f"A spreadsheet has replaced the {column} with {cell}. Store that column as text.")
+    return cell
+
+
+def _id(cell: str) -> str:
+    """Spreadsheets drop leading zeros and add decimals, so `007`, `7` and `7.00` are one id."""
+    if re.fullmatch(_DATE, cell) and not re.fullmatch(r"\d{4}-\d\d-\d\d", cell):
+        raise Refused(
+            f"The id {cell} is a date that a spreadsheet may have rewritten. Write it as YYYY-MM-DD."
+        )
+    whole = re.fullmatch(r"'?0*(\d+|[1-9]\d?\d?(?:,\d{3})+)(?:[.,]00?)?", cell)
+    return whole[1].replace(",", "") if whole else _folded(cell)
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _unspelt(text: str) -> str:
+    """The text without what a spreadsheet changes when it saves: the spelling of numbers and dates."""
+
+    def numbered(date: re.Match[str]) -> str:
+        day = date["day"] or date["after"]
+        return f"{day}/{_MONTHS.index(date['month']) + 1}/{date['year']}" if day else date[0]
+
+    def value(found: re.Match[str]) -> str:
+        if found["date"]:  # in any order, as nothing says whether 01/02 is in January
+            return "/".join(sorted(str(int(part) % 100) for part in re.split(r"[-/.]", found["date"])))
+        whole, mark, fraction = re.fullmatch(r"(.*?)(?:([.,])(\d+))?", found["number"]).groups("")  # type: ignore[union-attr]
+        if mark and (mark in whole or (mark == "," and len(fraction) == 3 and "." not in whole)):
+            whole, fraction = whole + fraction, ""
+        return f"{re.sub(r'[^0-9]', '', whole).lstrip('0')}.{fraction.rstrip('0')}"
+
+    return _VALUE.sub(value, _NAMED_MONTH.sub(numbered, _folded(text)))
+
+
+async def start(client: Client, agent: str, entry: Entry, by: Principal) -> Outcome:
+    try:
+        run = await client.start(agent, entry.task, by=by, id=entry.run_id)
+    except runs.IdTaken:
+        task = await client.db.look(entry.run_id, lambda tx: tx.text(runs.said_name(entry.run_id, 0)))
+        if task in (None, entry.task):  # erased, or started by a colleague
+            return "existing"
+        return "respelt" if _unspelt(task or "") == _unspelt(entry.task) else "changed"
+    return "started" if run.new else "existing"

@@ -1,0 +1,67 @@
+"""Runs that start by the clock."""
+
+from contextlib import suppress
+from datetime import datetime
+
+from counterfoil.client.base import Connections
+from counterfoil.core.errors import Refused, SetupError
+from counterfoil.core.principal import Principal
+from counterfoil.core.schedules import Schedule
+from counterfoil.ledger import schedules
+from counterfoil.store.run_transaction import RunTransaction
+
+
+class ScheduleView(Schedule):
+    next_at: datetime | None  # None while its owner is revoked
+
+
+class Schedules(Connections):
+    async def create_schedule(
+        self, name: str, agent: str, task: str, *, cron: str, time_zone: str, by: Principal
+    ) -> ScheduleView:
+        """Start this run as `by` at each of the cron's times. `{due}` in the task becomes that time."""
+        from counterfoil.client import calendars  # listings need not import Temporal
+
+        schedule = Schedule(
+            name=name,
+            agent=agent,
+            task=task,
+            principal=by,
+            cron=" ".join(cron.split()),
+            time_zone=time_zone,
+            task_queue=self.settings.task_queue,
+            created_at=0,
+        )
+        temporal = (await self.workflows()).temporal
+        new, now = await self.db.write(lambda tx: (schedules.create(tx, schedule), tx.now))
+        try:
+            await calendars.put(temporal, self.temporal_schedule_id(name), schedule, now)
+        except SetupError:
+            if new:  # or it would be listed, and never start anything
+                with suppress(Refused):
+                    await self.db.write(lambda tx: schedules.delete(tx, name, by))
+            raise
+        return await self.db.read(lambda tx: _view(tx, schedules.find(tx, name) or schedule))
+
+    async def schedules(self) -> list[ScheduleView]:
+        return await self.db.read(lambda tx: [_view(tx, each) for each in schedules.every(tx)])
+
+    async def delete_schedule(self, name: str, *, by: Principal) -> None:
+        """It starts nothing more, even if Temporal is down and keeps its copy. Its runs carry on."""
+        from temporalio.service import RPCError
+
+        from counterfoil.client.temporal import RPC_TIMEOUT
+
+        await self.db.write(lambda tx: schedules.delete(tx, name, by))
+        with suppress(SetupError, RPCError):
+            handle = (await self.workflows()).temporal.get_schedule_handle(self.temporal_schedule_id(name))
+            await handle.delete(rpc_timeout=RPC_TIMEOUT)
+
+    def temporal_schedule_id(self, name: str) -> str:
+        """Deployments may share a namespace."""
+        return f"{name}-{self.db.identity.id[:8]}"
+
+
+def _view(tx: RunTransaction, schedule: Schedule) -> ScheduleView:
+    next_at = None if tx.revoked([schedule.principal]) else next(schedules.times(schedule, tx.now), None)
+    return ScheduleView(**vars(schedule), next_at=next_at)

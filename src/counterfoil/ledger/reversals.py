@@ -1,0 +1,21 @@
+"""A write whose effect was taken back, by an undo or outside. That frees its business key and its amount."""
+
+from counterfoil.core.calls import Call, run_of
+from counterfoil.ledger.trail import audit_call
+from counterfoil.store.run_transaction import RunTransaction
+
+
+def mark_reversed(tx: RunTransaction, call: Call) -> None:
+    call.reversed_at, call.business_key, call.reserved_at = tx.now, None, None
+    tx.run.changes += 1
+
+
+def undone(tx: RunTransaction, undo: Call) -> None:
+    """An undo has succeeded. The write's own run learns of it in the same commit."""
+    assert undo.undoes
+    own = tx.run
+    write = tx.open(run_of(undo.undoes)).call(undo.undoes)
+    if not write.reversed_at:
+        mark_reversed(tx, write)
+        audit_call(tx, write, "call_reversed", undo=undo.id)
+    tx.run = own

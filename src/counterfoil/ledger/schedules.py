@@ -1,0 +1,102 @@
+"""Schedules. What each starts, as whom and when is kept here, where access to Temporal does not reach."""
+
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+from sqlalchemy import select
+
+from counterfoil.core.contract import TOOL_NAME
+from counterfoil.core.errors import NotFound, Refused
+from counterfoil.core.principal import OPERATOR, Principal
+from counterfoil.core.schedules import Schedule
+from counterfoil.core.values import digest
+from counterfoil.ledger import runs
+from counterfoil.ledger.trail import actor
+from counterfoil.store.chain import DEPLOYMENT
+from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.tables import deployment
+
+_PREFIX = "schedule:"
+_CRON_ADVICE = 'Give minute, hour, day, month and weekday: "0 2 * * MON-FRI" is 02:00 on working days.'
+
+
+def times(schedule: Schedule, after: float) -> CronSim:
+    return CronSim(schedule.cron, datetime.fromtimestamp(after, ZoneInfo(schedule.time_zone)))
+
+
+def last_due(schedule: Schedule, now: float) -> datetime | None:
+    """The latest time that has come since the schedule was made. Earlier ones are never made up for."""
+    # Only forward steps agree on the days when clocks change, so look back ever further, and walk forward.
+    span = 1.0
+    while True:
+        since, due = max(now - span, schedule.created_at), None
+        for moment in times(schedule, since):
+            if moment.timestamp() > now:
+                break
+            due = moment if moment.timestamp() > since else due
+        if due or since == schedule.created_at:
+            return due
+        span *= 2
+
+
+def run_id(tx: RunTransaction, schedule: Schedule, due: datetime) -> str:
+    """One for each time, and not to be guessed, so that nobody can take it first."""
+    name = f"{schedule.name}-{due.astimezone(UTC):%Y%m%dT%H%M%SZ}"
+    return f"{name}-{digest(name, tx.identity.salt)[:6]}"
+
+
+def find(tx: RunTransaction, name: str) -> Schedule | None:
+    stored = tx.setting(_PREFIX + name) if TOOL_NAME.fullmatch(name) else None
+    return None if stored is None else Schedule.model_validate_json(stored)
+
+
+def every(tx: RunTransaction) -> list[Schedule]:
+    names = tx.execute(select(deployment.c.name).where(deployment.c.name.startswith(_PREFIX))).scalars().all()
+    return [found for name in sorted(names) if (found := find(tx, name.removeprefix(_PREFIX)))]
+
+
+def create(tx: RunTransaction, schedule: Schedule) -> bool:
+    """Record a schedule, or find that this very one exists. Returns whether it is new."""
+    name, by = schedule.name, schedule.principal
+    if not TOOL_NAME.fullmatch(name):
+        raise Refused(f"A schedule's name is up to 64 letters, digits, _ or -; got {name[:70]!r}.")
+    _check_times(schedule, tx.now)
+    runs.check_size("task", schedule.task)
+    runs.check_agent(tx, schedule.agent, schedule.task_queue)
+    tx.lock(DEPLOYMENT)
+    if tx.revoked([by]):
+        raise Refused(f"{by.id} has been revoked, and cannot schedule runs.")
+    if known := find(tx, name):
+        if known != schedule.model_copy(update={"created_at": known.created_at}):
+            raise Refused(f"Schedule {name} exists with other settings. Delete it, or choose another name.")
+        return False
+    tx.put_setting(_PREFIX + name, schedule.model_copy(update={"created_at": tx.now}).model_dump_json())
+    facts = schedule.model_dump(include={"agent", "cron", "time_zone"})
+    tx.audit_deployment("schedule_created", actor=actor(by), schedule=name, **facts)
+    return True
+
+
+def _check_times(schedule: Schedule, now: float) -> None:
+    try:
+        ZoneInfo(schedule.time_zone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        zone = schedule.time_zone[:70]
+        raise Refused(f"There is no time zone {zone!r}. Use a name such as Europe/London or UTC.") from None
+    try:
+        next(times(schedule, now))
+    except (CronSimError, ValueError, TypeError, AssertionError, StopIteration) as error:
+        cause = str(error) if isinstance(error, CronSimError) else "It names no time"
+        raise Refused(f"The cron {schedule.cron[:70]!r} will not do: {cause}. {_CRON_ADVICE}") from None
+
+
+def delete(tx: RunTransaction, name: str, by: Principal) -> None:
+    tx.lock(DEPLOYMENT)
+    if (schedule := find(tx, name)) is None:
+        raise NotFound(f"There is no schedule {name[:70]!r}. `counterfoil schedule list` lists them.")
+    owner = schedule.principal
+    entitled = by.person == owner.person or OPERATOR in by.roles
+    if not entitled or by.tenant not in (None, owner.tenant) or tx.revoked([by]):
+        raise Refused(f"{by.id} cannot delete schedule {name}: that is for its owner or the role {OPERATOR}.")
+    tx.execute(deployment.delete().where(deployment.c.name == _PREFIX + name))
+    tx.audit_deployment("schedule_deleted", actor=actor(by), schedule=name)

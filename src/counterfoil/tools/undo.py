@@ -1,0 +1,56 @@
+"""A tool's `.undo` hook as a tool of its own, so that it passes the gate like any other write."""
+
+import asyncio
+import functools
+import inspect
+from dataclasses import replace
+from typing import Any
+
+from counterfoil.core.failures import Code, ToolError
+from counterfoil.tools.tool import Function, Tool, ToolContext
+
+
+class Undo(Tool):
+    """`NAME_undo`. Policy knows it; no model is ever offered it."""
+
+    def __init__(self, tool: Tool) -> None:
+        own = tool.contract
+        super().__init__(
+            tool.hooks["undo"],
+            name=f"{tool.name}_undo",
+            description=f"Undoes a call of {tool.name}.",
+            arguments=tool.arguments,
+            side_effect=own.side_effect,
+            options={},
+        )
+        # The write may have changed the record, so an amount read from it now says nothing of the undo.
+        stale = "resource" in tool.hooks and (own.amount or "").startswith("resource.")
+        self.contract = replace(
+            own,
+            name=self.name,
+            renamed_from=own.renamed_from and f"{own.renamed_from}_undo",
+            retry="never",  # that the write is safe to repeat says nothing about its undo
+            amount=None if stale else own.amount,
+            approval=tuple(replace(tier, above=None) for tier in own.approval) if stale else own.approval,
+            unique_by=(),
+            repeatable=False,
+            hooks=(),
+        )
+        if "resource" in tool.hooks:
+            self.resource(_unless_gone(tool.hooks["resource"]))
+
+
+def _unless_gone(hook: Function) -> Function:
+    """The write may have removed the record. Policy and the undo then see none."""
+
+    @functools.wraps(hook)
+    async def load(args: Any, ctx: ToolContext) -> Any:
+        try:
+            value = await asyncio.to_thread(hook, args, ctx)
+            return await value if inspect.isawaitable(value) else value
+        except ToolError as error:
+            if error.code is not Code.NOT_FOUND:
+                raise
+            return None
+
+    return load
