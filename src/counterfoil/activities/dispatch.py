@@ -151,7 +151,10 @@ async def run(rt: Runtime, scene: Scene, claim: Claim, args: Any) -> Next | None
     invocation = Invocation(function, args, ctx, claim.began + tool.contract.timeout.total_seconds())
 
     def outcome() -> Outcome:
-        return outcome_of(invocation.value(), writes=scene.call.writes, redact=rt.redact, ctx=ctx)
+        call, discreet = scene.call, scene.call.private or bool(scene.call.sensitive)
+        return outcome_of(
+            invocation.value(), writes=call.writes, redact=rt.redact, ctx=ctx, discreet=discreet
+        )
 
     async def store_when_it_exits() -> None:
         await asyncio.wait([invocation.exit])

@@ -27,12 +27,12 @@ async def look_up(rt: Runtime, scene: Scene) -> Next | None:
         resource = None  # the write may itself have removed the record
     ctx = scene.context(rt.deps, resource, next_attempt=False)
     value = await consult(tool.hooks["reconcile"], scene.args(), ctx, tool.contract.timeout.total_seconds())
-    lookup = Lookup(began=scene.situation.now, attempts=len(scene.call.attempts), finding=_finding(value))
+    lookup = Lookup(began=scene.situation.now, attempts=len(scene.call.attempts), finding=finding_of(value))
     if isinstance(value, Declined):
         value = ToolError(value.code, value.message, retryable=False)
-    outcome = (
-        None if lookup.finding == "not_applied" else outcome_of(value, writes=True, redact=rt.redact, ctx=ctx)
-    )
+    outcome, discreet = None, scene.call.private or bool(scene.call.sensitive)
+    if lookup.finding != "not_applied":
+        outcome = outcome_of(value, writes=True, redact=rt.redact, ctx=ctx, discreet=discreet)
 
     def record(tx: RunTransaction) -> Next | None:
         call = tx.call(scene.call.id)
@@ -60,7 +60,7 @@ async def look_up(rt: Runtime, scene: Scene) -> Next | None:
     return await rt.db.change(scene.run.id, record)
 
 
-def _finding(value: Any) -> Finding:
+def finding_of(value: Any) -> Finding:
     if isinstance(value, NotApplied) or value is NotApplied:
         return "not_applied"
     if isinstance(value, Declined):
@@ -68,3 +68,6 @@ def _finding(value: Any) -> Finding:
     # An empty search result, or False, is not a receipt.
     empty = value is None or (isinstance(value, bool | int | str | list | tuple | dict) and not value)
     return "no_answer" if empty or isinstance(value, BaseException | type) else "found"
+
+
+_finding = finding_of

@@ -11,9 +11,11 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from counterfoil.activities import calls, pauses, signals, turns
+from counterfoil.activities.invocation import log_fault
 from counterfoil.activities.runtime import Draining, Runtime
 from counterfoil.core import wire
 from counterfoil.core.calls import Call, run_of
+from counterfoil.core.redaction import where_raised
 from counterfoil.core.wire import Next, Request
 from counterfoil.store.database import DatabaseDown
 from counterfoil.store.run_transaction import RunTransaction
@@ -83,7 +85,9 @@ class Activities:
 
     async def _stuck(self, subject: str, call: bool, error: Exception) -> Next:
         """A fault of our own, or in a custom model, must not leave the run silently going nowhere."""
-        log.error("activity_failed", exc_info=error, extra={"run_id": run_of(subject), "call_id": subject})
+        discreet = any(t.sensitive or t.contract.audit == "metadata" for t in self._rt.app.tools.values())
+        about = {"run_id": run_of(subject), "call_id": subject}
+        log_fault("activity_failed", error, self._rt.redact, discreet=discreet, **about)
 
         def park(tx: RunTransaction) -> Next:
             about = tx.get(Call, subject) if call else None
@@ -109,5 +113,5 @@ async def _attend(task: asyncio.Task[Next]) -> Next:
         log.warning("database_unavailable", extra={"cause": str(error)})
         message = "Waiting for the database, which is unavailable. This retries by itself."
         raise ApplicationError(message, type="DatabaseDown", category=ApplicationErrorCategory.BENIGN)
-    log.error("activity_failed", exc_info=error)
+    log.error("activity_failed", extra={"traceback": where_raised(error)})
     raise ApplicationError("The worker's log has the details.", type=type(error).__name__)

@@ -9,7 +9,7 @@ from counterfoil.core.failures import Code, Failure
 from counterfoil.core.lifecycle import Event, Outcome
 from counterfoil.core.runs import ToolUse
 from counterfoil.core.values import Json
-from counterfoil.ledger import answers
+from counterfoil.ledger import answers, reversals
 from counterfoil.ledger.inbox import close_item, open_item, proceed
 from counterfoil.ledger.status import conclude
 from counterfoil.ledger.trail import audit_call, conceal, cover
@@ -19,7 +19,7 @@ from counterfoil.store.run_transaction import RunTransaction
 HANDED_BACK = Failure(
     code=Code.PRECONDITION_FAILED,
     reason="not_executed",
-    message="Not executed, because an earlier call in this turn did not succeed.",
+    message="Not executed: an earlier call in this turn did not succeed, or brought news you had not seen.",
     next_action="Deal with the earlier call first. Propose this one again if it is still right.",
     retryable=True,
 )
@@ -103,6 +103,8 @@ def _close(tx: RunTransaction, call: Call, answer: str) -> None:
         if not item.notice:
             close_item(tx, item, "withdrawn")
     _audit_end(tx, call, answer, late)
+    if call.undoes and call.state is State.SUCCEEDED:
+        reversals.undone(tx, call)
     if call.state is State.PARTIAL:
         _notice(tx, call, "Only some of its steps were done. Finish or undo them in the back end.")
     if (
