@@ -3,6 +3,7 @@
 import os
 import secrets
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from counterfoil.store.transaction import Identity, Transaction
 
 SCHEMA_VERSION = "0001"
 _SHORTEST_SECRET = 16
+_MIGRATING = threading.Lock()  # Alembic keeps its context in module globals
 
 
 def open_database(settings: Settings) -> Database:
@@ -68,7 +70,8 @@ def _migrate(connection: Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "counterfoil.store:migrations")
     try:
-        command.upgrade(config, "head")
+        with _MIGRATING:
+            command.upgrade(config, "head")
     except CommandError as error:
         raise SetupError(
             f"The database belongs to a newer Counterfoil or to another program ({error}). "

@@ -43,6 +43,8 @@ def stand_in(
             return entry
         tool = copy.copy(entry)
         tool.function = _losing_replies(entry.function, entry.name, lost_replies)
+        if undo := entry.hooks.get("undo"):
+            tool.hooks = entry.hooks | {"undo": _losing_replies(undo, f"{entry.name}_undo", lost_replies)}
         if waits is not None:
             tool.contract = replace(entry.contract, late_window=min(entry.contract.late_window, waits))
         return tool

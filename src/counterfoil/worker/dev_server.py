@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -36,7 +36,9 @@ class DevServer:
 
 
 @asynccontextmanager
-async def dev_server(home: Path, *, ui: bool = True, port: int | None = None) -> AsyncIterator[DevServer]:
+async def dev_server(
+    home: Path, *, ui: bool = True, port: int | None = None, tuning: Mapping[str, str] | None = None
+) -> AsyncIterator[DevServer]:
     """Run Temporal, with its state in `home`, until the block ends.
 
     With a `port`, the UI is on that port plus 1000, as is Temporal's custom. Without, both are free ports.
@@ -51,7 +53,9 @@ async def dev_server(home: Path, *, ui: bool = True, port: int | None = None) ->
         argv = [str(program), "server", "start-dev", f"--ip={LOOPBACK}", f"--port={port}"]
         argv += [f"--ui-port={ui_port}" if ui else "--headless", "--log-level=error"]
         argv += [f"--db-filename={home / 'temporal.db'}", "--sqlite-pragma=journal_mode=wal"]
-        argv += [f"--dynamic-config-value={key}={value}" for key, value in _TUNING.items()]
+        argv += [
+            f"--dynamic-config-value={key}={value}" for key, value in {**_TUNING, **(tuning or {})}.items()
+        ]
         log = home / "temporal.log"
         child = await Child.start(argv, log=log)
         try:

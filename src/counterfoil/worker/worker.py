@@ -26,10 +26,11 @@ from counterfoil.settings import Settings
 from counterfoil.store import tables
 from counterfoil.store.setup import deployment_secrets
 from counterfoil.store.transaction import Transaction
-from counterfoil.worker import agreement, notifier, retention, sweeper, telemetry
+from counterfoil.worker import agreement, notifier, retention, scheduler, sweeper, telemetry
 from counterfoil.worker.chores import repeating
 from counterfoil.workflows.agent_run import AgentRun
 from counterfoil.workflows.roll_call import RollCall
+from counterfoil.workflows.schedule_tick import ScheduleTick
 
 _GRACE = timedelta(seconds=5)  # beyond the longest timeout, to store the outcome
 
@@ -103,9 +104,9 @@ async def _polling(rt: Runtime, client: Client) -> AsyncIterator[asyncio.Task[No
     worker = temporalio.worker.Worker(
         (await client.workflows()).temporal,
         task_queue=rt.settings.task_queue,
-        workflows=[AgentRun, RollCall],
+        workflows=[AgentRun, RollCall, ScheduleTick],
         identity=await agreement.identity(client),
-        activities=activities.all,
+        activities=[*activities.all, *scheduler.activities(client)],
         interceptors=[telemetry.Links(rt.settings)],
         # Our own workflow code keeps no module state, so it need not be imported afresh for each run.
         workflow_runner=SandboxedWorkflowRunner(
