@@ -85,7 +85,7 @@ record("pids", os.getpid())
 if (folder / "broken").exists():
     sys.exit("cannot open the database")
 if (folder / "forks").exists():
-    record("helpers", subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL).pid)
+    record("helpers", subprocess.Popen(["sleep", "90"], stdin=subprocess.DEVNULL).pid)
 for line in sys.stdin:
     if "id" in (message := json.loads(line)) and not (folder / f"deaf-{os.getpid()}").exists():
         threading.Thread(target=answer, args=[message], daemon=True).start()

@@ -217,6 +217,8 @@ async def test_resource_preview_and_undo_call_other_tools_of_the_file(shop, serv
         ("    hidden:true", "space after the colon"),
         ("    fill: {customer: ${principal.id}}", "put quotes around"),
         ("    description: Note: refunds", 'text that has ": "'),
+        ("    keep:\xa0id", "no-break space"),
+        ("```", "Markdown fence"),
         ("   keep: id", "Line it up"),
     ],
 )

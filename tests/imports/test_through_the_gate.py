@@ -83,3 +83,21 @@ async def test_a_keyed_write_whose_reply_is_lost_is_applied_once(stack_of, shop,
         [made] = (await (await stack.start()).result()).calls
     assert (made.state, made.result) == ("succeeded", {"id": "re_0"})
     assert (len(service.seen), list(refunds)) == (3, [made.key])
+
+
+async def test_an_undo_in_the_file_waits_for_approval_and_is_sent_once(stack_of, shop, service):
+    service.answers(200, {"id": "re_1"})
+    edit(shop, refund_create={"undo": {"tool": "refund_cancel", "args": {"refund_id": "${result.id}"}}})
+    async with stack_of(shop, call("refund_create", order_id="o1", amount_cents=5)) as stack:
+        run = await stack.start()
+        await stack.client.approve((await open_item(stack, "approval")).id, by=APPROVER)
+        await run.result()
+        undoing = await stack.client.undo(run.id, by=OPERATOR)
+        approval = await open_item(stack, "approval")
+        assert len(service.seen) == 1
+        await stack.client.approve(approval.id, by=APPROVER)
+        assert [undone.state for undone in (await undoing.result()).calls] == ["succeeded"]
+    assert [(seen.method, seen.target) for seen in service.seen] == [
+        ("POST", "/v1/refunds"),
+        ("DELETE", "/v1/refunds/re_1"),
+    ]

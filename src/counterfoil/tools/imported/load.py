@@ -117,6 +117,8 @@ class _Loader:
             self.server.needs[name].append(target.origin)
             with self._blame(name):
                 getattr(tool, kind)(hook_function(hook, remote, target))
+            if kind == "undo":  # the app makes a tool of this hook
+                self.server.needs[f"{name}_undo"] = [target.origin]
         with self._blame(name):
             tool.check_complete()
         if entry.retry == "idempotent_with_key" and not self._sends_key(remote):

@@ -31,7 +31,8 @@ _NUMBER = re.compile(
 # Signs in the faulty line, or in what libyaml was doing, and the fix for each.
 _SLIPS = (
     (r"^ *\t", "It is indented with a tab. Use spaces."),
-    (r"^ *\xa0", "It is indented with a no-break space. Use plain spaces."),
+    (r"^ *\xa0|:\xa0", "It has a no-break space. Use plain spaces."),
+    (r"^```", "This is a Markdown fence. Remove it."),
     (r"[{\[].*[^\"']\$\{", 'Inside {...} or [...], put quotes around "${...}".'),
     (r"\n.*quoted scalar", "Close the quote that opens here. In double quotes, write a backslash twice."),
     (r"\n.*flow", "Close the bracket that opens here, and put commas between its items."),
@@ -70,7 +71,10 @@ def parse(text: str, name: str) -> Document:
         # An open quote or bracket is noticed lines later, but the mistake is where it opens.
         if error.context_mark and re.search("quoted scalar|flow|simple key", error.context or ""):
             line = error.context_mark.line + 1
-        there = "".join(text.splitlines()[line - 1 : line])
+        lines = text.splitlines()
+        if ":\xa0" in "".join(lines[line - 2 : line - 1]):  # that line was read as text, which runs on
+            line -= 1
+        there = "".join(lines[line - 1 : line])
         advice = next(advice for sign, advice in _SLIPS if re.search(sign, f"{there}\n{error.context}"))
         raise _error(name, line, f"this is not valid YAML ({error.problem}). {advice}") from None
     except yaml.reader.ReaderError as error:
