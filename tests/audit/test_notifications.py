@@ -1,3 +1,4 @@
+import asyncio
 import json
 from datetime import timedelta
 
@@ -16,11 +17,13 @@ from tests.support.bank import BO, Bank, app_of, outcomes, pay, until
 
 @pytest.fixture
 async def hooks():
-    """A webhook server. `/flaky` fails once, and `/down` always."""
-    posts = []
+    """A webhook server. `/flaky` fails once, `/down` always, and `/hangs` never answers."""
+    posts, over = [], asyncio.Event()
 
     async def receive(request):
         posts.append((request.path, await request.json()))
+        if request.path == "/hangs":
+            await over.wait()
         tries = sum(path == request.path for path, _ in posts)
         return web.Response(
             status=500 if request.path == "/down" or (request.path, tries) == ("/flaky", 1) else 200
@@ -30,6 +33,7 @@ async def hooks():
     app.router.add_post("/{name}", receive)
     async with TestServer(app) as server:
         yield f"json://127.0.0.1:{server.port}", posts
+        over.set()
 
 
 @pytest.fixture
@@ -71,6 +75,14 @@ async def test_a_failing_channel_is_retried_alone_and_neither_blocks_nor_decides
         assert ([path for path, _ in posts].count("/good"), bank.requests) == (1, [])
         await stack.client.approve((await stack.client.inbox())[0].id, by=BO)
         assert outcomes(await run.result()) == ["succeeded"]
+
+
+async def test_a_channel_that_hangs_holds_up_no_other(hooks):
+    (hook, posts), turn = hooks, [pay(cents=n + 1) for n in range(12)]
+    app = app_of([Bank().pay_tool(approval="always")], turn)
+    async with Stack(app, notify=f"{hook}/hangs?rto=120 approver={hook}/good finance={hook}/good") as stack:
+        await stack.start()
+        await until(lambda: [path for path, _ in posts].count("/good") == len(turn), 30)
 
 
 def test_a_bad_channel_is_named_by_its_place_and_never_by_its_url():

@@ -1,5 +1,6 @@
 import asyncio
 import csv
+import io
 import json
 import subprocess
 from typing import Annotated
@@ -8,13 +9,13 @@ import pytest
 from sqlalchemy import text
 from typer.testing import CliRunner
 
-from counterfoil import Client, Principal, Refused, Sensitive
+from counterfoil import Client, Principal, Refused, Sensitive, ToolError
 from counterfoil.audit import export
 from counterfoil.audit.verify import checkpoint, verify
 from counterfoil.cli import build
 from counterfoil.settings import Settings
 from counterfoil.testing import Stack, call
-from tests.support.bank import ANA, BO, SRE, Bank, Payment, app_of, outcomes, pay, until
+from tests.support.bank import ANA, BO, SRE, Bank, Payment, app_of, outcomes, pay, rules, until
 from tests.support.running import parked
 
 RUN = "chain = :run AND position"
@@ -25,11 +26,14 @@ TAMPERING = {
     f"UPDATE audit SET detail = NULL WHERE {RUN} > 0": "not by `erase`",
     f"DELETE FROM audit WHERE {RUN} = 3": "was removed",
     f"DELETE FROM audit WHERE {RUN} > 4": "cut off",
-    f"UPDATE audit SET position = -position WHERE {RUN} IN (3, 4); UPDATE audit SET position = 7 + position WHERE {RUN} < 0": "moved",
-    f"INSERT INTO audit SELECT chain, 99, event, body, detail, detail_mac, mac FROM audit WHERE {RUN} = 2": "removed",
+    f"UPDATE audit SET position = -position WHERE {RUN} IN (3, 4);"
+    f"UPDATE audit SET position = 7 + position WHERE {RUN} < 0": "moved",
+    f"INSERT INTO audit SELECT chain, 99, event, body, detail, detail_mac, mac "
+    f"FROM audit WHERE {RUN} = 2": "removed",
     "UPDATE runs SET data = replace(data, 'audit_seal', 'other')": "seal",
     "DELETE FROM audit WHERE chain = :run; DELETE FROM runs": "run was removed",
-    "DELETE FROM audit WHERE chain <> :run; DELETE FROM deployment WHERE name = '~deployment'": "does not list",
+    "DELETE FROM audit WHERE chain <> :run;"
+    "DELETE FROM deployment WHERE name = '~deployment'": "does not list",
 }
 
 
@@ -168,3 +172,56 @@ async def test_the_commands_export_a_safe_csv_and_check_a_checkpoint(tmp_path):
     ]
     await audit("checkpoint", "--out", tmp_path / "kept.json")
     assert "intact" in await audit("verify", "--checkpoint", tmp_path / "kept.json")
+
+
+@pytest.mark.parametrize("kept", [0, 3])
+async def test_a_cut_tail_still_shows_after_the_runtime_has_added_to_the_chain(kept):
+    async with Stack(app_of([Bank().pay_tool()], pay())) as stack:
+        run = await stack.start()
+        await run.result()
+
+        def cut(tx):
+            data = json.loads(tx.scalar(text("SELECT data FROM runs")))
+            head = tx.scalar(text(f"SELECT mac FROM audit WHERE {RUN} = {kept}"), run=run.id) or ""
+            data |= {"audit_length": kept, "audit_head": head} | ({} if kept else {"audit_seal": ""})
+            tx.execute(text("UPDATE runs SET data = :data"), data=json.dumps(data))
+            tx.execute(text(f"DELETE FROM audit WHERE {RUN} > {kept}"), run=run.id)
+
+        await stack.client.db.write(cut)
+        await stack.client.erase(run.id, by=SRE)
+        assert (await stack.client.db.read(verify)).problems
+
+
+async def test_the_trail_holds_what_each_revision_showed_its_approvers():
+    payer = Bank().pay_tool(approval="always")
+    payer.preview(lambda args, ctx: {"fee": args.cents // 10})
+    async with parked(app_of([payer], pay(dry_run=False))) as (client, run, item):
+        await client.approve(item.id, by=BO, edits={"cents": 50})
+        await until(client.inbox)
+        shown = [r.detail for r in await client.events(run.id) if r.event in ("item_opened", "item_revised")]
+    assert [(each["args"]["cents"], each["preview"]["fee"]) for each in (shown[0], shown[-1])] == [
+        (100, 10),
+        (50, 5),
+    ]
+
+
+async def test_a_sensitive_value_stays_out_of_the_trail_wherever_it_is_quoted(tmp_path):
+    class Transfer(Payment):
+        iban: Annotated[str, Sensitive]
+
+    async def quote(args, ctx):
+        return {"account": args.iban}
+
+    payer = Bank(quote, ToolError("not_found", "No account CANARY-2.")).pay_tool(arguments=Transfer)
+    rule = 'deny contains {"code": "no", "message": input.args.iban} if input.args.cents == 3'
+    steps = [pay(iban=f"CANARY-{n}", cents=n) for n in (1, 2, 3)]
+    async with Stack(app_of([payer], *steps, policies=rules(tmp_path, rule))) as stack:
+        assert "CANARY-3" in (await (await stack.start()).result()).calls[2].message
+        assert "CANARY" not in str(await stack.client.db.read(lambda tx: list(export.records(tx))))
+
+
+def test_no_formula_appears_in_a_spreadsheet_that_splits_on_semicolons():
+    out, detail = io.StringIO(), {"reason": 'a;=1+1;"@SUM(1);'}
+    export.write_csv([{"actor": "runtime", "facts": {}, "detail": detail}], out)
+    cells = [cell for row in csv.reader(out.getvalue().splitlines(), delimiter=";") for cell in row]
+    assert len(cells) > 3 and not any(cell.startswith(("=", "@")) for cell in cells)

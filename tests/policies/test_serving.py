@@ -71,7 +71,7 @@ async def test_an_edit_comes_into_force_and_a_broken_one_does_not(policy_of, fol
     second = policy.revision
     write_rules(folder, f"{DENY} input.amont == 3")
     await until(lambda: "input.amont" in (policy.reload_error or ""))
-    assert f"{second} stays in force" in caplog.text
+    assert (caplog.records[-1].msg, caplog.records[-1].policy) == ("policy_reload_refused", second)
     (folder / "rules.rego").unlink()
     await until(lambda: "no .rego file" in policy.reload_error)
     assert (policy.revision, await verdicts(policy, call(2))) == (second, ["deny"])
@@ -131,11 +131,12 @@ async def test_a_frozen_shadow_holds_nothing_up_and_its_log_quotes_no_argument(
     assert await verdicts(policy, call(), call()) == ["allow", "allow"]
     assert "shadow" not in caplog.text
     os.kill(started[1].pid, signal.SIGCONT)
-    await until(lambda: "The shadow policy gives deny" in caplog.text)
-    assert "ord_1" not in caplog.text
+    await until(lambda: "shadow_differs" in caplog.text)
+    logged = str([vars(record) for record in caplog.records])
+    assert "deny, differing in" in logged and "ord_1" not in logged
 
 
 async def test_a_broken_shadow_policy_does_not_stop_the_live_one(policy_of, tmp_path, caplog):
     policy = await policy_of("", shadow_policies=write_rules(tmp_path / "candidate", "denny := 1"))
-    assert "The shadow policy is off" in caplog.text
+    assert "shadow_policy_off" in caplog.text
     assert await verdicts(policy, call()) == ["allow"]

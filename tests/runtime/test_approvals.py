@@ -1,4 +1,6 @@
 import asyncio
+import json
+import time
 from datetime import timedelta
 
 import pytest
@@ -268,3 +270,81 @@ async def test_revoking_a_leaver_strikes_their_unused_votes_and_ends_their_runs(
         )
         with pytest.raises(Refused, match="revoked"):
             await client.start("clerk", "Pay.", by=ANA)
+
+
+@pytest.mark.parametrize("preview", [None, {"invoice": 7}, "Invoice 7."])
+async def test_a_vote_does_not_cover_an_amount_that_the_record_has_changed_since(preview):
+    bank, invoice = Bank(), {"total": 60}
+    payer = bank.pay_tool(approval="always", amount="resource.total")
+    payer.resource(lambda args, ctx: dict(invoice))
+    if preview:
+        payer.preview(lambda args, ctx: preview)
+    async with parked(app_of([payer], pay(dry_run=False) if preview else pay())) as (client, run, item):
+        invoice["total"] = 6000
+        await client.approve(item.id, by=BO)
+        again = await next_item(run)
+        assert [shown.preview["resource.total"] for shown in (again.previous, again)] == [60, 6000]
+        assert not bank.requests
+
+
+async def test_a_leavers_vote_is_struck_until_an_attempt_may_have_had_its_effect():
+    bank = Bank(ToolError("approval_required", "Needs a second pair of eyes."))
+    async with parked(gated(bank, approval="never")) as (client, run, item):
+        await client.pause(run.id, by=SRE)
+        await client.approve(item.id, by=BO)
+        await client.revoke("bo", by=SRE)
+        assert [(each.id, each.votes) for each in await client.inbox()] == [(item.id, [])]
+        await client.resume(run.id, by=SRE)
+        await client.approve(item.id, by=CY)
+        await run.result()
+    assert [ctx.approved_by for ctx in bank.requests] == [(), ("cy",)]
+
+
+async def test_an_approval_given_in_time_counts_although_no_worker_was_up_until_after_the_expiry():
+    bank = Bank()
+    async with Stack(gated(bank, approval=Approval(expires=timedelta(seconds=6)))) as stack:
+        run = await stack.start(by=ANA)
+        item = await next_item(run)
+        await stack.stop_worker()
+        await stack.client.approve(item.id, by=BO)
+        await until(lambda: time.time() > item.expires_at.timestamp() + 1)
+        await stack.start_worker()
+        assert outcomes(await run.result()) == ["succeeded"]
+
+
+async def test_an_approval_that_expires_during_a_pause_leaves_no_wait_behind():
+    async with parked(gated(Bank(), approval=Approval(expires=timedelta(seconds=2)))) as (client, run, item):
+        await client.pause(run.id, by=SRE)
+        await (await handle(client, run.id)).signal("wake")
+        await until(lambda: events(client, run, "call_ended"))
+        assert item.call_id not in await client.db.look(run.id, lambda tx: tx.run.waiting)
+
+
+async def test_an_edit_that_nests_too_deep_to_store_is_refused_and_wedges_nothing():
+    async with parked(gated(Bank())) as (client, run, item):
+        with pytest.raises(Refused, match="nested"):
+            await client.approve(item.id, by=BO, edits={"to": json.loads("[" * 220 + "]" * 220)})
+        await client.approve(item.id, by=BO)
+        assert outcomes(await run.result()) == ["succeeded"]
+
+
+async def test_the_gate_counts_the_votes_itself_whatever_policy_says():
+    bank = Bank()
+    async with Stack(gated(bank)) as stack:
+        policy = stack.worker.runtime.policy
+        decide = policy.decide
+
+        async def lax(input):
+            return (await decide(input)).model_copy(update={"verdict": "allow"})
+
+        policy.decide = lax
+        assert ((await next_item(await stack.start())).kind, bank.requests) == ("approval", [])
+
+
+async def test_policy_can_keep_an_editor_from_approving_their_own_edit(tmp_path):
+    bank, rule = Bank(), 'require_approval contains {"reason": "Edited.", "exclude": input.call.edited_by}'
+    async with parked(gated(bank, policies=rules(tmp_path, rule))) as (client, run, item):
+        await client.approve(item.id, by=BO, edits={"to": "bo"})
+        await client.approve((await next_item(run)).id, by=CY)
+        await run.result()
+    assert bank.requests[0].approved_by == ("cy",)

@@ -5,7 +5,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field, SecretStr, field_validator
 
-from counterfoil import Agent, App, Approval, Principal, tool
+from counterfoil import Agent, App, Approval, Principal, Refused, tool
 from counterfoil.core.errors import ContractError
 from counterfoil.testing import decide
 from counterfoil.tools.arguments import InvalidArguments, ModelArguments, parse
@@ -33,6 +33,8 @@ def declare(**options):
         ({"side_effect": "write", "unique_by": "resource.id"}, ".resource hook"),
         ({"side_effect": "write", "unique_by": "to", "repeatable": True}, "Keep one"),
         ({"side_effect": "write", "timeout": 5}, "timedelta"),
+        ({"side_effect": "write", "timeout": None}, "timedelta"),
+        ({"side_effect": "write", "max_attempts": None}, "1 or more"),
         ({"side_effect": "write", "max_attempts": 0}, "1 or more"),
         ({"side_effect": "write", "aproval": "always"}, "not a contract field"),
     ],
@@ -40,6 +42,21 @@ def declare(**options):
 def test_a_contract_that_contradicts_itself_is_refused_with_the_fix(options, fix):
     with pytest.raises(ContractError, match=fix):
         Agent("clerk", model="test", tools=[declare(**options)])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"role": ["a", "b"]}, {"quorum": "2"}, {"quorum": 1.5}, {"expires": None}, {"above": float("nan")}],
+)
+def test_an_approval_that_policy_could_not_use_is_refused_at_once(options):
+    with pytest.raises(ContractError, match=f"{min(options)}="):
+        Approval(**options)
+
+
+@pytest.mark.parametrize("fields", [{"id": 7}, {"id": "ana", "attributes": {"at": object()}}])
+def test_a_principal_that_cannot_be_stored_is_refused_at_once(fields):
+    with pytest.raises(Refused):
+        Principal(**fields)
 
 
 def test_defaults_are_the_cautious_ones():
@@ -129,7 +146,8 @@ def test_an_argument_cannot_be_hidden_from_policy():
 
 
 async def test_a_test_can_ask_the_policy_for_one_decision(tmp_path):
-    rule = 'deny contains {"code": "cap", "message": "Over."} if input.usage.tool.day.amount + input.amount > 500'
+    rule = 'deny contains {"code": "cap", "message": "Over."} if '
+    rule += "input.usage.tool.day.amount + input.amount > 500"
     payer = Bank().pay_tool(approval=Approval(above=50), roles=["clerk"])
     app = app_of([payer], policies=rules(tmp_path, rule))
     used = {"tool": {"day": {"amount": 500}}}

@@ -1,11 +1,11 @@
 from uuid import uuid4
 
 import pytest
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from counterfoil import ToolError
+from counterfoil import Approval, ToolError
 from counterfoil.testing import call
-from tests.support.bank import BO, Bank, Payment, app_of, outcomes, pay
+from tests.support.bank import BO, CY, Bank, Payment, app_of, outcomes, pay
 from tests.support.running import finished, next_item, parked
 
 
@@ -82,3 +82,40 @@ async def test_votes_for_a_write_that_was_handed_back_still_count():
         await client.reject(first.id, by=BO, reason="Not this one.")
         assert (await next_item(run)).args["cents"] == 3
     assert [p["cents"] for p in bank.payments] == [2]
+
+
+async def test_a_write_is_still_a_repeat_after_it_was_handed_back_many_times():
+    bank = Bank()
+    view = await finished(app_of([bank.pay_tool()], pay(), [call("pya"), *[pay()] * 25], pay()))
+    assert len(bank.payments) == 1 and view.calls[-1].answer["idempotent_replay"]
+
+
+async def test_carried_votes_that_an_edit_voided_do_not_come_back():
+    bank, two = Bank(), pay(cents=2)
+    app = app_of([bank.pay_tool(approval=Approval(quorum=2))], [pay(cents=1), two], two, two)
+    async with parked(app) as (client, run, first):
+        [second] = [item for item in await client.inbox() if item.id != first.id]
+        await client.approve(second.id, by=BO)
+        await client.reject(first.id, by=BO, reason="Not this one.")
+        await client.approve((await next_item(run)).id, by=CY, edits={"cents": 3})
+        await client.reject((await next_item(run)).id, by=BO, reason="Nor that.")
+        assert (await next_item(run)).votes == []
+
+
+async def test_a_made_up_default_inside_a_list_does_not_make_different_writes_alike():
+    class Line(BaseModel):
+        sku: str
+        reference: str = Field(default_factory=lambda: uuid4().hex)
+
+    class Order(Payment):
+        lines: list[Line]
+
+    bank, steps = Bank(), [pay(lines=[{"sku": sku}]) for sku in "ABB"]
+    await finished(app_of([bank.pay_tool(arguments=Order)], *steps))
+    assert [p["lines"][0]["sku"] for p in bank.payments] == ["A", "B"]
+
+
+async def test_a_business_key_is_the_same_however_its_accents_are_encoded():
+    bank = Bank()
+    view = await finished(app_of([bank.pay_tool(unique_by="to")], pay(to="Zo\u00eb"), pay(to="Zoe\u0308")))
+    assert (outcomes(view), len(bank.payments)) == (["succeeded", ("rejected", "duplicate")], 1)

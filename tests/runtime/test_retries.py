@@ -248,3 +248,14 @@ async def test_a_rule_that_fails_runs_nothing_and_shows_as_a_fault(tmp_path):
         await stack.start_worker(app_of([bank.pay_tool()], pay()))
         await stack.client.retry(item.id, by=SRE)
         assert outcomes(await run.result()) == ["succeeded"]
+
+
+@pytest.mark.parametrize("header", ["0.01", "Wed, 21 Oct 2026 07:28:00 GMT"])
+async def test_a_retry_after_header_can_be_passed_on_as_it_came(header):
+    bank = Bank(ToolError("rate_limited", "Slow.", retry_after=header))
+    assert outcomes(await finished(app_of([bank.pay_tool()], pay()))) == ["succeeded"]
+
+
+async def test_an_amount_too_large_to_count_is_refused():
+    view = await finished(app_of([Bank().pay_tool()], pay(cents=10**400)))
+    assert outcomes(view) == [("rejected", "invalid_arguments")]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
 from counterfoil.activities import builtins, dispatch, pauses
-from counterfoil.activities.review import NoFacts, Review, ask_hook, gather_facts, record_decision, review
+from counterfoil.activities.review import NoFacts, Review, gather_facts, preview_of, record_decision, review
 from counterfoil.activities.runtime import Runtime
 from counterfoil.activities.scene import Scene, survey
 from counterfoil.core import lifecycle, quorum
@@ -65,7 +65,7 @@ async def _decide(rt: Runtime, scene: Scene, tool: Tool) -> Next | None:
     facts = await gather_facts(rt, scene, tool)
     # Votes were given for a preview, so it must still be the same. An effect in doubt may have changed it.
     previewed = scene.item is not None and not scene.call.doubts
-    preview = (await ask_hook(rt, scene, tool, "preview", facts.resource))[1] if previewed else None
+    preview = await preview_of(rt, scene, tool, facts) if previewed else None
     counted = scene.call.writes and rt.policy.usage_windows
     async with rt.usage_turns[tool.contract.ledger_name] if counted else nullcontext():
         result = await review(rt, scene, tool, facts)
@@ -80,7 +80,7 @@ async def _decide(rt: Runtime, scene: Scene, tool: Tool) -> Next | None:
     if result.decision.verdict == "deny" or scene.call.doubts:
         return await _commit(rt, scene, lambda tx, call: _deny(tx, scene, result))
     if not previewed:
-        _, preview = await ask_hook(rt, scene, tool, "preview", facts.resource)
+        preview = await preview_of(rt, scene, tool, facts)
     await _ask_ahead(rt, scene)  # first, so that a run which shows as waiting has all its items open
     return await _commit(rt, scene, lambda tx, call: _ask(tx, scene, result, preview))
 
@@ -150,7 +150,7 @@ async def _ask_early(rt: Runtime, scene: Scene) -> None:
     result = await review(rt, scene, scene.tool, facts)
     if result.decision.verdict != "needs_approval":
         return
-    _, preview = await ask_hook(rt, scene, scene.tool, "preview", facts.resource)
+    preview = await preview_of(rt, scene, scene.tool, facts)
 
     def ask(tx: RunTransaction, call: Call) -> None:
         if not dispatch.rival_for_key(tx, call, facts):

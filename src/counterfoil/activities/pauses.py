@@ -11,6 +11,7 @@ from counterfoil.ledger.status import PARKED, set_waiting
 from counterfoil.store.run_transaction import RunTransaction
 
 _HOLD_CHECK = 300.0  # a release wakes the run; this only covers a release that was cut short
+_LONGEST_WAIT = 7 * 86_400.0  # every wait has a timer, as its label is what the Temporal UI shows
 
 
 def done(tx: RunTransaction) -> Next:
@@ -35,7 +36,8 @@ def wait(
     times = [at for at in (until, approvals_due) if at is not None]
     if poll is not None:  # the longer it has lasted, the less often we look
         times.append(tx.now + lifecycle.jittered(max(0.2, (tx.now - since) / 3), poll, 1))
-    if item and item.state != "open":
+    call = tx.get(Call, subject)
+    if (item and item.state != "open") or (call and call.ended):  # an approval has just expired
         times.append(tx.now)
     elif tx.run.ended_at is None:
         set_waiting(
@@ -43,7 +45,7 @@ def wait(
             subject,
             Waiting(kind=kind, why=why, since=since, until=until, item_id=item.id if item else None),
         )
-    seconds = round(max(min(times) - tx.now, 0) + 0.001, 3) if times else None
+    seconds = round(max(min(times) - tx.now, 0) + 0.001, 3) if times else _LONGEST_WAIT
     told: Wait = {"kind": kind, "why": why, "seconds": seconds, "parked": kind in PARKED}
     if item:
         told["item"] = item.reference

@@ -1,6 +1,8 @@
 """Gathering the facts about a call, and putting them to policy."""
 
+import sys
 import time
+import unicodedata
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, cast
@@ -64,7 +66,8 @@ async def ask_hook(
             return value, rt.redact.within(plain(value))
         except ValueError as error:
             value = ToolError(Code.INTERNAL_ERROR, f"The tool's .{name} hook did not return JSON: {error}.")
-    outcome = outcome_of(value, writes=False, redact=rt.redact, ctx=ctx)
+    discreet = scene.call.private or bool(scene.call.sensitive)
+    outcome = outcome_of(value, writes=False, redact=rt.redact, ctx=ctx, discreet=discreet)
     assert outcome.failure
     raise NoFacts(outcome.failure, outcome.retry_after)
 
@@ -72,6 +75,17 @@ async def ask_hook(
 async def gather_facts(rt: Runtime, scene: Scene, tool: Tool) -> Facts:
     resource, plain_resource = await ask_hook(rt, scene, tool, "resource")
     return facts_of(tool, scene.call.args, resource, plain_resource, rt.db.identity.salt)
+
+
+async def preview_of(rt: Runtime, scene: Scene, tool: Tool, facts: Facts) -> Json:
+    """What a vote binds besides the arguments: the tool's preview, and an amount or party that they lack."""
+    _, preview = await ask_hook(rt, scene, tool, "preview", facts.resource)
+    paths = filter(None, (tool.contract.amount, tool.contract.party) if "resource" in tool.hooks else ())
+    known = {"resource": facts.plain_resource}
+    loaded = {path: _field(known, path) for path in paths if path.startswith("resource.")}
+    if not loaded:
+        return preview
+    return (preview or {}) | loaded if isinstance(preview, dict | None) else {"preview": preview} | loaded
 
 
 def facts_of(tool: Tool, args: JsonObject, resource: Any, plain_resource: Json, salt: str) -> Facts:
@@ -83,6 +97,8 @@ def facts_of(tool: Tool, args: JsonObject, resource: Any, plain_resource: Json, 
         if part is None or not _as_name(part):
             message = f"{path}: is needed to tell whether this was already done, and is empty."
             raise NoFacts(Failure(code=Code.INVALID_ARGUMENTS, message=message))
+    if type(amount) is int and abs(amount) > sys.float_info.max:
+        raise NoFacts(Failure(code=Code.INVALID_ARGUMENTS, message=f"{contract.amount}: is too large."))
     return Facts(
         resource,
         plain_resource,
@@ -104,7 +120,7 @@ def _field(known: JsonObject, path: str | None) -> Json:
 
 def _as_name(value: Json) -> str:
     """`INV-7`, `inv-7 ` and the like name one thing."""
-    return str(value).strip().casefold()
+    return unicodedata.normalize("NFKC", str(value)).strip().casefold()
 
 
 def party_key(tx: RunTransaction, party: str | None) -> str | None:

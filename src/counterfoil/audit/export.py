@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import TextIO
@@ -16,6 +17,8 @@ _PAGE = 2_000
 _COLUMNS = ["at", "run", "position", "event", "who", "via", "call", "tool", "outcome", "policy", "contract"]
 _OUTCOMES = ("verdict", "verb", "state", "status", "effect", "finding")
 _CELL = 32_000  # spreadsheets hold 32,767 characters
+# Where spreadsheets split on semicolons, they ignore quotes that began before a comma.
+_FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[=+\-@＝＋－＠])')  # noqa: RUF001
 
 
 def records(
@@ -49,7 +52,6 @@ def write_jsonl(records: Iterable[JsonObject], out: TextIO) -> None:
 
 
 def write_csv(records: Iterable[JsonObject], out: TextIO) -> None:
-    # Every cell is quoted, so that a spreadsheet which splits on semicolons finds no cell of its own.
     writer = csv.writer(out, quoting=csv.QUOTE_ALL)
     writer.writerow([*_COLUMNS, "facts", "detail", "mac"])
     for record in records:
@@ -67,4 +69,4 @@ def write_csv(records: Iterable[JsonObject], out: TextIO) -> None:
 def _cell(value: Json) -> str:
     text = "" if value is None else visible(value if isinstance(value, str) else compact(value))
     text = text if len(text) <= _CELL else f"{text[:_CELL]} (cut: JSON Lines has it whole)"
-    return f"'{text}" if text.lstrip()[:1] in tuple("=+-@＝＋－＠") else text  # noqa: RUF001
+    return _FORMULA_START.sub(r"\1'", text)

@@ -116,12 +116,21 @@ def _check_records(keys: Keyring, name: str, rows: list[Row[Any]]) -> Iterator[P
             yield Problem(name, row.position, "The record before this one was removed.")
         elif not keys.verify("audit", covered, row.mac):
             yield Problem(name, row.position, "It was edited, moved or added.")
+        elif not _followed_a_seal(keys, row, previous):
+            yield Problem(name, row.position, "The chain was cut off or changed before this was added.")
         elif row.detail is None:
             if row.detail_mac and row.position > erased_up_to:
                 yield Problem(name, row.position, "Its detail was removed, though not by `erase`.")
         elif not keys.verify("detail", row.detail.encode(), row.detail_mac or ""):
             yield Problem(name, row.position, "Its detail was edited.")
         previous, expected = row.mac, row.position + 1
+
+
+def _followed_a_seal(keys: Keyring, row: Row[Any], previous: str) -> bool:
+    """Adding a record seals the chain anew, so a record keeps any seal that its writer could not verify."""
+    doubted = json.loads(row.body).get("doubted_seal") if "doubted_seal" in row.body else None
+    before = DeploymentHead(audit_length=row.position - 1, audit_head=previous)
+    return doubted is None or keys.verify("seal", chain.seal(row.chain, before), doubted)
 
 
 def _check_runs(

@@ -34,7 +34,8 @@ def verify(
     from counterfoil.core.values import visible
 
     try:
-        against = verify.Checkpoint.model_validate_json(checkpoint.read_bytes()) if checkpoint else None
+        kept = checkpoint.read_text("utf-8-sig") if checkpoint else None
+        against = None if kept is None else verify.Checkpoint.model_validate_json(kept)
     except ValueError:
         raise Refused(
             f"{checkpoint} is not a checkpoint. Make one with `counterfoil audit checkpoint`."

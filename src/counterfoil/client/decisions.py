@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from counterfoil.client.base import Connections
-from counterfoil.client.views import ItemView, Receipt, item_view
+from counterfoil.client.views import ItemView, Receipt, item_view, open_items
 from counterfoil.core import limits, wire
 from counterfoil.core.errors import NotFound, Refused
 from counterfoil.core.items import Action, Item, Kind, Note, Verb
@@ -36,15 +36,9 @@ class Decisions(Connections):
         """Open items, oldest first. With `who`, only those that this person may act on."""
 
         def read(tx: RunTransaction) -> list[ItemView]:
-            found: list[Item] = []
-            last = after and after.partition(".")[0]
             wanted = {"kind": kind, "run_id": run_id, "agent": agent, "tool": tool}
-            while page := listing.find_items(tx, who=who, after=last, limit=limit, **wanted):
-                found += [item for item in page if who is None or actions.may_act(item, who)]
-                if limit is None or len(page) < limit or len(found) >= limit:
-                    break
-                last = page[-1].id
-            return [item_view(tx, item) for item in found[:limit]]
+            found = open_items(tx, who=who, viewer=None, after=after, limit=limit, **wanted)
+            return [item_view(tx, item) for item in found]
 
         return await self.db.read(read)
 
@@ -144,7 +138,7 @@ def _note(*, reason: str = "", answer: str = "", applied: bool | None = None, **
     try:
         values = plain(values)
         size = len(compact(values).encode())
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise Refused(f"The edits or the result must be JSON: {error}.") from None
     if size > limits.ARGUMENT_BYTES:
         raise Refused(f"The edits or the result are over {limits.ARGUMENT_BYTES:,} bytes. Send less.")

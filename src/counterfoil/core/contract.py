@@ -1,9 +1,11 @@
 """A tool's contract: the facts from which policy and the lifecycle decide what may happen."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal, get_args
 
@@ -15,6 +17,7 @@ Retry = Literal["idempotent", "idempotent_with_key", "reconcile", "never"]
 Audit = Literal["full", "metadata"]
 
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider accepts
+_NUMBERS = (int, float, Decimal)
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,14 @@ class Approval:
             raise ContractError(f"Approval: {problem}")
 
     def _problems(self) -> Iterator[str]:
-        yield from _durations(self, "expires", "escalate_after", "remind_every")
-        if isinstance(self.above, str | bool):
+        yield from _durations(self, "expires", *_given(self, "escalate_after", "remind_every"))
+        if _given(self, "above") and not (type(self.above) in _NUMBERS and math.isfinite(self.above or 0)):
             yield f"above={self.above!r} is not a number. Give it in the unit of the amount argument."
-        if not self.role:
-            yield "role is empty. Name the role that may approve."
-        if self.quorum < 1:
-            yield 'a quorum under 1 needs nobody. Use approval="never" to say that.'
+        for field in ("role", *_given(self, "escalate_to")):
+            if not (isinstance(role := getattr(self, field), str) and role):
+                yield f"{field}={role!r} is not one role's name. To need several, list an Approval for each."
+        if type(self.quorum) is not int or self.quorum < 1:
+            yield f'quorum={self.quorum!r} is not a count of people. Use 1 or more, or approval="never".'
         if (self.escalate_after is None) != (self.escalate_to is None):
             yield "escalate_after and escalate_to go together. Give both or neither."
         if self.escalate_after and self.escalate_after >= self.expires:
@@ -97,8 +101,8 @@ class Contract:
             if (value := getattr(self, field)) not in get_args(kind):
                 yield f"{field}={value!r} is unknown. Use one of: {', '.join(get_args(kind))}."
         yield from _durations(self, "timeout", "late_window", "key_lifetime")
-        for field in ("max_attempts", "max_concurrency"):
-            if (value := getattr(self, field)) is not None and (type(value) is not int or value < 1):
+        for field in ("max_attempts", *_given(self, "max_concurrency")):
+            if type(value := getattr(self, field)) is not int or value < 1:
                 yield f"{field}={value!r} allows nothing. Use a whole number, 1 or more."
         if self.amount is None and any(approval.above is not None for approval in self.approval):
             yield 'Approval(above=...) has nothing to compare. Name the argument with amount="...".'
@@ -116,10 +120,14 @@ class Contract:
                 yield f"{option} is for writes, and this is a read. Drop it, or change side_effect."
 
 
+def _given(owner: object, *names: str) -> list[str]:
+    return [name for name in names if getattr(owner, name) is not None]
+
+
 def _durations(owner: object, *names: str) -> Iterator[str]:
     for name in names:
         value = getattr(owner, name)
-        if value is None or (name == "late_window" and value == timedelta(0)):
+        if name == "late_window" and value == timedelta(0):
             continue
         if not isinstance(value, timedelta) or value <= timedelta(0):
             yield f"{name}={value!r} is not a length of time. Use a positive timedelta(...)."

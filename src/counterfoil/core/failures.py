@@ -1,6 +1,7 @@
 """Failures are values: the codes, what a tool raises, and what the model is told."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from difflib import get_close_matches
@@ -79,6 +80,14 @@ class Failure(BaseModel):
         return told | {"next_action": self.next_action or NEXT_ACTIONS[self.code]}
 
 
+def _seconds(wait: float | str | timedelta | None) -> float | None:
+    """A Retry-After header may be passed on as it came. What cannot be read leaves the usual back-off."""
+    with suppress(TypeError, ValueError):
+        seconds = wait.total_seconds() if isinstance(wait, timedelta) else float(wait or 0)
+        return seconds if seconds > 0 else None
+    return None
+
+
 class ToolError(Exception):
     """Raise this from a tool to say that the attempt had no effect, and what to do about it.
 
@@ -92,7 +101,7 @@ class ToolError(Exception):
         message: str,
         *,
         retryable: bool | None = None,
-        retry_after: float | timedelta | None = None,
+        retry_after: float | str | timedelta | None = None,
         applied: bool | None = None,
         reason: str | None = None,
         next_action: str | None = None,
@@ -103,10 +112,10 @@ class ToolError(Exception):
         super().__init__(message)
         self.code, own_code = classify(code)
         self.applied = applied
-        self.retry_after = retry_after.total_seconds() if isinstance(retry_after, timedelta) else retry_after
+        self.retry_after = _seconds(retry_after)
         self.failure = Failure(
             code=self.code,
-            message=message,
+            message=str(message),
             retryable=self.code in TRANSIENT if retryable is None else retryable,
             next_action=next_action,
             reason=reason or own_code,

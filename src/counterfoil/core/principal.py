@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from counterfoil.core import limits
 from counterfoil.core.errors import Refused
+from counterfoil.core.values import plain
 
 SELF_ASSERTED = "asserted"
 LINK = "link"  # a one-time link, which anyone with the secret can make out to any name
@@ -39,7 +40,11 @@ class Principal(BaseModel):
         roles = sorted(set(roles))
         for name in (id, *roles, *([tenant] if tenant is not None else [])):
             check_name(name, "The name of a person, role or tenant")
-        super().__init__(id=id, roles=roles, via=via, tenant=tenant, attributes=attributes or {})
+        try:
+            attributes = plain(attributes or {})
+        except ValueError as error:
+            raise Refused(f"The attributes of {id} must be JSON: {error}.") from None
+        super().__init__(id=id, roles=roles, via=via, tenant=tenant, attributes=attributes)
 
     @property
     def person(self) -> str:
@@ -48,6 +53,8 @@ class Principal(BaseModel):
 
 
 def check_name(name: str, what: str) -> None:
+    if not isinstance(name, str):
+        raise Refused(f"{what} is text; got {name!r:.60}. Pass it through str().")
     if not (0 < len(name) <= limits.ID_CHARACTERS and name.isprintable() and name == name.strip()):
         raise Refused(
             f"{what} is 1 to {limits.ID_CHARACTERS} printable characters, with no space at either end; "

@@ -15,30 +15,34 @@ from pydantic_core import to_jsonable_python
 Json = Any
 JsonObject = dict[str, Any]
 
+_DEEPEST = 128  # pydantic writes records that nest 200 deep, and then cannot read them
+
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
 compact = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
-def plain(value: object) -> Json:
+def plain(value: object, depth: int = 0) -> Json:
     """Turn a value into JSON types. Whole numbers become integers, as OPA misjudges `5000.0`.
 
     Raises ValueError for what JSON cannot hold.
     """
     if value is None or type(value) in (str, int, bool):
         return value
+    if depth > _DEEPEST:
+        raise ValueError(f"it is nested more than {_DEEPEST} deep")
     if isinstance(value, Mapping):
-        return {str(plain(key)): plain(item) for key, item in value.items()}
+        return {str(plain(key)): plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [plain(item, depth + 1) for item in value]
     if isinstance(value, float | Decimal):
         return _number(value)
     if isinstance(value, BaseModel):
-        return plain(value.model_dump(by_alias=True, warnings=False))
+        return plain(value.model_dump(by_alias=True, warnings=False), depth)
     if is_dataclass(value) and not isinstance(value, type):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+        return {field.name: plain(getattr(value, field.name), depth + 1) for field in fields(value)}
     if isinstance(value, set | frozenset):
         return sorted(map(plain, value), key=_canonical)
-    return plain(to_jsonable_python(value))
+    return plain(to_jsonable_python(value), depth)
 
 
 def _number(value: float | Decimal) -> int | float | str:

@@ -9,7 +9,16 @@ from counterfoil.core.failures import Code, Failure
 from counterfoil.core.items import Item, Shown
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.ledger import outcomes
-from counterfoil.ledger.inbox import address, announce, audit_item, bind, close_item, open_item, reopen_item
+from counterfoil.ledger.inbox import (
+    address,
+    announce,
+    audit_item,
+    bind,
+    close_item,
+    open_item,
+    reopen_item,
+    shown,
+)
 from counterfoil.ledger.repeats import Precedent
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -50,10 +59,11 @@ def _why(requirements: Sequence[Requirement]) -> str:
 
 
 def _inherit_votes(tx: RunTransaction, item: Item, earlier: Item) -> None:
+    """They move, so that no second call can use them, and an edit that voids them does so for good."""
     lasts = min(need.expires for need in item.requirements)
     if (earlier.digest, earlier.repeats) == (item.digest, item.repeats):
         item.votes = [vote for vote in earlier.votes if tx.now < vote.at + lasts]
-        item.escalated = list(earlier.escalated)
+        item.escalated, earlier.votes = list(earlier.escalated), []
     if item.votes:
         address(tx, item, [f"voter:{vote.by.person}" for vote in item.votes])
         audit_item(tx, item, "votes_carried", source=earlier.id, voters=[vote.by.id for vote in item.votes])
@@ -67,7 +77,7 @@ def revise(tx: RunTransaction, item: Item, args: JsonObject, preview: Json) -> N
     item.revision += 1
     bind(tx, item)
     reopen_item(tx, item)
-    announce(tx, item, "item_revised")
+    announce(tx, item, "item_revised", detail=shown(tx, item))
 
 
 def close_if_met(tx: RunTransaction, item: Item) -> None:

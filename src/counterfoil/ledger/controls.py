@@ -3,12 +3,13 @@
 from sqlalchemy import select
 
 from counterfoil.core import limits
-from counterfoil.core.calls import TOOK_EFFECT, Call
+from counterfoil.core.calls import SEPARATOR, TOOK_EFFECT, Call
 from counterfoil.core.errors import Refused
 from counterfoil.core.principal import OPERATOR, Principal, check_name
 from counterfoil.core.runs import OPEN
 from counterfoil.core.values import JsonObject
 from counterfoil.ledger import approvals, runs
+from counterfoil.ledger.reversals import mark_reversed
 from counterfoil.ledger.status import set_waiting, wake
 from counterfoil.ledger.trail import actor, audit_call
 from counterfoil.store import tables
@@ -23,9 +24,9 @@ def require_operator(tx: RunTransaction, who: Principal, doing: str) -> None:
         raise Refused(f"{who.id} cannot {doing}: that is for the role {OPERATOR}, outside any tenant.")
 
 
-def open_runs(tx: RunTransaction, *, person: str | None = None, waiting: bool = False) -> list[str]:
+def open_runs(tx: RunTransaction, *, person: str | None = None) -> list[str]:
     table = tables.runs
-    statement = select(table.c.id).where(table.c.status.in_(["waiting"] if waiting else OPEN))
+    statement = select(table.c.id).where(table.c.status.in_(OPEN))
     return list(tx.execute(statement.where(table.c.person == person) if person else statement).scalars())
 
 
@@ -35,7 +36,8 @@ def why_held(tx: RunTransaction, thread: str, call: Call | None = None) -> str |
         return f"Paused by {run.paused_by}"
     if not tx.holds:
         return None
-    targets = [EVERYTHING, f"agent:{run.agent}", f"agent:{run.threads[thread].agent}"]
+    lineage = (each for each in run.threads.values() if (thread + SEPARATOR).startswith(each.id + SEPARATOR))
+    targets = [EVERYTHING, *(f"agent:{each.agent}" for each in lineage)]
     if call:
         targets += [f"tool:{call.tool}", f"tool:{call.ledger_name}"]
     held = next((target for target in targets if target in tx.holds), None)
@@ -115,11 +117,6 @@ def reverse(tx: RunTransaction, call_id: str, by: Principal, reason: str) -> Non
     audit_call(tx, call, "call_reversed", actor=actor(by), detail={"reason": reason})
 
 
-def mark_reversed(tx: RunTransaction, call: Call) -> None:
-    call.reversed_at, call.business_key, call.reserved_at = tx.now, None, None
-    tx.run.changes += 1
-
-
 def revoke(tx: RunTransaction, person: str, by: Principal) -> list[str]:
     """Bar a person from now on. Returns the open runs that they asked for or voted in."""
     require_operator(tx, by, "revoke a person")
@@ -141,7 +138,7 @@ def apply_revocation(tx: RunTransaction, by: Principal) -> None:
         runs.cancel(tx, by, "requester_revoked", f"Its requester was revoked by {by.id}.")
         return
     for call in tx.open_calls():
-        if call.item_id and not call.attempts:
+        if call.item_id and not call.doubts:  # a vote is unused while nothing can have come of it
             approvals.strike_revoked(tx, tx.item(call.item_id))
     wake(tx)
 

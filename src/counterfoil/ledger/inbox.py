@@ -9,7 +9,7 @@ from counterfoil.core.items import Item, ItemState, Kind
 from counterfoil.core.principal import OPERATOR
 from counterfoil.core.values import Json, digest
 from counterfoil.ledger.status import NOTIFY, set_waiting
-from counterfoil.ledger.trail import audit_call
+from counterfoil.ledger.trail import audit_call, conceal, cover
 from counterfoil.store import tables
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -40,8 +40,20 @@ def open_item(tx: RunTransaction, kind: Kind, about: Call | str, why: str, **fie
     address(tx, item, [f"role:{role}" for role in (*item.roles, *(n.role for n in item.requirements))])
     if kind == "question":
         address(tx, item, [f"person:{tx.run.person}", f"role:{OPERATOR}"])
-    announce(tx, item, "item_opened", fault=item.fault)
+    announce(tx, item, "item_opened", fault=item.fault, detail=shown(tx, item))
     return item
+
+
+def shown(tx: RunTransaction, item: Item) -> Json:
+    """What approvers are asked to agree to, as far as the trail may hold it."""
+    if item.kind != "approval":
+        return None
+    call = tx.call(item.subject)
+    hidden = item.preview is not None and (call.private or call.sensitive)  # it may quote any value
+    return {
+        "args": conceal(tx, call, item.args),
+        "preview": cover(tx, item.preview) if hidden else item.preview,
+    }
 
 
 def bind(tx: RunTransaction, item: Item) -> None:

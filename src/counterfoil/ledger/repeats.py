@@ -18,7 +18,7 @@ class Precedent:
 
 
 def precedent(tx: RunTransaction, call: Call, contract: Contract) -> Precedent:
-    handed_back = latest = None
+    handed_back = latest = twin = None
     for twin in tx.twins(call):
         if twin.failure != HANDED_BACK:
             latest = twin
@@ -28,7 +28,7 @@ def precedent(tx: RunTransaction, call: Call, contract: Contract) -> Precedent:
     if latest and not call.attempts and _still_stands(tx, latest):
         return Precedent(answer=latest)
     done = None
-    if call.writes and contract.retry != "idempotent" and not contract.repeatable and (latest or handed_back):
+    if call.writes and contract.retry != "idempotent" and not contract.repeatable and twin:
         done = latest if latest and latest.state in TOOK_EFFECT else tx.twin_with_effect(call)
     if done and done.changes == tx.run.changes and not call.attempts:
         return Precedent(answer=done)

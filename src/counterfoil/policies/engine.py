@@ -50,7 +50,7 @@ async def open_policy(
             try:
                 candidate = await stack.enter_async_context(_local(tools, [settings.shadow_policies]))
             except SetupError as error:
-                log.error("The shadow policy is off until the next start. %s", error)
+                log.error("shadow_policy_off", extra={"cause": str(error)})
             else:
                 await stack.enter_async_context(background(policy.shadow_with(candidate)))
         yield policy
@@ -75,7 +75,7 @@ async def _local(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> Async
                 serving.push_async_exit(starting.pop_all())
                 policy.serve(opa, bundle)
                 policy.reload_error = None
-                log.info("Policy revision %s is in force.", policy.revision)
+                log.info("policy_reloaded", extra={"policy": policy.revision})
                 while old.asking:
                     await asyncio.sleep(0.05)
 
@@ -91,7 +91,7 @@ async def _local(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> Async
                     await reload()
                 except Exception as error:  # whatever went wrong, the next edit must still be noticed
                     policy.reload_error = str(error)
-                    log.error("Policy revision %s stays in force. %s", policy.revision, error)
+                    log.error("policy_reload_refused", extra={"policy": policy.revision, "cause": str(error)})
 
     async with AsyncExitStack() as serving:
         opa = await serving.enter_async_context(supervised(bundle))
@@ -121,7 +121,9 @@ async def _outside(
                     ) from None
             await asyncio.sleep(0.1)
         if folders and policy.revision != bundle.revision:
-            log.warning("OPA serves revision %s; the app's rules are %s.", policy.revision, bundle.revision)
+            log.warning(
+                "policy_revision_differs", extra={"policy": policy.revision, "app_policy": bundle.revision}
+            )
         yield policy
 
 

@@ -27,12 +27,12 @@ _SHADOW_BACKLOG = 1000
 def log_difference(input: PolicyInput, live: Decision, candidate: Outcome) -> None:
     """Messages and reasons are left out, as rules can put arguments in them."""
     if isinstance(candidate, PolicyFault):
-        change = f"a policy fault. {candidate}"
+        change = "a policy fault"
     else:
         parts = [part for part, value in live if part != "revision" and getattr(candidate, part) != value]
-        change = f"{candidate.verdict}, differing in {', '.join(parts)}."
-    call, tool = input["call"]["id"], input["tool"]["name"]
-    log.warning("Call %s of %s got %s. The shadow policy gives %s", call, tool, live.verdict, change)
+        change = f"{candidate.verdict}, differing in {', '.join(parts)}"
+    about = {"run_id": input["run"]["id"], "call_id": input["call"]["id"], "tool": input["tool"]["name"]}
+    log.warning("shadow_differs", extra=about | {"verdict": live.verdict, "change": change})
 
 
 class Policy:
@@ -148,4 +148,4 @@ class Policy:
                     try:
                         self.on_shadow_difference(input, live, outcome)
                     except Exception:
-                        log.exception("on_shadow_difference failed.")
+                        log.exception("shadow_observer_failed")

@@ -47,11 +47,11 @@ async def supervised(bundle: Bundle) -> AsyncIterator[Opa]:
             nonlocal child
             while True:
                 await child.wait()
-                log.warning("OPA stopped and is being restarted. %s", child.log_tail())
+                log.warning("opa_restarting", extra={"cause": child.log_tail()})
                 try:
                     child = await start()
                 except (SetupError, OSError) as error:
-                    log.error("%s", error)
+                    log.error("opa_restart_failed", extra={"cause": str(error)})
                     await asyncio.sleep(1)
 
         async with Opa("", token) as opa:

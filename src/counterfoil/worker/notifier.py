@@ -4,8 +4,8 @@ import asyncio
 import json
 import logging
 import re
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -16,16 +16,18 @@ from counterfoil.core import lifecycle, quorum
 from counterfoil.core.errors import SetupError
 from counterfoil.core.items import Item
 from counterfoil.core.principal import OPERATOR
-from counterfoil.core.values import digest
+from counterfoil.core.values import JsonObject, digest
 from counterfoil.ledger import approvals
 from counterfoil.ledger.status import NOTIFY
+from counterfoil.store.database import Database
 from counterfoil.store.tables import outbox
 from counterfoil.store.transaction import Transaction
 from counterfoil.worker.chores import Chore
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 8
+_AT_ONCE = 100
+_EVERYONE = "*"
 _LEASE = 120  # seconds that a worker has to send what it has taken
 _TRIES = 10
 _ENTRY = re.compile(r"(?:(?P<audiences>[^=:]+)=)?(?P<url>.+)")
@@ -41,23 +43,31 @@ _PREFIXES = {"item_reminded": "Reminder: ", "item_escalated": "Escalated: ", "it
 
 @dataclass(frozen=True)
 class Channel:
-    id: str
-    audiences: frozenset[str]  # roles, and people as @ID; none means every item
+    url: str = field(repr=False)
+    audiences: frozenset[str]  # roles, and people as @ID
     apprise: Any
 
+    def wants(self, item: Item) -> bool:
+        return item.state == "open" and not self.audiences.isdisjoint({_EVERYONE, *_audiences(item)})
 
-@dataclass(frozen=True)
-class Notice:
-    row: int
-    item: Item
-    data: dict[str, Any]  # `event`, and after a failure `tries` and the channels `reached`
+    def queue(self, db: Database) -> str:
+        """Each has its own kind of outbox work, so that a channel which hangs holds up no other."""
+        return f"{NOTIFY}:{digest(self.url, db.identity.salt)[:12]}"
 
 
 def chores(rt: Runtime) -> list[Chore]:
+    tidy = Chore("drop notifications", lambda: rt.db.write(_drop_old), every=3600)
     if rt.settings.notify is None:
-        return [Chore("notify", lambda: rt.db.write(_drop_old), every=3600)]
-    notifier = Notifier(rt, channels(rt.settings.notify.get_secret_value()))
-    return [Chore("notify", notifier.send_due, every=1, outbox=(NOTIFY,))]
+        return [tidy]
+    queues = {channel.queue(rt.db): channel for channel in channels(rt.settings.notify.get_secret_value())}
+    return [
+        tidy,
+        Chore("route", partial(_route, rt.db, queues), every=1, outbox=(NOTIFY,)),
+        *(
+            Chore("notify", partial(_send_due, rt, queue, channel), every=1, outbox=(queue,))
+            for queue, channel in queues.items()
+        ),
+    ]
 
 
 def channels(setting: str) -> list[Channel]:
@@ -65,57 +75,48 @@ def channels(setting: str) -> list[Channel]:
     import apprise
 
     logging.getLogger("apprise").setLevel(logging.CRITICAL)  # it would log URLs, which hold credentials
-    found = []
+    found: dict[str, Channel] = {}
     for number, entry in enumerate(setting.split(), 1):
         parts, sender = _ENTRY.fullmatch(entry), apprise.Apprise()
-        if parts is None or not sender.add(parts["url"]):
+        if parts is None or not sender.add(url := parts["url"]):
             raise SetupError(
                 f"Entry {number} of COUNTERFOIL_NOTIFY is not ROLE=URL with a URL that Apprise knows."
             )
-        names = parts["audiences"].split(",") if parts["audiences"] else []
+        names = (parts["audiences"] or _EVERYONE).split(",")
         audiences = frozenset(name.casefold() if name.startswith("@") else name for name in names)
-        found.append(Channel(digest(parts["url"])[:8], audiences, sender))
-    return found
+        found[url] = Channel(url, audiences.union(found[url].audiences if url in found else ()), sender)
+    return list(found.values())
 
 
-class Notifier:
-    def __init__(self, rt: Runtime, channels: list[Channel]) -> None:
-        self._rt = rt
-        self._channels = channels
-        # A pool for each, so that a channel which hangs holds up no other.
-        self._threads = {channel.id: ThreadPoolExecutor(2, "counterfoil-notify") for channel in channels}
+async def _route(db: Database, queues: dict[str, Channel]) -> None:
+    def share_out(tx: Transaction) -> None:
+        tx.lock(NOTIFY)
+        for row in _due(tx, NOTIFY, _AT_ONCE):
+            item = tx.get(Item, row.subject)
+            for queue, channel in queues.items():
+                if item and channel.wants(item):
+                    tx.post(queue, item.id, **json.loads(row.data))
+            tx.execute(outbox.delete().where(outbox.c.id == row.id))
 
-    async def send_due(self) -> None:
-        while await self._rt.db.read(_due):
-            await asyncio.gather(*map(self._deliver, await self._rt.db.write(_take)))
+    while await db.read(lambda tx: _due(tx, NOTIFY)):
+        await db.write(share_out)
 
-    async def _deliver(self, notice: Notice) -> None:
-        audiences, reached = _audiences(notice.item), notice.data.get("reached", [])
-        wanted = {c.id: c for c in self._channels if c.audiences & audiences or not c.audiences}
-        pending = [channel for id, channel in wanted.items() if id not in reached]
-        sent = await asyncio.gather(*(self._send(channel, notice) for channel in pending))
-        reached = [*reached, *(channel.id for channel, ok in zip(pending, sent, strict=True) if ok)]
-        tries, this = notice.data.get("tries", 0) + 1, outbox.c.id == notice.row
-        if not all(sent):
-            log.warning("notification_failed", extra={"run_id": notice.item.run_id, "tries": tries})
 
-        def settle(tx: Transaction) -> None:
-            if all(sent) or tries >= _TRIES:
-                tx.execute(outbox.delete().where(this))
-            else:
-                data = json.dumps(notice.data | {"tries": tries, "reached": reached})
-                due = tx.now + lifecycle.jittered(2, 900, tries)
-                tx.execute(outbox.update().where(this).values(data=data, due=due))
+async def _send_due(rt: Runtime, queue: str, channel: Channel) -> None:
+    while await rt.db.read(lambda tx: _due(tx, queue)):
+        for row, item in await rt.db.write(lambda tx: _take(tx, queue)):
+            data = json.loads(row.data)
+            data["tries"] = data.get("tries", 0) + 1
+            done = not (item and channel.wants(item)) or await _send(rt, channel, item, data)
+            await rt.db.write(partial(_settle, row.id, data, done))
 
-        await self._rt.db.write(settle)
 
-    async def _send(self, channel: Channel, notice: Notice) -> bool:
-        settings, item = self._rt.settings, notice.item
-        title = _PREFIXES.get(notice.data["event"], "") + _TITLES[item.kind]
-        body = _body(item, settings.web_url or settings.dev.web_url)
-        return await asyncio.get_running_loop().run_in_executor(
-            self._threads[channel.id], lambda: bool(channel.apprise.notify(body, title, body_format="text"))
-        )
+async def _send(rt: Runtime, channel: Channel, item: Item, data: JsonObject) -> bool:
+    title = _PREFIXES.get(data["event"], "") + _TITLES[item.kind]
+    body = _body(item, rt.settings.web_url or rt.settings.dev.web_url)
+    if not (sent := await asyncio.to_thread(channel.apprise.notify, body, title, body_format="text")):
+        log.warning("notification_failed", extra={"run_id": item.run_id, "tries": data["tries"]})
+    return bool(sent)
 
 
 def _audiences(item: Item) -> set[str]:
@@ -136,24 +137,27 @@ def _inert(name: str) -> str:
     return re.sub(r"[^\w ().@-]|(?<!\w)@", "_", name)
 
 
-def _due(tx: Transaction) -> list[Any]:
-    statement = select(outbox).where(outbox.c.kind == NOTIFY, outbox.c.due <= tx.now)
-    return list(tx.execute(statement.order_by(outbox.c.due).limit(_AT_ONCE)))
+def _due(tx: Transaction, kind: str, limit: int = 1) -> list[Any]:
+    statement = select(outbox).where(outbox.c.kind == kind, outbox.c.due <= tx.now)
+    return list(tx.execute(statement.order_by(outbox.c.due).limit(limit)))
 
 
-def _take(tx: Transaction) -> list[Notice]:
-    tx.lock(NOTIFY)
-    notices = []
-    for row in _due(tx):
-        item, this = tx.get(Item, row.subject), outbox.c.id == row.id
-        if item is None or item.state != "open":
-            tx.execute(outbox.delete().where(this))
-        else:
-            tx.execute(outbox.update().where(this).values(due=tx.now + _LEASE))
-            notices.append(Notice(row.id, item, json.loads(row.data)))
-    return notices
+def _take(tx: Transaction, queue: str) -> list[tuple[Any, Item | None]]:
+    tx.lock(queue)
+    rows = _due(tx, queue)
+    for row in rows:
+        tx.execute(outbox.update().where(outbox.c.id == row.id).values(due=tx.now + _LEASE))
+    return [(row, tx.get(Item, row.subject)) for row in rows]
+
+
+def _settle(row: int, data: JsonObject, done: bool, tx: Transaction) -> None:
+    if done or data["tries"] >= _TRIES:
+        tx.execute(outbox.delete().where(outbox.c.id == row))
+    else:
+        due = tx.now + lifecycle.jittered(2, 900, data["tries"])
+        tx.execute(outbox.update().where(outbox.c.id == row).values(data=json.dumps(data), due=due))
 
 
 def _drop_old(tx: Transaction) -> None:
-    """Another worker may have channels, so what is recent stays."""
-    tx.execute(outbox.delete().where(outbox.c.kind == NOTIFY, outbox.c.due < tx.now - 86400))
+    """What no worker has had a channel for in a week."""
+    tx.execute(outbox.delete().where(outbox.c.kind.startswith(NOTIFY), outbox.c.due < tx.now - 7 * 86400))
