@@ -54,6 +54,20 @@ def unmet(item: Item) -> list[Requirement]:
     return [need for need in item.requirements if filled[need.role] < need.quorum]
 
 
+def open_to(item: Item) -> str | None:
+    """For queries: a line `role:NAME` for each role that can add a vote, and `not:ID` for each who cannot."""
+    if item.kind != "approval" or item.state != "open":
+        return None
+    voters = [vote.by for vote in item.votes]
+    seated = len(seat(item))
+    lines = [f"not:{who.person}" for who in (item.requester, *voters)]
+    for role in sorted({role for need in item.requirements for role in roles_for(item, need)}):
+        anyone = Principal.model_construct(id="", roles=(role,), via="")
+        if len(seat(item, [*voters, anyone])) > seated:
+            lines.append(f"role:{role}")
+    return "\n".join(["", *lines, ""])
+
+
 def expires_at(item: Item) -> float | None:
     return min((item.opened_at + need.expires for need in unmet(item)), default=None)
 

@@ -1,10 +1,14 @@
 """What the audit trail says about people and calls."""
 
+from collections.abc import Iterator
+
 from counterfoil.core.calls import Call
 from counterfoil.core.principal import Principal
 from counterfoil.core.redaction import mask
 from counterfoil.core.values import Json, JsonObject, digest
 from counterfoil.store.run_transaction import RunTransaction
+
+_SHORTEST_QUOTE = 4  # anything shorter would match by chance
 
 
 def actor(who: Principal) -> JsonObject:
@@ -20,7 +24,29 @@ def conceal(tx: RunTransaction, call: Call, value: Json) -> Json:
     """A call's arguments, resource or result, as far as its contract lets the trail hold them."""
     if call.private and value is not None:
         return cover(tx, value)
-    return mask(value, call.sensitive, lambda secret: cover(tx, secret))
+    if not call.sensitive:
+        return value
+    marked: list[Json] = []
+    mask([call.args, call.given], call.sensitive, marked.append)
+    secrets = {text for text in map(str, _leaves(marked)) if len(text) >= _SHORTEST_QUOTE}
+    return _without_quotes(tx, mask(value, call.sensitive, lambda secret: cover(tx, secret)), secrets)
+
+
+def _leaves(value: Json) -> Iterator[Json]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None and not isinstance(value, bool):
+        yield value
+
+
+def _without_quotes(tx: RunTransaction, value: Json, secrets: set[str]) -> Json:
+    """An error, a denial or a result may quote a sensitive argument under any name."""
+    if isinstance(value, dict):
+        return {_without_quotes(tx, k, secrets): _without_quotes(tx, v, secrets) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_without_quotes(tx, item, secrets) for item in value]
+    return cover(tx, value) if any(secret in str(value) for secret in secrets) else value
 
 
 def audit_call(tx: RunTransaction, call: Call, event: str, **facts: Json) -> None:

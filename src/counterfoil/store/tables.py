@@ -89,6 +89,7 @@ items = _table(
     Column("tenant", Text),
     Column("call_id", Text),
     _required("opened_at", Double),
+    Column("open_to", Text),  # of an open approval: see `quorum.open_to`
     _required("data"),
     Index("items_by_run", "run_id", "state"),
     Index("items_by_state", "state", "opened_at", "id"),

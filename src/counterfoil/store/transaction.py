@@ -21,6 +21,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
+from counterfoil.core import quorum
 from counterfoil.core.calls import Call
 from counterfoil.core.items import Action, Item
 from counterfoil.core.keys import Keyring
@@ -36,7 +37,8 @@ _HOMES: dict[type[BaseModel], Table] = {
     Item: tables.items,
     Action: tables.actions,
 }
-_COPIED = {kind: [c.name for c in t.c if c.name not in ("data", "answer")] for kind, t in _HOMES.items()}
+_NOT_FIELDS = ("data", "answer", "open_to")
+_COPIED = {kind: [c.name for c in t.c if c.name not in _NOT_FIELDS] for kind, t in _HOMES.items()}
 _SELECT = {kind: select(t.c.data).where(t.c.id == bindparam("id")) for kind, t in _HOMES.items()}
 _UPDATE = {kind: t.update().where(t.c.id == bindparam("key")) for kind, t in _HOMES.items()}
 _INSERT = {table: table.insert() for table in tables.metadata.tables.values()}
@@ -141,6 +143,9 @@ class Transaction:
 
     def _append(self, name: str, head: chain.Head, event: str, facts: JsonObject, detail: Json) -> None:
         body = {key: value for key, value in facts.items() if value is not None} | {"at": round(self.now, 3)}
+        new = not head.audit_length and (name == chain.DEPLOYMENT or self._tracked[Run, name].stored is None)
+        if not (new or self.identity.keys.verify("seal", chain.seal(name, head), head.audit_seal)):
+            body["doubted_seal"] = head.audit_seal  # for `verify`: sealing it anew would hide a cut tail
         record = chain.Record(name, head.audit_length + 1, event, body, detail)
         self._rows[tables.audit].append(chain.append(self.identity.keys, head, record))
         self.recorded.append(record)
@@ -152,6 +157,8 @@ class Transaction:
             if data == tracked.stored and not tracked.extra:
                 continue
             row = {name: getattr(tracked.record, name) for name in _COPIED[kind]} | {"data": data}
+            if kind is Item:
+                row["open_to"] = quorum.open_to(tracked.record)
             if tracked.stored is None:
                 blank = {"answer": None} if kind is Call else {}
                 self._rows[_HOMES[kind]].append(row | blank | tracked.extra)

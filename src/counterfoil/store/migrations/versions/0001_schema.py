@@ -106,6 +106,7 @@ def upgrade() -> None:
         sa.Column("tenant", sa.Text(), nullable=True),
         sa.Column("call_id", sa.Text(), nullable=True),
         sa.Column("opened_at", sa.Double(), nullable=False),
+        sa.Column("open_to", sa.Text(), nullable=True),
         sa.Column("data", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
