@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from temporalio.api.common.v1 import Payload
-from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes, PayloadCodec
+from temporalio.converter import PayloadCodec
 
 from counterfoil.core.keys import Keyring
 
@@ -19,13 +19,6 @@ _UNREADABLE = b'"This payload does not decrypt with COUNTERFOIL_SECRET or COUNTE
 def codec_for(keys: Keyring) -> PayloadCodec:
     """Encrypts with the current secret, and decrypts with that or an old one."""
     return _Codec(keys)
-
-
-def encrypting_converter(keys: Keyring) -> DataConverter:
-    """Failure text bypasses a codec unless it is moved into a payload."""
-    return DataConverter(
-        payload_codec=codec_for(keys), failure_converter_class=DefaultFailureConverterWithEncodedAttributes
-    )
 
 
 class _Codec(PayloadCodec):

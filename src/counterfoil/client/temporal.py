@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
 
+from temporalio.api.failure.v1 import Failure
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeNamespaceResponse
 from temporalio.client import Client
-from temporalio.converter import DataConverter
+from temporalio.converter import DataConverter, DefaultFailureConverter, PayloadConverter
 from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import ApplicationError
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, PrometheusConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
@@ -54,10 +56,22 @@ async def describe_namespace(temporal: Client) -> DescribeNamespaceResponse:
 
 def _converter(settings: Settings, keys: Keyring | None) -> DataConverter:
     if not (keys and settings.encrypt_payloads):
-        return DataConverter.default
-    from counterfoil.client.encryption import encrypting_converter
+        return DataConverter(failure_converter_class=_Failures)
+    from counterfoil.client.encryption import codec_for
 
-    return encrypting_converter(keys)
+    return DataConverter(payload_codec=codec_for(keys), failure_converter_class=_SealedFailures)
+
+
+class _Failures(DefaultFailureConverter):
+    def to_failure(self, exception: BaseException, converter: PayloadConverter, failure: Failure) -> None:
+        if isinstance(exception, ApplicationError):  # raised on purpose: a stack would only bury its reason
+            exception = exception.with_traceback(None)
+        super().to_failure(exception, converter, failure)
+
+
+class _SealedFailures(_Failures):
+    def __init__(self) -> None:
+        super().__init__(encode_common_attributes=True)  # otherwise failure text bypasses the codec
 
 
 @cache

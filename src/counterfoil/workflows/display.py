@@ -33,7 +33,7 @@ _WAITS = {
     ),
     "stuck": ("Stuck", "Mend the cause, which the inbox gives, then `counterfoil retry {item}`.", ""),
     "outage": ("Waiting out an outage", "It carries on by itself once the service is back.", "Next try at"),
-    "approval": ("Waiting for approval", "The call waits until they vote on item `{item}`.", "Expires at"),
+    "approval": ("Waiting for approval", "They vote on item `{item}`.", "Expires at"),
     "question": ("Waiting for an answer", "The requester answers item `{item}`.", "Expires at"),
     "hold": ("On hold", "It carries on when the hold is lifted.", ""),
     "business_key": ("Waiting for another call", "It carries on when that call is settled.", ""),
@@ -97,7 +97,7 @@ class Display:
             for child, agent in self._children.items()
         ]
         parts = parts or ["**Working.** The pending activity is the model's turn or the tool of that name."]
-        workflow.set_current_details("\n\n".join([*parts, f"{_page()} {_BUTTONS}"]))
+        workflow.set_current_details("\n\n".join([*parts, _page(), _BUTTONS]))
 
     def _index(self, waiting_on: str | None) -> None:
         if self._indexed and waiting_on != self._waiting_on:
@@ -121,10 +121,9 @@ def _in_words(subject: str, wait: Wait) -> str:
     if time and "until" in wait:
         words.append(f"{time} {datetime.fromtimestamp(wait['until'], UTC):%Y-%m-%d %H:%M:%S} UTC.")
     if item := wait.get("item"):
-        words += [advice.format(item=item), _link("Open it in the inbox", "items", item.partition(".")[0])]
-    elif "{item}" not in advice:
-        words.append(advice)
-    return " ".join(words)
+        link = _link("Open it in the inbox", "items", item.partition(".")[0])
+        advice = f"{advice.format(item=item)} {link}"
+    return f"{' '.join(words)}\n\n{'' if '{item}' in advice else advice}".strip()
 
 
 def _page() -> str:

@@ -65,9 +65,10 @@ class _Endpoint:
         return web.json_response(checks, status=200 if all(checks.values()) else 503)
 
     async def metrics(self, request: web.Request) -> web.Response:
+        notifying = self.rt.settings.notify is not None
         up, backlog, sdk = await asyncio.gather(
             self._dependencies(),
-            _or_none(self.rt.db.read(lambda tx: list(metrics.backlog(tx)))),
+            _or_none(self.rt.db.read(lambda tx: list(metrics.backlog(tx, notifying=notifying)))),
             _or_none(_sdk_metrics()),
         )
         stale = self.rt.policy.reload_error is not None

@@ -5,12 +5,13 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from counterfoil.app import App
 from counterfoil.core.calls import State
 from counterfoil.core.items import Kind
 from counterfoil.core.runs import OPEN, Ending
+from counterfoil.ledger.status import NOTIFY, START, WAKE
 from counterfoil.store.tables import calls, items, outbox, runs
 from counterfoil.store.transaction import Transaction
 from counterfoil.worker.telemetry.steps import Step
@@ -26,7 +27,7 @@ _OPEN_ITEMS = (
 )
 _OPEN_RUNS = select(runs.c.status, func.count()).where(runs.c.status.in_(OPEN)).group_by(runs.c.status)
 _OPEN_CALLS = select(calls.c.state, func.count()).where(calls.c.ended_at.is_(None)).group_by(calls.c.state)
-_OLDEST_DUE = select(func.min(outbox.c.due))
+_OLDEST_DUE = select(func.min(outbox.c.due)).where(outbox.c.kind.in_(bindparam("kinds", expanding=True)))
 
 
 class Counters:
@@ -111,7 +112,7 @@ class Counters:
                 self._item_time.labels(facts["kind"], facts["state"]).observe(facts["seconds"])
 
 
-def backlog(tx: Transaction) -> Iterator[Metric]:
+def backlog(tx: Transaction, *, notifying: bool) -> Iterator[Metric]:
     """What is open now, in the whole deployment. Every worker reports the same, so query with `max`."""
     found = {kind: (count, tx.now - oldest) for kind, count, oldest in tx.execute(_OPEN_ITEMS)}
     inbox = {kind: found.get(kind, (0, 0)) for kind in get_args(Kind)}
@@ -122,7 +123,7 @@ def backlog(tx: Transaction) -> Iterator[Metric]:
     yield gauge("open_runs", "Runs that have not ended.", "status", statuses)
     states = {State.UNCERTAIN.value: 0} | dict(tx.execute(_OPEN_CALLS).all())
     yield gauge("open_calls", "Calls that have not ended.", "state", states)
-    overdue = max(tx.now - (tx.scalar(_OLDEST_DUE) or tx.now), 0)
+    overdue = max(tx.now - (tx.scalar(_OLDEST_DUE, kinds=[WAKE, START, *[NOTIFY] * notifying]) or tx.now), 0)
     yield GaugeMetricFamily("counterfoil_outbox_delay_seconds", "How overdue wakes and notices are.", overdue)
 
 

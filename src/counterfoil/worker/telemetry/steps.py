@@ -16,7 +16,7 @@ log = logging.getLogger(STEPS)
 # Named one by one, so that a fact added to the trail is never logged by accident.
 _LOGGED = frozenset(
     "agent applied attempt calls code effect fault finding input_tokens item kind model output_tokens "  # noqa: SIM905
-    "policy seconds state status transient turn verb verdict why".split()
+    "seconds state status transient turn verb verdict why".split()
 )
 _LEVELS = {
     **dict.fromkeys(["run_listed", "turn_taken", "policy_decided", "attempt_started"], logging.DEBUG),
