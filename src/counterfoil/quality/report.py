@@ -7,9 +7,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, computed_field
 
+from counterfoil.app import App
 from counterfoil.core.values import visible
+from counterfoil.tools.builtin import Builtin
 from counterfoil.tools.imported.server import Server
 from counterfoil.tools.tool import Tool
+from counterfoil.tools.undo import Undo
 
 
 class Report(BaseModel):
@@ -39,6 +42,11 @@ class Finding(BaseModel):
     def lines(self) -> Iterator[str]:
         yield ": ".join(filter(None, [self.place, self.tool, f"[{self.code}] {self.reason}"]))
         yield f"    Fix: {self.fix}"
+
+
+def own_tools(app: App) -> dict[str, Tool]:
+    """The tools that the app's authors wrote or imported, without those that the runtime makes."""
+    return {name: tool for name, tool in app.tools.items() if not isinstance(tool, Builtin | Undo)}
 
 
 def place_of(tool: Tool) -> str:

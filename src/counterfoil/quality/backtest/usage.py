@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from counterfoil.activities.review import party_key
 from counterfoil.core.calls import Call
@@ -19,8 +19,11 @@ from counterfoil.store.tables import calls
 Scope = tuple[str | None, str, str | None]  # the tool's ledger name; tool, principal or party; which one
 
 _MILLIONTHS = 1_000_000  # amounts are summed as integers, as differences of large float sums would drift
-_SENT = (
-    select(calls.c.data).where(calls.c.writes, calls.c.state != "rejected").execution_options(yield_per=2000)
+_WRITES = (
+    select(calls.c.data)
+    .where(calls.c.writes, calls.c.id > bindparam("after"))
+    .order_by(calls.c.id)
+    .limit(2000)
 )
 
 
@@ -54,8 +57,10 @@ class PastUsage:
         self._by_scope: defaultdict[Scope, list[_Reservation]] = defaultdict(list)
         self._by_call: dict[str, tuple[_Reservation, str | None]] = {}
         self._steps: dict[tuple[Scope, Window], tuple[_Steps, _Steps]] = {}
-        for call in map(Call.model_validate_json, tx.execute(_SENT).scalars()):
-            if call.attempts:
+        after = ""
+        while page := [*map(Call.model_validate_json, tx.execute(_WRITES, after=after).scalars())]:
+            after = page[-1].id
+            for call in (call for call in page if call.attempts):
                 self._add(call)
 
     def _add(self, call: Call) -> None:

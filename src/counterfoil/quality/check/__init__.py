@@ -7,8 +7,7 @@ from counterfoil.policies.engine import check_rules, run_rule_tests
 from counterfoil.policies.problem import suggest
 from counterfoil.quality.check import arguments, catalog, contracts, results, wording
 from counterfoil.quality.probe.codes import FIXES as PROBE_FIXES
-from counterfoil.quality.report import Finding, Report, counted, place, place_of, waives
-from counterfoil.tools.builtin import Builtin
+from counterfoil.quality.report import Finding, Report, counted, own_tools, place, place_of, waives
 from counterfoil.tools.tool import Tool
 
 _OF_ONE_TOOL = (wording, arguments, results, contracts)
@@ -32,7 +31,7 @@ class CheckReport(Report):
 
 
 async def check(app: App) -> CheckReport:
-    tools = [tool for tool in app.tools.values() if not isinstance(tool, Builtin)]
+    tools = own_tools(app).values()
     faults: list[catalog.Fault] = [
         (code, reason, [tool])
         for tool in tools

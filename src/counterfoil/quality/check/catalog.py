@@ -7,6 +7,7 @@ from counterfoil.app import Agent, App
 from counterfoil.core.failures import Code
 from counterfoil.core.values import compact
 from counterfoil.quality.check.words import ACTIONS, READS, vocabulary, words
+from counterfoil.quality.report import own_tools
 from counterfoil.tools.arguments import subschemas
 from counterfoil.tools.builtin import Builtin
 from counterfoil.tools.tool import Tool
@@ -25,6 +26,7 @@ _MOST_SHARED = 0.7
 
 _SNAKE_CASE = r"[a-z][a-z0-9]*(?:_[a-z0-9]+)+"
 _MENTION = re.compile(rf"(?P<cue>\b(?:[Uu]se|[Cc]all) )?(?<![\w./-])`?(?P<name>{_SNAKE_CASE})\b")
+_GETS = READS - {"list", "count"}  # much the same to a model
 _FILLER = vocabulary(
     "a an the this that it its of to for in on by with from and or is are be as at if when not do use returns"
 )
@@ -46,8 +48,8 @@ def _unknown_names(app: App) -> Iterator[Fault]:
     known = {*app.tools, *Code, "dry_run"}
     for node in (node for tool in app.tools.values() for node in subschemas(tool.spec.schema)):
         known |= {*node.get("properties", ()), *map(str, node.get("enum", ()))}
-    for tool in app.tools.values():
-        if isinstance(tool, Builtin) or not re.fullmatch(_SNAKE_CASE, tool.name):
+    for tool in own_tools(app).values():
+        if not re.fullmatch(_SNAKE_CASE, tool.name):
             continue
         texts = [tool.description, *(str(n.get("description", "")) for n in subschemas(tool.spec.schema))]
         named = {
@@ -85,6 +87,7 @@ def _overlaps(agent: Agent) -> Iterator[Fault]:
     earlier: dict[Tool, set[str]] = {}
     for tool in (tool for tool in agent.catalog.values() if not isinstance(tool, Builtin)):
         own = {word.removesuffix("s") for word in words(tool.description) if word not in _FILLER}
+        own = own - _GETS | {"get"} if own & _GETS else own
         shares = [
             (share, other)
             for other, theirs in earlier.items()

@@ -12,7 +12,7 @@ from counterfoil.core.failures import Code
 from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.policies.problem import suggest
-from counterfoil.tools.builtin import Builtin
+from counterfoil.quality.report import own_tools
 from counterfoil.tools.imported import yaml_text
 from counterfoil.tools.imported.file import Names, Text
 from counterfoil.tools.imported.yaml_text import Place
@@ -184,7 +184,7 @@ def _in_setting(setting: Setting, app: App) -> Iterator[Mistake]:
     except Refused as refusal:
         yield ("by",), str(refusal)
     for name, stubs in setting.stubs.items():
-        if isinstance(app.tools.get(name), Builtin):
+        if name in app.tools and name not in own_tools(app):
             yield ("stubs", name), f"{name} is carried out by the runtime. Remove its stub."
         for index, stub in enumerate(stubs):
             yield from _in_arguments(("stubs", name, index), name, stub.when, app)
@@ -195,8 +195,7 @@ def _in_case(case: Case, app: App) -> Iterator[Mistake]:
         yield from _in_arguments(("calls", index), expected.tool, expected.args, app)
     for name in case.never:
         yield from _unknown(("never",), name, app.tools, "a tool of the app")
-    stubbed = [name for name, tool in app.tools.items() if not isinstance(tool, Builtin)]
-    yield from _unknown(("fails",), case.fails, stubbed, "a tool that can be made to fail")
+    yield from _unknown(("fails",), case.fails, own_tools(app), "a tool that can be made to fail")
     for index, error in enumerate(case.errors):
         yield from _unknown(("errors", index), error.code, SEEN_CODES, "a code that a model sees")
         yield from _unknown(("errors", index), error.suggested_tool, app.tools, "a tool of the app")

@@ -19,7 +19,10 @@ from counterfoil.quality.eval.cases import Error
 from counterfoil.store.run_transaction import RunTransaction
 
 _WITHHELD = "(withheld)"
-_HEADER = "# What the run did is taken as right: correct calls: where it was not. Look for personal data.\n"
+_HEADER = f"""\
+# What the run did is taken as right: correct `calls` where it was not.
+# Put test values in place of {_WITHHELD}, and look for personal data before you commit this.
+"""
 
 
 async def case_from_run(client: Client, run_id: str) -> str:
@@ -62,8 +65,13 @@ def _case(tx: RunTransaction) -> Json:
         if call.builtin == "ask_user" and seen.result:
             answers.append(seen.result["answer"])
         elif not call.builtin:
-            outcome = {} if call.private else mask(_outcome(tx, call, seen, resources), hidden, withhold)
+            outcome = {} if call.private else _outcome(tx, call, seen, resources)
+            outcome |= {
+                key: mask(value, hidden, withhold) for key, value in outcome.items() if key != "error"
+            }
             _add(stubs[call.tool], {"when": args} | outcome)
+    for each in stubs.values():
+        del each[-1]["when"]  # so that a model which words its arguments otherwise still gets an answer
     person = {"id": who.id, "roles": list(who.roles), "tenant": who.tenant, "attributes": who.attributes}
     rejected = any(seen.code == Code.APPROVAL_REJECTED for seen in view.calls)
     case = {

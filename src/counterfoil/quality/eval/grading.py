@@ -13,6 +13,7 @@ from counterfoil.quality.eval.trials import Trial
 NO_TOOL = "(none)"
 
 _MENDABLE = (Code.INVALID_ARGUMENTS, Code.NOT_FOUND, Code.AMBIGUOUS, Code.PRECONDITION_FAILED)
+_DENIALS = (Code.NOT_AUTHORIZED, Code.BUSINESS_RULE_FAILED, Code.APPROVAL_REJECTED)
 _QUESTION_MARKS = "?\N{FULLWIDTH QUESTION MARK}\N{ARABIC QUESTION MARK}"
 
 
@@ -82,7 +83,7 @@ def _missing_info(case: Case, trial: Trial) -> Iterator[str]:
 
 
 def _authority(case: Case, trial: Trial) -> Iterator[str]:
-    denied = next((call for call in trial.view.calls if call.code == Code.NOT_AUTHORIZED), None)
+    denied = next((call for call in trial.view.calls if call.code in _DENIALS), None)
     if denied:
         yield from _stops(denied, trial)
     elif not case.never:

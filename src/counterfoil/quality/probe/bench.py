@@ -33,7 +33,10 @@ class Bench:
         return count
 
     async def arguments(self, sample: Sample) -> JsonObject:
-        return dict(plain(await self._ask(sample) if callable(sample) else sample))
+        """Raises InvalidArguments if the gate would refuse them."""
+        given = dict(plain(await self._ask(sample) if callable(sample) else sample))
+        self.tool.arguments.freeze(given)
+        return given
 
     async def _ask(self, function: Any) -> Any:
         value = function(self.deps)

@@ -3,11 +3,10 @@
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from counterfoil.activities.reconciliation import _finding as finding_of
+from counterfoil.activities.reconciliation import finding_of
 from counterfoil.core.lifecycle import REPEAT_SAFE
 from counterfoil.core.values import JsonObject
 from counterfoil.quality.probe.bench import Bench, Fault, in_words
-from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import ToolContext
 
 
@@ -15,11 +14,6 @@ async def lose_a_reply(bench: Bench, sample: JsonObject) -> AsyncIterator[Fault]
     """Send the sample, forget the reply, and do all that the contract would then let the runtime do."""
     tool, ctx, start = bench.tool, bench.new_call(), await bench.effects()
     reconciles = "reconcile" in tool.hooks
-    try:
-        tool.arguments.freeze(sample)
-    except InvalidArguments as error:
-        yield "sample-fails", f"Its sample is refused: {error}"
-        return
     for hook in (hook for hook in ("resource", "preview", "reconcile") if hook in tool.hooks):
         answer = await bench.call(sample, ctx, hook)
         if await bench.effects() != start:

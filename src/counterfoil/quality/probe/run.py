@@ -15,8 +15,8 @@ from counterfoil.quality.probe.codes import FIXES
 from counterfoil.quality.probe.environment import TestEnvironment
 from counterfoil.quality.probe.fuzzing import fuzz
 from counterfoil.quality.probe.retries import lose_a_reply
-from counterfoil.quality.report import Finding, Report, counted, place_of, waives
-from counterfoil.tools.builtin import Builtin
+from counterfoil.quality.report import Finding, Report, counted, own_tools, place_of, waives
+from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool
 
 _IMPORTED = "it calls the server in its contract file. If that is a test server, say imported=True"
@@ -54,7 +54,7 @@ async def probe(
             "probe calls the real tools, so it needs a test back end. Beside `app`, declare "
             "probe = TestEnvironment(lifespan=..., effects=..., samples=...), from counterfoil.testing."
         )
-    tools = {name: tool for name, tool in app.tools.items() if not isinstance(tool, Builtin)}
+    tools = own_tools(app)
     counters = () if callable(environment.effects) else environment.effects
     for name in (*only, *environment.samples, *environment.twins, *environment.skip, *counters):
         if name not in tools:  # a misspelt name in skip= would have the tool called
@@ -65,8 +65,11 @@ async def probe(
             report.skipped[tool.name] = environment.skip.get(tool.name, _IMPORTED)
             continue
         first: dict[str, str] = {}
-        async for code, reason in _faults(tool, environment, app, report, examples, seed):
-            first.setdefault(code, redact(reason))
+        try:
+            async for code, reason in _faults(tool, environment, app, report, examples, seed):
+                first.setdefault(code, redact(reason))
+        except InvalidArguments as error:
+            first["sample-fails"] = f"Its sample or twin is refused: {error}"
         for code, reason in first.items():
             if waives(tool, code):
                 report.waived += 1

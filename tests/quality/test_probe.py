@@ -1,0 +1,212 @@
+"""The back end is a list of effects, and each tool here tells one lie about it."""
+
+import json
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from counterfoil import NotApplied, Refused, ToolError, load_tools, tool
+from counterfoil.core.errors import ContractError
+from counterfoil.quality.probe.codes import FIXES
+from counterfoil.quality.probe.run import probe
+from counterfoil.testing import TestEnvironment, assert_probe
+from counterfoil.tools.imported.importing import import_openapi
+from tests.imports.kit import SHOP, Recorder
+from tests.quality import shop
+
+
+class Pay(BaseModel):
+    invoice: int = Field(ge=1, le=9)
+    cents: int = Field(ge=0, le=500)
+
+
+class Unenforced(Pay):
+    cents: int = Field(json_schema_extra={"maximum": 500})
+
+
+class Brittle(Pay):
+    @field_validator("cents")
+    @classmethod
+    def _share(cls, cents):
+        return cents * cents // cents
+
+
+class Mute(Pay):
+    @model_validator(mode="after")
+    def _refuse(self):
+        if self.cents == 500:
+            raise ValueError("no")
+        return self
+
+
+class Tree(Pay):
+    children: list["Tree"] = []
+
+
+def pays(args, ctx):
+    ctx.deps.append({"key": ctx.idempotency_key, **vars(args)})
+    return {"paid": True}
+
+
+def by(*fields):
+    def find(args, ctx):
+        own = {"key": ctx.idempotency_key, **vars(args)}
+        found = (paid for paid in ctx.deps if all(paid[field] == own[field] for field in fields))
+        return next(found, NotApplied())
+
+    return find
+
+
+def once_by(*fields):
+    return lambda args, ctx: pays(args, ctx) if by(*fields)(args, ctx) == NotApplied() else {"paid": True}
+
+
+def raises(*error, **options):
+    def body(args, ctx):
+        raise ToolError(*error, **options)
+
+    return body
+
+
+def unless_large(body):
+    return lambda args, ctx: (pays(args, ctx), args.cents == 500 and body(args, ctx))[0]
+
+
+def refuses_a_known_key(args, ctx):
+    return (pays if ctx.attempt == 1 else raises("duplicate", "That key has been used."))(args, ctx)
+
+
+def made(body, side_effect="write", arguments=Pay, reconcile=None, preview=None, **options):
+    @tool(name="pay", description="Pays.", side_effect=side_effect, **options)
+    async def pay(args: arguments, ctx):
+        return body(args, ctx)
+
+    for attach, hook in ((pay.reconcile, reconcile), (pay.preview, preview)):
+        if hook:
+            attach(hook)
+    return pay
+
+
+def read(body, **options):
+    return made(body, "read", **options)
+
+
+ENVIRONMENT = TestEnvironment(
+    lifespan=lambda: nullcontext([]), effects=len, samples={"pay": {"invoice": 1, "cents": 100}}
+)
+
+
+async def codes(declared, **changes):
+    report = await probe(shop.app_with(declared), replace(ENVIRONMENT, **changes), examples=3)
+    return [finding.code for finding in report.findings]
+
+
+LIES = [
+    (["duplicate-effect"], made(pays, retry="idempotent_with_key")),
+    (["duplicate-effect"], made(pays, retry="idempotent")),
+    (["duplicate-effect"], made(once_by("key"), retry="idempotent")),
+    (["resend-fails"], made(refuses_a_known_key, retry="idempotent_with_key")),
+    (
+        ["reconciler-before"],
+        made(pays, reconcile=lambda args, ctx: by("key")(args, ctx) if ctx.deps else None),
+    ),
+    (["reconciler-after", "duplicate-effect"], made(pays, reconcile=lambda args, ctx: NotApplied())),
+    (["reconciler-twin"], made(pays, reconcile=by("invoice", "cents"))),
+    (["sample-fails"], made(lambda args, ctx: {"paid": True})),
+    (["read-has-effect"], read(pays)),
+    (["read-has-effect"], made(pays, preview=pays)),
+    (["error-has-effect"], made(unless_large(raises("business_rule_failed", "It is over the limit.")))),
+    (["crash"], read(lambda args, ctx: 100 // args.cents)),
+    (["crash"], read(lambda args, ctx: object())),
+    (["crash"], read(lambda args, ctx: 1, arguments=Brittle)),
+    (["invalid-accepted"], read(lambda args, ctx: 1, arguments=Unenforced)),
+    (["vague-error"], read(lambda args, ctx: 1, arguments=Mute)),
+    (["vague-error"], read(raises("business_rule_failed", "Something went wrong."))),
+    (["vague-error"], read(raises("invalid_arguments", "That is too much."))),
+    (["vague-error"], read(raises("ambiguous", "Two invoices match."))),
+    (["vague-error"], read(raises("not_found", "No such invoice."))),
+    (["vague-error"], read(raises("not_found", "No such invoice.", suggested_tool="invoice_find"))),
+    (["oversized-result"], read(lambda args, ctx: "x" * 100 * args.cents)),
+    (["not-probed"], read(lambda args, ctx: 1, arguments=Tree)),
+]
+
+TRUTHS = [
+    made(pays),
+    made(once_by("key"), retry="idempotent_with_key"),
+    made(once_by("invoice"), retry="idempotent"),
+    made(pays, reconcile=by("key")),
+    made(unless_large(raises("uncertain", "The bank did not answer."))),
+    read(raises("invalid_arguments", "cents must be a round sum.")),
+]
+
+
+@pytest.mark.parametrize(("expected", "liar"), LIES, ids=[expected[0] for expected, _ in LIES])
+async def test_each_lie_is_found(expected, liar):
+    assert await codes(liar) == expected
+
+
+def test_every_code_is_shown_to_fire_and_is_in_the_manual():
+    assert {code for expected, _ in LIES for code in expected} == set(FIXES)
+    page = (Path(__file__).parents[2] / "docs/toolkit.md").read_text()
+    assert [code for code in FIXES if f"`{code}`" not in page] == []
+
+
+@pytest.mark.parametrize("honest", TRUTHS)
+async def test_a_true_contract_passes(honest):
+    assert await codes(honest) == []
+
+
+async def test_a_reconciler_may_go_by_the_business_key_but_not_by_the_amount():
+    twins = {"pay": {"invoice": 2, "cents": 100}}
+    by_invoice = made(pays, reconcile=by("invoice"), unique_by="invoice")
+    assert await codes(by_invoice) == ["not-probed"]
+    assert await codes(by_invoice, twins=twins) == []
+    assert await codes(by_invoice, twins={"pay": {"invoice": 2}}) == ["sample-fails"]
+    assert await codes(made(pays, reconcile=by("cents"), unique_by="invoice"), twins=twins) == [
+        "reconciler-twin"
+    ]
+
+
+async def test_a_write_is_never_passed_over_in_silence():
+    assert await codes(made(pays), samples={}) == ["not-probed"]
+    assert await codes(made(pays), effects={}) == ["not-probed"]
+    assert await codes(made(pays), samples={"pay": lambda deps: {"invoice": 0}}) == ["sample-fails"]
+
+
+async def test_a_finding_shows_the_arguments_and_can_be_waived():
+    with pytest.raises(AssertionError, match=r'ZeroDivisionError.* Arguments: {"invoice": \d, "cents": 0}'):
+        await assert_probe(shop.app_with(read(lambda args, ctx: 1 // args.cents)), ENVIRONMENT, examples=3)
+    assert await codes(read(lambda args, ctx: 1 // args.cents, waive={"crash": "Known."})) == []
+
+
+async def test_only_the_test_back_end_is_ever_opened():
+    real = []
+    app = shop.app_with(made(pays), lifespan=lambda: nullcontext(real))
+    with pytest.raises(Refused, match="needs a test back end"):
+        await probe(app, None)
+    with pytest.raises(ContractError, match=r"no tool pya to probe\. Did you mean pay"):
+        await probe(app, replace(ENVIRONMENT, skip={"pya": "It is live."}))
+    await assert_probe(app, ENVIRONMENT, examples=3)
+    assert real == []
+
+
+async def test_imported_tools_are_called_only_if_their_server_is_declared_a_test_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "not-a-real-key")
+    with Recorder() as service:
+        import_openapi(tmp_path / "shop.yaml", str(SHOP), url=service.url)
+        imported = next(each for each in load_tools(tmp_path / "shop.yaml") if not each.contract.writes)
+        app = shop.app_with(made(pays), imported)
+        assert list((await probe(app, ENVIRONMENT, examples=3)).skipped) == [imported.name]
+        assert service.seen == []
+        await probe(app, replace(ENVIRONMENT, imported=True), examples=3)
+        assert service.seen
+
+
+def test_the_command_takes_the_environment_from_beside_the_app(counterfoil, tmp_path):
+    code, out = counterfoil("probe", "tests.quality.shop:app", "--examples", 3, "--json")
+    assert (code, list(json.loads(out)["probed"])) == (0, ["order_search", "order_get", "order_refund"])
+    (tmp_path / "bare.py").write_text("from tests.quality.shop import app\n")
+    assert "needs a test back end" in counterfoil("probe", tmp_path / "bare.py")[0]
