@@ -15,6 +15,7 @@ import sys
 import time
 from collections import defaultdict
 from datetime import timedelta
+from functools import partial
 from urllib.parse import quote
 
 from sqlalchemy import Double, Text, cast, func, literal, select
@@ -71,27 +72,92 @@ app = App(
 
 # The state that a run must be in, then the action as a client call, a command and a request.
 ACTIONS = {
-    "start": (None, lambda c, s: c.start("books", "ended", by=ANA), "run books ended", ("/api/runs", {"agent": "books", "task": "ended"})),
+    "start": (
+        None,
+        lambda c, s: c.start("books", "ended", by=ANA),
+        "run books ended",
+        ("/api/runs", {"agent": "books", "task": "ended"}),
+    ),
     "runs": (None, lambda c, s: c.runs(), "runs", "/api/runs"),
-    "runs, none match": (None, lambda c, s: c.runs(agent="other"), "runs --agent other", "/api/runs?agent=other"),
+    "runs, none match": (
+        None,
+        lambda c, s: c.runs(agent="other"),
+        "runs --agent other",
+        "/api/runs?agent=other",
+    ),
     "show": ("ended", lambda c, s: c.show(s["run"]), "show {run}", "/api/runs/{run}"),
     "events": ("ended", lambda c, s: c.events(s["run"]), None, "/api/runs/{run}/events"),
     "inbox": ("approval", lambda c, s: c.inbox(), "inbox", "/api/items"),
     "item": ("approval", lambda c, s: c.item(s["item"]), "inbox {item}", "/api/items/{item}"),
-    "approve": ("approval", lambda c, s: c.approve(s["item"], by=SAM), "approve {item} " + AS_SAM, ("/api/items/{item}/approve", {})),
-    "reject": ("approval", lambda c, s: c.reject(s["item"], by=SAM, reason="No."), "reject {item} --reason No. " + AS_SAM, ("/api/items/{item}/reject", {"reason": "No."})),
-    "resolve": ("uncertain", lambda c, s: c.resolve(s["item"], applied=True, reason="Seen.", by=SAM), "resolve {item} --applied --reason Seen. " + AS_SAM, ("/api/items/{item}/resolve", {"applied": True, "reason": "Seen."})),
-    "answer": ("question", lambda c, s: c.answer(s["item"], "This.", by=ANA), "answer {item} This. " + AS_ANA, ("/api/items/{item}/answer", {"text": "This."})),
-    "retry": ("stuck", lambda c, s: c.retry(s["item"], by=SAM), "retry {item} " + AS_SAM, ("/api/items/{item}/retry", {})),
-    "message": ("ended", lambda c, s: c.message(s["run"], "More.", by=ANA), "message {run} More. " + AS_ANA, None),
-    "event": ("approval", lambda c, s: c.send_event(s["run"], "paid", by=SAM), "event {run} paid " + AS_SAM, ("/api/runs/{run}/events/paid", {})),
-    "pause": ("approval", lambda c, s: c.pause(s["run"], by=SAM), "pause {run} " + AS_SAM, ("/api/runs/{run}/pause", {})),
-    "cancel": ("approval", lambda c, s: c.cancel(s["run"], by=SAM), "cancel {run} " + AS_SAM, ("/api/runs/{run}/cancel", {})),
+    "approve": (
+        "approval",
+        lambda c, s: c.approve(s["item"], by=SAM),
+        "approve {item} " + AS_SAM,
+        ("/api/items/{item}/approve", {}),
+    ),
+    "reject": (
+        "approval",
+        lambda c, s: c.reject(s["item"], by=SAM, reason="No."),
+        "reject {item} --reason No. " + AS_SAM,
+        ("/api/items/{item}/reject", {"reason": "No."}),
+    ),
+    "resolve": (
+        "uncertain",
+        lambda c, s: c.resolve(s["item"], applied=True, reason="Seen.", by=SAM),
+        "resolve {item} --applied --reason Seen. " + AS_SAM,
+        ("/api/items/{item}/resolve", {"applied": True, "reason": "Seen."}),
+    ),
+    "answer": (
+        "question",
+        lambda c, s: c.answer(s["item"], "This.", by=ANA),
+        "answer {item} This. " + AS_ANA,
+        ("/api/items/{item}/answer", {"text": "This."}),
+    ),
+    "retry": (
+        "stuck",
+        lambda c, s: c.retry(s["item"], by=SAM),
+        "retry {item} " + AS_SAM,
+        ("/api/items/{item}/retry", {}),
+    ),
+    "message": (
+        "ended",
+        lambda c, s: c.message(s["run"], "More.", by=ANA),
+        "message {run} More. " + AS_ANA,
+        None,
+    ),
+    "event": (
+        "approval",
+        lambda c, s: c.send_event(s["run"], "paid", by=SAM),
+        "event {run} paid " + AS_SAM,
+        ("/api/runs/{run}/events/paid", {}),
+    ),
+    "pause": (
+        "approval",
+        lambda c, s: c.pause(s["run"], by=SAM),
+        "pause {run} " + AS_SAM,
+        ("/api/runs/{run}/pause", {}),
+    ),
+    "cancel": (
+        "approval",
+        lambda c, s: c.cancel(s["run"], by=SAM),
+        "cancel {run} " + AS_SAM,
+        ("/api/runs/{run}/cancel", {}),
+    ),
     "undo": ("ended", lambda c, s: c.undo(s["run"], by=SAM), "undo {run} " + AS_SAM, None),
-    "reverse": ("ended", lambda c, s: c.reverse(s["call"], by=SAM, reason="Bounced."), "reverse {call} --reason Bounced. " + AS_SAM, None),
+    "reverse": (
+        "ended",
+        lambda c, s: c.reverse(s["call"], by=SAM, reason="Bounced."),
+        "reverse {call} --reason Bounced. " + AS_SAM,
+        None,
+    ),
     "erase": ("ended", lambda c, s: c.erase(s["run"], by=SAM), "erase {run} " + AS_SAM, None),
     "revoke": (None, lambda c, s: c.revoke("leaver", by=SAM), "revoke leaver " + AS_SAM, None),
-    "hold": (None, lambda c, s: c.hold("tool:result_read", by=SAM, reason="Test."), "hold tool:result_read --reason Test. " + AS_SAM, None),
+    "hold": (
+        None,
+        lambda c, s: c.hold("tool:result_read", by=SAM, reason="Test."),
+        "hold tool:result_read --reason Test. " + AS_SAM,
+        None,
+    ),
     "holds": (None, lambda c, s: c.holds(), "holds", None),
     "export one run": ("ended", None, "audit export --run {run}", None),
     "schedules": (None, None, "schedule list", None),
@@ -100,7 +166,7 @@ ACTIONS = {
     "runs page": (None, None, None, "/runs"),
     "run page": ("ended", None, None, "/runs/{run}"),
     "help": (None, None, "--help", None),
-}  # fmt: skip
+}
 
 
 async def subject(stack, state):
@@ -151,7 +217,7 @@ async def time_all(stack, http, figures):
                 figures[name][way].append(f"{statistics.median(seconds) * 1000:,.0f}")
 
 
-def copy_run(tx, run_id, first, count):
+def copy_run(run_id, first, count, tx):
     """Copies, made in SQL, that differ in their ids and fingerprints and reach back in time."""
     numbers = select(literal(first).label("n")).cte(recursive=True)
     numbers = numbers.union_all(select(numbers.c.n + 1).where(numbers.c.n < first + count - 1))
@@ -193,7 +259,7 @@ async def main(kinds, runs):
             await time_all(stack, http, figures)
             original = (await subject(stack, "ended"))["run"]
             for first in range(0, runs, 1000):
-                await stack.client.db.write(lambda tx, first=first: copy_run(tx, original, first, 1000))
+                await stack.client.db.write(partial(copy_run, original, first, 1000))
             if kind == "postgresql":
                 await stack.client.db.read(lambda tx: tx.connection.exec_driver_sql("ANALYZE"))
             await time_all(stack, http, figures)

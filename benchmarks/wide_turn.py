@@ -43,7 +43,8 @@ async def main():
             lap(f"{CALLS} {what}")
         run = await stack.start("financial")
         await run.wait()
-        assert len(items := await stack.client.inbox()) == CALLS
+        items = await stack.client.inbox()
+        assert len(items) == CALLS
         lap(f"Opening {CALLS} approvals")
         for item in items:
             await stack.client.approve(item.id, by=Principal("bo", roles=["approver"]))
