@@ -1,4 +1,4 @@
-"""A worker and its inbox on the real stack, on a loop in another thread. The model and the bank are scripted."""
+"""A worker and its inbox on the real stack, in another thread. The model and the bank are scripted."""
 
 import html
 import re
@@ -16,7 +16,8 @@ from counterfoil.models.scripted import task_of
 from counterfoil.testing import ScriptedModel, Stack, call
 from counterfoil.tools.builtin import ask_user, wait
 from counterfoil.web import credentials
-from counterfoil.web.server import dev_inbox
+from counterfoil.web.server import dev_inbox, serve
+from counterfoil.web.settings import WebSettings
 from tests.support.bank import ANA, Bank
 
 FAY = Principal("fay", roles=["finance"])
@@ -131,7 +132,13 @@ class Office:
     def link(self, who, to="/"):
         return self.do(self.inbox.sign_in_link, who, to)
 
-    def browser(self, who):
-        browser = self.stranger(follow_redirects=True)
-        assert browser.post(self.link(who)).status_code == 200
+    def browser(self, who, inbox=None):
+        inbox = inbox or self.inbox
+        browser = self.stranger(inbox.url, follow_redirects=True)
+        assert browser.post(self.do(inbox.sign_in_link, who)).status_code == 200
         return browser
+
+    def serving(self, app, settings=None, port=0, **web):
+        """A second inbox on the same database, as `counterfoil serve` runs it."""
+        settings = self.stack.settings.model_copy(update=settings)
+        return self.portal.wrap_async_context_manager(serve(app, settings, WebSettings(**web), port=port))

@@ -5,9 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, and_, bindparam, exists, func, or_, select, true, tuple_
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    and_,
+    bindparam,
+    exists,
+    func,
+    literal,
+    or_,
+    select,
+    true,
+    tuple_,
+)
 
-from counterfoil.core.calls import SEPARATOR, UNSETTLED, Call, State
+from counterfoil.core.calls import UNSETTLED, Call, State
 from counterfoil.core.decision import Visibility
 from counterfoil.core.items import Item
 from counterfoil.core.principal import Principal
@@ -84,17 +96,27 @@ def find_runs(
     return list(tx.find(Run, statement.order_by(runs.c.started_at.desc(), runs.c.id.desc()).limit(limit)))
 
 
-def _open_items(
-    statement: Select[Any], who: Principal | None, viewer: Viewer | None, **wanted: str | None
-) -> Select[Any]:
+def _open_items(who: Principal | None, viewer: Viewer | None, **wanted: str | None) -> Select[Any]:
+    statement: Select[Any] = select(items.c.id, items.c.data)
     statement = _matching(statement.where(items.c.state == "open"), items.c, **wanted)
     if viewer:
         seen = _within(viewer) if who == viewer.who else _visible(viewer)  # an item for them shows its run
         statement = statement.where(exists().where(runs.c.id == items.c.run_id, seen))
     if who is None:
         return statement
-    addressed = exists().where(audiences.c.item_id == items.c.id, audiences.c.audience.in_(audiences_of(who)))
+    # Approvals pile up behind their slowest role, and reading each to ask `may_act` would take seconds.
+    wanted_now = _has_line(audiences.c.audience) & ~_has_line(literal(f"not:{who.person}"))
+    addressed = exists().where(
+        audiences.c.item_id == items.c.id,
+        audiences.c.audience.in_(audiences_of(who)),
+        items.c.open_to.is_(None) | wanted_now,
+    )
     return _matching(statement.where(addressed), items.c, tenant=who.tenant)
+
+
+def _has_line(line: ColumnElement[str]) -> ColumnElement[bool]:
+    """Not LIKE, which would read wildcards in a name."""
+    return func.replace(items.c.open_to, "\n" + line + "\n", "") != items.c.open_to
 
 
 def find_items(
@@ -107,14 +129,10 @@ def find_items(
     **wanted: str | None,
 ) -> list[Item]:
     """Open items, oldest first; with `who`, those addressed to that person."""
-    statement = _open_items(select(items.c.id, items.c.data), who, viewer, **wanted)
+    statement = _open_items(who, viewer, **wanted)
     if after and (last := tx.get(Item, after)):
         statement = statement.where(tuple_(items.c.opened_at, items.c.id) > (last.opened_at, last.id))
     return list(tx.find(Item, statement.order_by(items.c.opened_at, items.c.id).limit(limit)))
-
-
-def count_items(tx: Transaction, *, who: Principal | None = None, **wanted: str | None) -> int:
-    return int(tx.scalar(_open_items(select(func.count()).select_from(items), who, None, **wanted)))
 
 
 def calls_with_answers(tx: RunTransaction, last: int | None) -> list[tuple[Call, str | None]]:
@@ -133,15 +151,6 @@ def unsuccessful_writes(tx: RunTransaction) -> list[Call]:
 
 def writes(tx: RunTransaction) -> list[Call]:
     return list(tx.find(Call, _WRITES, run=tx.run.id))
-
-
-def writes_under(tx: RunTransaction, thread: str) -> list[Call]:
-    """A sub-agent's writes, and those of its own sub-agents."""
-    return list(
-        tx.find(
-            Call, _WRITES.where(calls.c.id.startswith(thread + SEPARATOR, autoescape=True)), run=tx.run.id
-        )
-    )
 
 
 def records(tx: Transaction, chain: str, after: int, limit: int) -> list[Record]:

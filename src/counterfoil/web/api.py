@@ -32,13 +32,14 @@ _PROBLEMS = {
     422: "The request does not fit this description.",
     503: "The database, policy or Temporal is unavailable.",
 }
+_PROBLEM = {"application/json": {"schema": bodies.Problem.model_json_schema()}}
 _EVENTS_AT_ONCE = 500
 _POLL_SECONDS = 0.5
 
 router = APIRouter(
     prefix="/api",
     dependencies=[Depends(access.token_holder)],
-    responses={status: {"model": bodies.Problem, "description": text} for status, text in _PROBLEMS.items()},
+    responses={status: {"description": text, "content": _PROBLEM} for status, text in _PROBLEMS.items()},
     generate_unique_id_function=lambda route: route.name,
 )
 
@@ -135,7 +136,12 @@ async def _events(site: Site, viewer: Viewer, run_id: str, after: int) -> tuple[
 
 @router.post("/runs/{run_id}/events/{name}", status_code=204)
 async def send_event(
-    site: Here, viewer: Caller, run_id: RunId, name: str, data: Annotated[Any, Body()] = None
+    site: Here,
+    viewer: Caller,
+    run_id: RunId,
+    name: str,
+    data: Annotated[Any, Body()] = None,
+    idempotency_key: Annotated[str, Header(description="Events with one key count once.")] = "",
 ) -> None:
     """End the run's `wait` for this event. The body, any JSON, is the event's data."""
     if EVENT_SENDER in viewer.who.roles:  # a webhook reaches runs that it cannot read
@@ -143,7 +149,7 @@ async def send_event(
     await access.require_run(site, viewer, run_id)
     if isinstance(data, bytes):
         raise Refused("An event's data must be JSON. Send it with Content-Type: application/json.")
-    await site.client.send_event(run_id, unquote(name), data, by=viewer.who)
+    await site.client.send_event(run_id, unquote(name), data, by=viewer.who, id=idempotency_key or None)
 
 
 @router.post("/runs/{run_id}/messages", status_code=204)
@@ -166,6 +172,13 @@ async def pause_run(site: Here, viewer: Caller, run_id: SeenRun) -> None:
 @router.post("/runs/{run_id}/resume", status_code=204)
 async def resume_run(site: Here, viewer: Caller, run_id: SeenRun) -> None:
     await site.client.resume(run_id, by=viewer.who)
+
+
+@router.post("/runs/{run_id}/undo")
+async def undo_run(site: Here, viewer: Caller, run_id: SeenRun) -> bodies.Started:
+    """Start a run that undoes an ended run's writes, last first, through the same gate."""
+    run = await site.client.undo(run_id, by=viewer.who)
+    return bodies.Started(id=run.id, new=run.new, url=site.url + run_path(run.id))
 
 
 @router.get("/items")

@@ -30,13 +30,11 @@ def build(site: Site) -> ASGIApp:
         redirect_slashes=False,
         max_body_size=problems.BODY_BYTES,
         exception_handlers=dict.fromkeys(problems.EXPECTED, problems.explain),
-        telemetry={
-            "tracing": False,
-            "logs": False,
-            "auto_configure": False,
-        },  # they would hold the path of a one-time link
+        # Spans and logs would hold the paths of one-time links.
+        telemetry={"tracing": False, "logs": False, "auto_configure": False},
     )
     app.state.site = site
+    app.openapi_version = "3.2.0"  # the first that can describe a stream of events
     for module in (item_pages, run_pages, api, codec, health, sign_in):
         app.include_router(module.router)
     app.add_middleware(codec.ForTemporalUi, site)
@@ -77,7 +75,7 @@ def _guarded(app: ASGIApp, site: Site) -> ASGIApp:
             await send(message)
 
         # Routes match the path as it was sent, so that the %2F in a run's id is not a separator.
-        request = Request(scope | {"path": scope["raw_path"].decode("latin-1")})
+        request = Request({**scope, "path": scope["raw_path"].decode("latin-1")})
         too_large = int(request.headers.get("content-length", 0)) > problems.BODY_BYTES
         answer = problems.problem(request, 413, problems.TOO_LARGE) if too_large else app
         await answer(request.scope, receive, send_with_headers)

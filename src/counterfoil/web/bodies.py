@@ -35,7 +35,9 @@ class Message(_Body):
 
 class Approve(_Body):
     reason: Comment = ""
-    edits: dict[str, Any] | None = Field(None, description="Arguments to replace. Voids earlier votes.")
+    edits: dict[str, Any] | None = Field(
+        default=None, description="Arguments to replace. Voids earlier votes."
+    )
 
 
 class Reject(_Body):

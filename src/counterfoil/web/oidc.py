@@ -43,7 +43,17 @@ class Provider:
     async def finish(self, request: Request) -> Principal:
         with _explained():
             token = await self._client.authorize_access_token(request)
-        return principal_from(token.get("userinfo") or {}, self._settings)
+            claims = dict(token.get("userinfo") or {})  # the ID token's, once it is verified
+            if claims and self._lacks_any(claims) and "userinfo_endpoint" in self._client.server_metadata:
+                claims = dict(await self._client.userinfo(token=token)) | claims
+        return principal_from(claims, self._settings)
+
+    def _lacks_any(self, claims: Mapping[str, Any]) -> bool:
+        """Some providers put little but `sub` in an ID token."""
+        settings = self._settings
+        wanted = [settings.oidc_id_claim, settings.oidc_roles_claim, settings.oidc_tenant_claim]
+        wanted += ["email_verified"] if settings.oidc_id_claim == "email" else []
+        return any(_claim(claims, name) is None for name in wanted if name)
 
 
 @contextmanager
@@ -79,7 +89,7 @@ def principal_from(claims: Mapping[str, Any], settings: WebSettings) -> Principa
 
 def _text(claims: Mapping[str, Any], name: str, setting: str) -> str:
     if not isinstance(value := _claim(claims, name), str):
-        raise Refused(f"Your provider's ID token has no text in the claim {name} ({setting}).")
+        raise Refused(f"Your provider sent no text in the claim {name} ({setting}).")
     return value
 
 

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 
 from counterfoil.core.values import Json, canonical
 
-_MONEY = {"amount", "total", "subtotal", "price", "balance", "fee", "cost", "cents", "tax", "limit"}
+_MONEY = {"amount", "total", "subtotal", "price", "balance", "fee", "cost", "cents", "tax"}
 # Currencies whose smallest unit is not a hundredth, although back ends often still call it a cent.
 _NO_CENTS = re.compile(
     "BHD|BIF|CLP|DJF|GNF|IQD|ISK|JOD|JPY|KMF|KRW|KWD|LYD|MGA|OMR|PYG|RWF|TND|UGX|VND|VUV|XAF|XOF|XPF", re.I
@@ -54,10 +54,15 @@ def fields(value: Json) -> list[Field]:
 
 
 def headline(value: Json, most: int = 3) -> list[Field]:
-    """The fields that say most in a list: an amount, then the first others."""
-    found = fields(value)
-    amounts = [field for field in found if field.style == "amount"][:1]
-    return [*amounts, *(f for f in found if f.style != "blank" and f not in amounts)][:most]
+    """The fields that say most in a list: an amount, with the currency beside it, then the first others."""
+    found = {field.path: field for field in fields(value) if field.style != "blank"}
+    amount = next((field for field in found.values() if field.style == "amount"), None)
+    if amount is None:
+        return list(found.values())[:most]
+    del found[amount.path]
+    if currency := found.pop((*amount.path[:-1], "currency"), None):
+        amount = replace(amount, text=f"{amount.text} {currency.text}")
+    return [amount, *found.values()][:most]
 
 
 def changes(before: Json, after: Json) -> list[Change]:

@@ -65,7 +65,7 @@ _templates.filters |= {"words": readable.words}
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     state = {name: getattr(request.state, name, None) for name in ("who", "csrf")}
-    defaults = {"request": request, "problem": None, "typed": {}}
+    defaults: dict[str, Any] = {"request": request, "problem": None, "typed": {}}
     return HTMLResponse(_templates.get_template(template).render(defaults | state | values), status)
 
 

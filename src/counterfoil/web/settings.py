@@ -3,17 +3,14 @@
 from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings
+from pydantic import Field, SecretStr
 
 from counterfoil.core.errors import SetupError
 from counterfoil.settings import Settings
 from counterfoil.web.paths import is_loopback, origin_of
 
 
-class WebSettings(BaseSettings):
-    model_config = Settings.model_config
-
+class WebSettings(Settings):
     session_hours: float = Field(8, gt=0, le=24 * 30)
 
     oidc_issuer: str | None = None
@@ -25,11 +22,7 @@ class WebSettings(BaseSettings):
     oidc_tenant_claim: str | None = None
 
     def __init__(self, **values: Any) -> None:
-        try:
-            super().__init__(**values)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise SetupError(f"COUNTERFOIL_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None
+        super().__init__(**values)
         if (self.oidc_issuer is None) != (self.oidc_client_id is None):
             raise SetupError("COUNTERFOIL_OIDC_ISSUER and COUNTERFOIL_OIDC_CLIENT_ID go together. Set both.")
         if self.oidc_issuer:

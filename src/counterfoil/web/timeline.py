@@ -45,6 +45,8 @@ _SENTENCES = {
     "message_sent": "{who} sent a message",
     "event_sent": "{who} sent the event {name}",
     "turn_taken": "Turn {turn} of {agent}: the model {proposed}",
+    "context_compacted": "Older turns of {agent} were set aside, to fit the model's context",
+    "undo_requested": "{who} asked to undo this run, in run {undo}",
     "model_failed": "The model provider failed",
     "policy_decided": "Policy {verdict} {tool}",
     "policy_fault": "Policy gave no decision on {tool}",

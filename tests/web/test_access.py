@@ -1,0 +1,230 @@
+"""Who gets in, and what they see. Visibility is tested on both databases, under an app's own rules."""
+
+import re
+from datetime import timedelta
+
+import pytest
+
+from counterfoil import Principal, Refused
+from counterfoil.ledger import runs
+from counterfoil.store.tables import tokens
+from counterfoil.web import api, codec, credentials, item_pages, run_pages
+from tests.support.bank import ANA, BO, SRE, rules
+from tests.web.office import AUDITOR, FAY, OUTSIDER, Office, pay_invoice, text_of
+
+RULES = """
+see_agents contains "payables" if "controller" in input.principal.roles
+
+see_everything := false if input.principal.id == "intern"
+
+see_everything := true if input.principal.id == "torn"
+
+see_everything := false if input.principal.id == "torn"
+
+require_approval contains {"role": "supervisor", "verified": true, "reason": "Abroad."} if {
+	input.args.currency == "USD"
+}
+"""
+FORMS = {"items": ["approve", "edit", "reject", "resolve", "answer", "retry"]}
+FORMS["runs"] = ["cancel", "pause", "resume", "message", "event"]
+
+
+@pytest.fixture(scope="module")
+def office(open_office, tmp_path_factory):
+    return open_office(rules(tmp_path_factory.mktemp("app"), RULES))
+
+
+@pytest.fixture(scope="module")
+def postgres_office(server_loop, postgres_server, office):
+    with postgres_server.database() as url:
+        opening = Office(server_loop, office.app.policies).open(database_url=url)
+        with server_loop.wrap_async_context_manager(opening) as opened:
+            yield opened
+
+
+@pytest.fixture(params=["office", "postgres_office"])
+def each_office(request):
+    return request.getfixturevalue(request.param)
+
+
+def requests_about(run_id, item_id):
+    """Every route that needs sign-in, with these ids in its path."""
+    for router in (api.router, item_pages.router, run_pages.router, codec.router):
+        for route in router.routes:
+            for form in FORMS[route.path.split("/")[1]] if "{form}" in route.path else [""]:
+                path = route.path.format(
+                    run_id=run_id, item_id=item_id, form=form, name="e", direction="decode"
+                )
+                yield min(route.methods), path
+
+
+def test_nothing_but_health_and_sign_in_is_served_to_a_stranger(office):
+    item, stranger = office.item(pay_invoice()), office.stranger()
+    for method, path in [*requests_about(item.run_id, item.id), ("GET", "/api/openapi.json")]:
+        reply = stranger.request(method, path, headers={"authorization": "Bearer cft_unknown"})
+        assert reply.status_code == 401 or reply.headers["location"].startswith("/sign-in?"), path
+    assert [stranger.get(path).status_code for path in ("/docs", "/redoc", "/openapi.json")] == [404] * 3
+    assert stranger.get("/healthz").json() == {"alive": True}
+    assert stranger.get("/readyz").json() == {"database": True, "policy": True, "temporal": True}
+
+
+def test_a_hidden_run_or_item_answers_like_a_missing_one_on_every_route(each_office):
+    office = each_office
+    item = office.item(pay_invoice())
+    browser, program = office.browser(OUTSIDER), office.api(OUTSIDER)
+
+    def answers(run_id, item_id):
+        cursors = [f"/runs?after={run_id}", f"/?after={item_id}", f"/api/items?after={item_id}"]
+        cursors += [f"/api/runs?after={run_id}", f"/api/items?scope=all&run_id={run_id}"]
+        for method, path in [*requests_about(run_id, item_id), *(("GET", path) for path in cursors)]:
+            if run_id in path or item_id in path:
+                if path.startswith("/api"):
+                    reply = program.request(method, path)
+                else:
+                    reply = browser.get(path) if method == "GET" else browser.submit(path)
+                yield reply.status_code, reply.text
+
+    hidden = list(answers(item.run_id, item.id))
+    assert hidden == list(answers("no-such-run", "it_000000000000"))
+    assert [status for status, _ in hidden] == [404] * (len(hidden) - 1) + [200]
+
+
+def test_a_start_with_a_hidden_runs_id_tells_only_that_the_id_is_taken(office):
+    task = "Pay the confidential invoice."
+    run, outsider = office.start(pay_invoice(), task=task), office.api(OUTSIDER)
+
+    def start(id, agent="payables", task=task):
+        reply = outsider.post("/api/runs", json={"agent": agent, "task": task, "id": id})
+        return reply.status_code, reply.text
+
+    assert start(run.id) == start(run.id, task="A wrong guess.")
+    assert start(run.id)[0] == 409
+    assert start(run.id, agent="nobody") == start("a-free-id", agent="nobody")
+
+
+def test_people_see_the_runs_that_policy_lets_them_see(each_office):
+    office = each_office
+    ours = office.start(pay_invoice()).id
+    theirs = office.start(pay_invoice(), by=Principal("ana", tenant="north")).id
+    for who, expected in [
+        (ANA, {ours, theirs}),
+        (BO, {ours, theirs}),  # each has an item for their role
+        (FAY, set()),
+        (AUDITOR, {ours, theirs}),
+        (Principal("intern", roles=["auditor"]), set()),
+        (Principal("con", roles=["controller"]), {ours, theirs}),
+        (Principal("nora", roles=["auditor", "supervisor"], tenant="north"), {theirs}),
+        (Principal("sam", roles=["operator", "supervisor"], tenant="south"), set()),
+    ]:
+        program = office.api(who)
+        listed = {run["id"] for run in program.get("/api/runs").json()["runs"]}
+        inbox = {item["run_id"] for item in program.get("/api/items?scope=all").json()["items"]}
+        queue = {item["run_id"] for item in program.get("/api/items").json()["items"]}
+        shown = {id for id in (ours, theirs) if program.get(f"/api/runs/{id}").is_success}
+        assert listed & {ours, theirs} == inbox & {ours, theirs} == shown == expected, who.id
+        assert queue & {ours, theirs} == (expected if "supervisor" in who.roles else set()), who.id
+
+
+def test_when_policy_cannot_say_what_a_person_sees_they_see_nothing(office):
+    torn = Principal("torn", roles=["auditor"])
+    assert office.api(torn).get(f"/api/runs/{office.start().id}").status_code == 503
+
+
+def test_another_apps_runs_in_the_same_database_are_not_shown(office):
+    office.do(
+        office.client.db.write, lambda tx: runs.create(tx, "hr-1", "payroll", "Pay.", ANA, "other-queue")
+    )
+    assert office.api(AUDITOR).get("/api/runs/hr-1").status_code == 404
+
+
+def test_a_link_survives_being_fetched_and_then_works_once(each_office):
+    office = each_office
+    link, scanner, person = (
+        office.link(BO, "/runs"),
+        office.stranger(),
+        office.stranger(follow_redirects=True),
+    )
+    assert [scanner.get(link).status_code for _ in range(2)] == [200, 200]
+    assert not scanner.cookies
+    signed_in = person.post(link)
+    assert (signed_in.url.path, "Sign out" in signed_in.text) == ("/runs", True)
+    assert re.search("HttpOnly.*SameSite=lax", signed_in.history[0].headers["set-cookie"])
+    assert (scanner.post(link).status_code, scanner.get(link).status_code) == (410, 410)
+
+
+@pytest.mark.parametrize("to", ["//elsewhere.invalid", "/\\elsewhere.invalid", "https://elsewhere.invalid"])
+def test_sign_in_never_leads_off_the_site(office, to):
+    assert office.stranger().post(office.link(BO, to)).headers["location"] == "/"
+
+
+def test_a_link_is_not_a_verified_identity_and_a_token_is(office):
+    item = office.item(pay_invoice(currency="USD"))
+    refused = office.browser(BO).submit(f"/items/{item.id}/approve")
+    assert (refused.status_code, "verified identity" in refused.text) == (409, True)
+    assert office.api(BO).post(f"/api/items/{item.id}/approve").is_success
+    office.ended(item.run_id)
+    assert office.paid(item.run_id) == [600_000]
+
+
+def test_a_form_from_elsewhere_or_without_its_token_does_nothing(office):
+    item, browser = office.item(pay_invoice()), office.browser(BO)
+    path = f"/items/{item.id}/approve"
+    own, others = (
+        re.search(r'"csrf" value="(\w+)"', b.get("/").text)[1] for b in (browser, office.browser(BO))
+    )
+    assert browser.post(path).status_code == 403
+    assert browser.post(path, data={"csrf": others}).status_code == 403
+    assert browser.post(path, data={"csrf": own}, headers={"origin": "http://127.0.0.1:1"}).status_code == 403
+    assert browser.get(path).status_code == 405
+    assert browser.post(f"/api{path}").status_code == 401  # the API takes no cookies
+    assert office.stranger().post(office.link(BO), headers={"origin": "null"}).status_code == 403
+    assert office.do(office.client.item, item.id).votes == []
+
+
+def test_every_answer_forbids_foreign_assets_frames_and_caching(office):
+    for reply in (
+        office.browser(BO).get("/"),
+        office.stranger().get("/nowhere"),
+        office.stranger().get("/api/me"),
+    ):
+        policy = reply.headers["content-security-policy"]
+        assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
+        assert "unsafe" not in policy and reply.headers["cache-control"] == "no-store"
+
+
+def test_a_revoked_person_loses_sessions_tokens_and_links_for_good(office):
+    leaver = Principal("Lee", roles=["supervisor"])
+    browser, program, link = office.browser(leaver), office.api(leaver), office.link(leaver)
+    office.do(office.client.revoke, "lee", by=SRE)
+    with pytest.raises(Refused, match="revoked"):
+        office.token(leaver)
+    office.do(office.client.reinstate, "lee", by=SRE)
+    assert browser.get("/").url.path == "/sign-in"
+    assert program.get("/api/me").status_code == 401
+    assert browser.post(link).status_code == 410
+
+
+def test_signing_out_ends_the_session_on_the_server(office):
+    browser = office.browser(BO)
+    copy = office.stranger(cookies=dict(browser.cookies))
+    assert copy.get("/").status_code == 200
+    assert "counterfoil login" in text_of(browser.submit("/sign-out"))
+    assert copy.get("/").status_code == 303
+
+
+def test_a_credential_works_only_as_what_it_is_and_only_in_time(office):
+    session, link = next(iter(office.browser(BO).cookies.values())), office.link(BO).rpartition("/")[2]
+    for secret in (session, link, office.token(BO, timedelta(seconds=-1))):
+        assert (
+            office.stranger().get("/api/me", headers={"authorization": f"Bearer {secret}"}).status_code == 401
+        )
+
+
+def test_the_database_neither_holds_a_token_nor_can_change_what_it_allows(office):
+    secret = office.token(OUTSIDER)
+    row = tokens.c.digest.startswith(credentials.id_of(secret))
+    stored = office.do(office.client.db.read, lambda tx: tx.execute(tokens.select().where(row)).one())
+    assert secret not in str(tuple(stored))
+    promotion = tokens.update().where(row).values(data=stored.data.replace("clerk", "finance"))
+    office.do(office.client.db.write, lambda tx: tx.execute(promotion))
+    assert office.stranger().get("/api/me", headers={"authorization": f"Bearer {secret}"}).status_code == 401

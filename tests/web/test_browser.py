@@ -1,0 +1,136 @@
+"""People's journeys in headless Chromium."""
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from counterfoil import Principal
+from counterfoil.programs.ports import free_port
+from counterfoil.web.paths import run_path
+from tests.support.bank import ANA, BO
+from tests.support.needs import needs
+from tests.web.office import FAY, pay_invoice, wait_until
+from tests.web.provider import real_provider
+
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    path = needs("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture
+def page(chromium, office):
+    """Fails the test if a page of ours breaks its own CSP, or has a script error."""
+    page, errors = chromium.new_page(), []
+    page.set_default_timeout(60_000)
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: "Content Security" in message.text and errors.append(message.text))
+    yield page
+    page.close()
+    assert errors == []
+
+
+def sign_in(page, office, who, to="/"):
+    page.goto(office.link(who, to))
+    page.get_by_role("button", name="Continue").press("Enter")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+
+
+def press(page, target):
+    """Reach it with Tab alone."""
+    expect(target).to_be_visible()
+    for _ in range(40):
+        page.keyboard.press("Tab")
+        if target.evaluate("element => element === document.activeElement"):
+            return page.keyboard.press("Enter")
+    pytest.fail("The keyboard does not reach it.")
+
+
+def test_an_approver_finds_and_approves_a_payment_by_keyboard(page, office):
+    item = office.item(pay_invoice(supplier="Keys Ltd"))
+    sign_in(page, office, BO)
+    press(page, page.get_by_role("link", name="6,000.00 EUR Supplier Keys Ltd"))
+    press(page, page.get_by_role("button", name="Approve", exact=True))
+    expect(page.get_by_role("status").filter(has_text="Your decision is")).to_be_visible()
+    office.ended(item.run_id)
+    assert office.paid(item.run_id) == [600_000]
+
+
+def test_on_a_phone_one_person_edits_and_the_next_sees_the_difference_and_rejects(page, office):
+    item = office.item(pay_invoice(amount_cents=2_000_000, memo="line one\nline two " + "x" * 300))
+    page.set_viewport_size({"width": 360, "height": 740})
+    sign_in(page, office, BO, f"/items/{item.id}")
+    page.get_by_text("Approve with edits").click()
+    expect(page.get_by_role("button", name="Approve", exact=True)).to_be_hidden()
+    page.get_by_label("Supplier").fill("Harbour Freight BV")
+    page.get_by_role("button", name="Approve the edited call").click()
+    expect(page.get_by_text("Your decision is")).to_be_visible()
+
+    sign_in(page, office, FAY, f"/items/{item.id}")
+    expect(page.locator("del")).to_have_text(["Harbour Freight Ltd"])
+    expect(page.locator("ins")).to_have_text(["Harbour Freight BV"])
+    for path in ("/", "/runs", run_path(item.run_id), f"/items/{item.id}"):
+        page.goto(office.inbox.url + path)
+        assert page.evaluate("() => document.documentElement.scrollWidth") <= 360, path
+    page.get_by_text("Reject", exact=True).click()
+    page.get_by_label("Reason, which the agent is told").fill("Not that entity.")
+    page.get_by_role("button", name="Reject this call").dblclick()
+    expect(page.get_by_text("Your decision is")).to_be_visible()
+    assert "Not that entity." in office.ended(item.run_id).calls[0].message
+    assert office.paid(item.run_id) == []
+
+
+def test_a_runs_page_updates_by_itself_and_keeps_what_is_being_typed(page, office):
+    item = office.item(pay_invoice(), id="2027/01/freight")
+    sign_in(page, office, ANA, run_path(item.run_id))
+    page.get_by_text("Send a message").click()
+    page.get_by_label("Message for the agent").fill("Half a thought")
+    office.do(office.client.approve, item.id, by=BO)
+    for line in ("bo approved pay_invoice", "Attempt 1 of pay_invoice succeeded", "The run ended: completed"):
+        expect(page.get_by_text(line)).to_be_visible()
+    expect(page.get_by_label("Message for the agent")).to_have_value("Half a thought")
+
+
+def test_markup_escapes_and_direction_marks_appear_as_text(page, office):
+    text = '"><img src=x> **bold** \x1b[2J \u202e00.1'
+    item = office.item(pay_invoice(supplier=text), task=text, id="<i>run</i>", by=Principal("<u>al</u>"))
+    sign_in(page, office, BO)
+    for path in ("/", f"/items/{item.id}", run_path(item.run_id)):
+        page.goto(office.inbox.url + path)
+        shown = page.locator("main").inner_text()
+        assert r'"><img src=x> **bold** \x1b[2J \u202e00.1' in shown and "<u>al</u>" in shown
+        assert page.locator("main :is(img, i, u)").count() == 0
+        assert not {"\x1b", "\u202e"} & set(page.content())
+
+
+def test_single_sign_on_leads_back_to_the_item_and_the_vote_records_it(page, office, cache):
+    item = office.item(pay_invoice(amount_cents=2_000_000))
+    port = free_port()
+    with (
+        real_provider(cache, f"http://localhost:{port}/sign-in/callback") as settings,
+        office.serving(office.app, port=port, **settings) as inbox,
+    ):
+        # The provider's own page would fetch a font from the internet.
+        local = (settings["oidc_issuer"], inbox.url)
+        page.context.route(lambda url: not url.startswith(local), lambda route: route.abort())
+        page.goto(f"{inbox.url}/items/{item.id}")
+        page.get_by_role("link", name="Continue with single sign-on").click()
+        page.locator("[name=login]").fill("bo")
+        page.locator("[name=password]").fill("any")
+        page.get_by_role("button", name="Sign-in").click()
+        page.get_by_role("button", name="Continue").click()
+        page.get_by_role("button", name="Approve", exact=True).click()
+        expect(page.get_by_text("Your decision is")).to_be_visible()
+    [vote] = wait_until(lambda: office.do(office.client.item, item.id).votes)
+    assert vote.by == Principal("bo@example.com", roles=["supervisor"], via="oidc")
