@@ -31,13 +31,18 @@ async def connect_temporal(settings: Settings, keys: Keyring | None = None) -> C
         config = ClientConfig.load_client_connect_config()
     except (RuntimeError, OSError) as error:
         raise SetupError(f"Check the TEMPORAL_* settings: {_first_line(str(error))}") from error
-    config["data_converter"] = _converter(settings, keys)
-    config["runtime"] = _runtime(sdk_metrics_address() if settings.metrics_address else None)
+    converter = _converter(settings, keys)
+    runtime = _runtime(sdk_metrics_address() if settings.metrics_address else None)
     address = settings.temporal_address or config.get("target_host") or settings.dev.temporal_address
     config["target_host"] = address = address or "localhost:7233"
     try:
         async with asyncio.timeout(5):
-            return await Client.connect(**config, identity=f"{os.getpid()}@{os.uname().nodename}")
+            return await Client.connect(
+                **config,
+                data_converter=converter,
+                runtime=runtime,
+                identity=f"{os.getpid()}@{os.uname().nodename}",
+            )
     except (RuntimeError, ValueError, TimeoutError) as error:
         secured = config.get("tls") or config.get("api_key")
         fix = (

@@ -98,4 +98,4 @@ class _Text(_Structured):
 
 def _word(value: Any) -> str:
     plain = isinstance(value, str) and value.isprintable() and " " not in value
-    return value if plain else json.dumps(value, ensure_ascii=False, default=str)  # type: ignore[no-any-return]
+    return value if plain else json.dumps(value, ensure_ascii=False, default=str)

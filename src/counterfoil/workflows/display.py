@@ -52,7 +52,7 @@ class Display:
     def __init__(self, start: Start) -> None:
         known = workflow.info().typed_search_attributes
         # Temporal fails the task of a workflow that sets an attribute which is not registered.
-        self._indexed = AGENT in known
+        self._indexed = known.get(AGENT) is not None
         self._waiting_on = known.get(WAITING_ON)
         self._waits: dict[str, Wait] = {}
         self._children: dict[str, str] = {}

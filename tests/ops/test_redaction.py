@@ -1,0 +1,101 @@
+import json
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from counterfoil.core.redaction import Redactor
+from counterfoil.core.values import compact
+
+NOISE = "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xYz1A2"
+# Made up, and put together here so that no scanner takes them for real ones.
+SHAPED = [
+    f"Authorization: Bearer {NOISE}",
+    f"{{'Authorization': 'Basic {NOISE}'}}",
+    f"postgresql://app:{NOISE}@db/prod",
+    f"sk-{NOISE}",
+    f"sk-ant-api03-{NOISE}",
+    f"sk_live_{NOISE}",
+    f"ghp_{NOISE}",
+    f"xoxb-1234-{NOISE}",
+    f"AIza{NOISE[:35]}",
+    "-----BEGIN RSA " + f"PRIVATE KEY-----\n{NOISE}\n-----END RSA PRIVATE KEY-----",
+]
+
+
+@pytest.mark.parametrize("before", ["", "it said\n", 'a "quote" '])
+@pytest.mark.parametrize("text", SHAPED, ids=range(len(SHAPED)))
+def test_a_credential_that_is_not_ours_is_known_by_its_shape(text, before):
+    redact, text = Redactor({}), before + text
+    for blanked in (redact(text), redact.within([text])[0], json.loads(redact.in_json(compact([text])))[0]):
+        assert NOISE[:30] not in blanked
+        assert blanked.startswith(before)
+
+
+@pytest.mark.parametrize("text", [f"GET /x?api_key={NOISE}&a=1", f"eyJhbGc.eyJzdWIi.{NOISE}"])
+def test_a_doubtful_credential_is_blanked_in_errors_and_kept_in_results(text):
+    assert NOISE not in Redactor({})(text)
+    assert Redactor({}).within(text) == text
+
+
+@pytest.mark.parametrize("name", ["STRIPE_KEY", "OPENAI_API_KEY", "DB_PASSWORD", "SMTP_PASS", "gh_token"])
+def test_a_secret_in_the_environment_is_blanked_however_it_is_spelt(name):
+    secret = 'p"ss\\w/rd é9'
+    redact = Redactor({name: secret})
+    assert (
+        redact(f"{secret} {compact(secret)} {quote(secret, safe='')}") == '[redacted] "[redacted]" [redacted]'
+    )
+    assert json.loads(redact.in_json(compact({secret: f"<{secret}>"}))) == {"[redacted]": "<[redacted]>"}
+
+
+def test_honest_results_are_not_corrupted():
+    environment = {
+        "PARTITION_KEY": "customers",
+        "TABLE_KEY": "customer_id",
+        "SORT_KEY": "created_at_2024",
+        "POSTGRES_PASSWORD": "postgres",
+        "PIN_PASSWORD": "12345678",
+        "GOOGLE_APPLICATION_CREDENTIALS": "/etc/google/key.json",
+    }
+    result = {
+        "text": "customers customer_id created_at_2024 postgres /etc/google/key.json",
+        "amount": 912345678,
+        "ids": [
+            "task-" + NOISE,
+            "ord_12345678",
+            "risk_test_" + NOISE,
+            "3f2b8c1e-9a4d-4f6b-8e2a-1c5d7e9f0a3b",
+        ],
+        "advice": "Send Bearer YOUR_ACCESS_TOKEN_HERE, as bearer instruments are.",
+        "nested": compact({"url": "http://host:8080", "email": "a@b.example"}),
+        "next_page_token": NOISE,
+    }
+    redact = Redactor(environment)
+    assert redact.in_json(compact(result)) == compact(result)
+    assert redact.within(result) == result
+    assert redact("login failed with postgres") == "login failed with [redacted]"
+
+
+PIECES = st.lists(st.sampled_from([*SHAPED, '"', "\\", "\n", "@", ":", "://", "12345678901234567", "é", " "]))
+VALUES = st.recursive(
+    PIECES.map("".join) | st.just(12345678901234567), lambda inner: st.lists(inner, max_size=3), max_leaves=5
+)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(VALUES)
+def test_a_result_stays_json_and_is_blanked_as_its_strings_would_be(value):
+    redact = Redactor({"A_TOKEN": "12345678901234567"})
+    assert json.loads(redact.in_json(compact(value))) == redact.within(value)
+
+
+@pytest.mark.parametrize(
+    "piece",
+    ["://a:", "://a:b", "sk-", "Bearer ", "eyJ", "eyJa.", "token=", '\\"', "-----BEGIN ", "AIza", "ghp_"],
+)
+def test_megabytes_of_near_misses_are_handled_in_one_pass(piece):
+    """In quadratic time this would run for hours."""
+    text, redact = f"{SHAPED[0]} " + piece * (1_000_000 // len(piece)), Redactor({})
+    assert NOISE not in redact(text)
+    assert NOISE not in redact.in_json(compact(text))
