@@ -21,7 +21,7 @@ async def test_the_contract_alone_gives_a_whole_decision(policy_of):
         Requirement(
             role="supervisor",
             quorum=1,
-            reasons=("The amount is over 5000.",),
+            reasons=("amount_cents is over 5000.",),
             expires=7 * 86400,
             remind_every=86400,
         ),

@@ -165,11 +165,15 @@ async def test_an_edit_can_raise_what_is_required_but_never_lower_it():
     bank = Bank()
     tiers = [Approval(), Approval(above=500, quorum=2)]
     async with parked(gated(bank, approval=tiers)) as (client, run, item):
-        await client.approve(item.id, by=BO, edits={"cents": 600})
-        item = await next_item(run)
-        await client.approve(item.id, by=CY, edits={"cents": 1})
-        item = await next_item(run)
-        assert ([(need.quorum, need.votes) for need in item.needs], bank.requests) == ([(2, 1)], [])
+
+        async def put_to_policy():
+            return not await client.db.look(run.id, lambda tx: tx.item(item.id).stale)
+
+        for who, cents in (BO, 600), (CY, 1):
+            await client.approve((await next_item(run)).id, by=who, edits={"cents": cents})
+            await until(put_to_policy)
+            needs = (await next_item(run)).needs
+            assert ([(need.quorum, need.votes) for need in needs], bank.requests) == ([(2, 1)], [])
 
 
 async def test_an_edit_from_a_to_b_to_a_revives_no_vote():
@@ -308,6 +312,8 @@ async def test_an_approval_given_in_time_counts_although_no_worker_was_up_until_
         await stack.stop_worker()
         await stack.client.approve(item.id, by=BO)
         await until(lambda: time.time() > item.expires_at.timestamp() + 1)
+        with pytest.raises(Refused, match="has expired"):
+            await stack.client.approve(item.id, by=CY)
         await stack.start_worker()
         assert outcomes(await run.result()) == ["succeeded"]
 

@@ -119,3 +119,15 @@ async def test_a_business_key_is_the_same_however_its_accents_are_encoded():
     bank = Bank()
     view = await finished(app_of([bank.pay_tool(unique_by="to")], pay(to="Zo\u00eb"), pay(to="Zoe\u0308")))
     assert (outcomes(view), len(bank.payments)) == (["succeeded", ("rejected", "duplicate")], 1)
+
+
+async def test_votes_are_not_carried_to_another_preview():
+    bank, account = Bank(), {"iban": "DE1"}
+    payer, one, two = bank.pay_tool(approval="always"), *(pay(cents=n, dry_run=False) for n in (1, 2))
+    payer.preview(lambda args, ctx: dict(account))
+    async with parked(app_of([payer], [one, two], two)) as (client, run, first):
+        [second] = [item for item in await client.inbox() if item.id != first.id]
+        await client.approve(second.id, by=BO)
+        account["iban"] = "XX9"
+        await client.reject(first.id, by=BO, reason="Not this one.")
+        assert ((await next_item(run)).votes, bank.requests) == ([], [])

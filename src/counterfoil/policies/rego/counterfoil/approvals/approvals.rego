@@ -31,7 +31,7 @@ why(above) := sprintf("%s always needs approval.", [input.tool.name]) if {
 	not is_number(above)
 } else := sprintf("The amount is not known, so it counts as over %v.", [above]) if {
 	not amount_known
-} else := sprintf("The amount is over %v.", [above]) if {
+} else := sprintf("%v is over %v.", [object.get(input.tool, "amount", "The amount"), above]) if {
 	abs(input.amount) > above
 }
 
