@@ -3,7 +3,7 @@ from decimal import Decimal
 from typing import Literal
 
 import pytest
-from pydantic import BaseModel, Field, SecretStr, field_validator
+from pydantic import BaseModel, Field, SecretStr, create_model, field_validator
 
 from counterfoil import Agent, App, Approval, Principal, Refused, tool
 from counterfoil.core.errors import ContractError
@@ -137,12 +137,14 @@ def test_a_tool_gets_the_frozen_value_and_can_tell_omitted_from_null():
         ModelArguments(Payment).thaw(frozen, given)
 
 
-def test_an_argument_cannot_be_hidden_from_policy():
-    class Hidden(BaseModel):
-        iban: SecretStr
-
-    with pytest.raises(ContractError, match="Sensitive"):
-        ModelArguments(Hidden)
+@pytest.mark.parametrize(
+    "field", [(SecretStr, ...), (str, Field(exclude=True)), (str, Field(serialization_alias="other"))]
+)
+def test_an_argument_cannot_be_hidden_from_policy_at_any_depth(field):
+    payee = create_model("Payee", iban=field)
+    for model in payee, create_model("Transfer", payees=(list[payee], ...)):
+        with pytest.raises(ContractError, match="hides a field"):
+            ModelArguments(model)
 
 
 async def test_a_test_can_ask_the_policy_for_one_decision(tmp_path):

@@ -96,12 +96,13 @@ class ModelArguments:
         for node in subschemas(self.schema):
             if "properties" in node:
                 node["additionalProperties"] = False
-        if any(field.exclude for field in model.model_fields.values()) or any(
+        dumped = model.model_json_schema(mode="serialization")
+        if not _field_names(self.schema) <= _field_names(dumped) or any(
             node.get("writeOnly") for node in subschemas(self.schema)
         ):
             raise ContractError(
-                f"{model.__name__} hides a field from policy and approvers. "
-                "Use Annotated[str, Sensitive] in place of SecretStr or exclude=True."
+                f"{model.__name__} hides a field from policy and approvers, or shows it under another name. "
+                "Use Annotated[str, Sensitive] in place of SecretStr or exclude=True, and alias= for a name."
             )
 
     def freeze(self, given: JsonObject) -> JsonObject:
@@ -144,6 +145,12 @@ class ModelArguments:
         if problem["type"] == "extra_forbidden":
             return f"{path[0]}: is not an argument of this tool. Allowed: {', '.join(properties) or 'none'}."
         return f"{text} Allowed: {allowed(properties.get(path[0], {}), self.schema)}"
+
+
+def _field_names(schema: JsonObject) -> set[tuple[str, str]]:
+    return {
+        (node.get("title", ""), name) for node in subschemas(schema) for name in node.get("properties", ())
+    }
 
 
 def allowed(field: JsonObject, root: JsonObject) -> str:

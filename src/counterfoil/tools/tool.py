@@ -86,6 +86,7 @@ class Tool:
         waive: Mapping[str, str] | None = None,
     ) -> None:
         self.function = function
+        self.declared: Callable[..., Any] = function  # as its author wrote it, before any adapting
         self.name = name
         self.description = description
         self.arguments = arguments
@@ -197,10 +198,10 @@ def tool(
         text = description or inspect.getdoc(underlying(function))
         if not text:
             raise ContractError(f"Tool {tool_name}: the model needs a description. Add a docstring.")
-        function, model = (function, arguments) if arguments else adapt(function, tool_name)
-        _require_args_and_ctx(function, f"Tool {tool_name}: its function")
-        return Tool(
-            function,
+        adapted, model = (function, arguments) if arguments else adapt(function, tool_name)
+        _require_args_and_ctx(adapted, f"Tool {tool_name}: its function")
+        made = Tool(
+            adapted,
             name=tool_name,
             description=text,
             arguments=ModelArguments(model),
@@ -208,6 +209,8 @@ def tool(
             options=options,
             waive=waive,
         )
+        made.declared = underlying(function)
+        return made
 
     return declare
 

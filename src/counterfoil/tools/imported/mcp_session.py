@@ -155,7 +155,7 @@ class Session:
             with os.fdopen(ours, errors="replace") as lines:
                 for line in filter(str.strip, iter(lambda: lines.readline(100_000), "")):
                     self._last_words.append(said := self._quote(line))
-                    log.info("MCP server: %s", said)
+                    log.debug("mcp_stderr", extra={"line": said})  # it may echo arguments
 
         (reader := threading.Thread(target=relay, daemon=True)).start()
         with os.fdopen(theirs, "w") as errors:
