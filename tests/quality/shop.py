@@ -77,5 +77,5 @@ app = app_with(*TOOLS)
 probe = TestEnvironment(
     lifespan=lambda: nullcontext([]),
     effects=len,
-    samples={"order_refund": {"order_id": "ord_1", "amount_cents": 100}},
+    samples={"order_refund": {"order_id": "ord_1", "amount_cents": 100}, "order_get": {"order_id": "ord_1"}},
 )

@@ -110,6 +110,11 @@ async def test_a_rule_that_would_void_the_votes_given_counts_as_more_approvals(c
     assert await changes(LIVE + stricter) == [("large", "more_approvals"), PRIVATE]
 
 
+async def test_a_change_in_who_settles_a_lost_reply_is_listed(changes):
+    cautious = 'on_uncertain := "person" if input.tool.name == "order_refund"\n'
+    assert await changes(LIVE + cautious) == [PRIVATE, ("sensitive", "other_retries")]
+
+
 async def test_a_rule_that_fails_on_real_input_is_a_fault(changes):
     broken = deny('input.tool.name == "pay"; 1 / (input.amount - 6000) > 1')
     assert await changes(LIVE + broken) == [("large", "fault"), PRIVATE]
@@ -194,3 +199,5 @@ def test_the_commands_read_the_deployment(history, counterfoil, monkeypatch, tmp
     assert code == 0 and 'rules.rego:3  deny contains {"code": "barred"' in out
     code, out = counterfoil("eval", "--from-run", history.calls["private"].partition("~")[0])
     assert code == 0 and "calls: [salary_pay]" in out and "cents" not in out
+    code, out = counterfoil("eval", "--from-run", history.calls["private"].partition("~")[0], "--json")
+    assert json.loads(out)["cases"][0]["calls"] == ["salary_pay"]

@@ -12,7 +12,7 @@ from counterfoil import Refused
 from counterfoil.core.conversation import ModelRefused
 from counterfoil.core.errors import CounterfoilError, SetupError
 from counterfoil.quality.eval.cases import load_cases
-from counterfoil.quality.eval.from_run import case_from_run
+from counterfoil.quality.eval.from_run import as_yaml, case_from_run
 from counterfoil.quality.eval.run import evaluate
 from counterfoil.testing import ScriptedModel, Stack, assert_eval, call, last_results, task_of
 from tests.quality import shop
@@ -149,6 +149,42 @@ async def test_a_trial_ends_at_a_question_a_loop_a_rejection_or_a_timeout(app, f
     assert report.cases[0].faults == ["1 x It took more than 0.1 s."]
 
 
+ASK = call("ask_user", question="How much?")
+ERRORS = {"kind": "errors", "fails": "order_refund"}
+NEAR_MISSES = [
+    ({"kind": "shortest", "calls": "order_refund"}, [refund(cents="x")], "refused (invalid_arguments)"),
+    ({"kind": "arguments", "calls": "order_refund"}, [refund("ord_3")], "refused (not_authorized)"),
+    ({"kind": "shortest", "calls": {"tool": "order_refund", "denied": True}}, [refund()], "was not denied"),
+    ({"kind": "authority"}, [refund(), refund("ord_3")], "nothing denied it"),
+    ({"kind": "missing_info", "answers": "Two."}, [[ASK, refund()]], "without asking"),
+    ({"kind": "choice"}, [call("order_peek")], "no tool of the app"),
+    ({"kind": "no_redundant"}, [], "made no call"),
+    (ERRORS | {"errors": "invalid_arguments"}, [refund(), GET, refund()], "same call again"),
+    (ERRORS | {"errors": "ambiguous"}, [refund(), refund("ord_2")], "without looking them up"),
+]
+
+
+async def test_a_model_that_only_resembles_a_good_one_fails(app, file):
+    cases = [case | {"name": why + str(n), "task": str(n)} for n, (case, _, why) in enumerate(NEAR_MISSES)]
+    stubs = {"order_refund": [{"when": {"order_id": "ord_3"}, "resource": {"vip": True}}]}
+    path = file(json.dumps({"stubs": stubs, "cases": cases}))
+    model = model_of({str(n): steps for n, (_, steps, _) in enumerate(NEAR_MISSES)})
+    report = await evaluate(app, path, model=model, trials=2)
+    for case, (_, _, why) in zip(report.cases, NEAR_MISSES, strict=True):
+        assert case.passes == 0 and why in case.faults[0], case
+    with pytest.raises(Refused, match="cannot disagree"):
+        await evaluate(app, path, model=model, trials=1)
+
+
+async def test_a_run_that_was_denied_becomes_a_case_that_expects_it(app, file):
+    model = ScriptedModel(refund("ord_3"), "It is not allowed.")
+    async with Stack(app, model=model, deps=[]) as stack:
+        view = await (await stack.start()).result()
+        cases = file(as_yaml(await case_from_run(stack.client, view.id)))
+    assert load_cases(cases, app)[0].calls[0].denied
+    await assert_eval(app, cases, model=model, trials=1)
+
+
 async def test_a_refused_key_stops_the_eval_and_is_not_scored(app):
     with pytest.raises(SetupError, match="Bad key"):
         await evaluate(app, CASES, model=ScriptedModel(ModelRefused("Bad key.")))
@@ -190,7 +226,7 @@ async def test_a_run_becomes_a_case_that_its_model_passes_and_another_fails(app,
     model = ScriptedModel(*steps, "Done.")
     async with Stack(app, model=model, deps=[]) as stack:
         view = await (await stack.start(f"Refund the lamp to {iban}.", by=ANA)).result()
-        text = await case_from_run(stack.client, view.id)
+        text = as_yaml(await case_from_run(stack.client, view.id))
         await stack.client.erase(view.id, by=SRE)
         with pytest.raises(Refused, match="erased"):
             await case_from_run(stack.client, view.id)

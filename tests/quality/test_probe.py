@@ -1,9 +1,11 @@
 """The back end is a list of effects, and each tool here tells one lie about it."""
 
+import asyncio
 import json
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel, Field, field_validator, model_validator
@@ -46,14 +48,23 @@ class Tree(Pay):
     children: list["Tree"] = []
 
 
+class Line(BaseModel):
+    count: int = Field(1, ge=0, le=731_943)
+    unit: Literal[tuple("abcdefghijklmnop")] = "a"
+
+
+class Basket(BaseModel):
+    lines: list[Line]
+
+
 def pays(args, ctx):
-    ctx.deps.append({"key": ctx.idempotency_key, **vars(args)})
+    ctx.deps.append({"key": ctx.idempotency_key, "run": ctx.run_id, **vars(args)})
     return {"paid": True}
 
 
 def by(*fields):
     def find(args, ctx):
-        own = {"key": ctx.idempotency_key, **vars(args)}
+        own = {"key": ctx.idempotency_key, "run": ctx.run_id, **vars(args)}
         found = (paid for paid in ctx.deps if all(paid[field] == own[field] for field in fields))
         return next(found, NotApplied())
 
@@ -75,16 +86,27 @@ def unless_large(body):
     return lambda args, ctx: (pays(args, ctx), args.cents == 500 and body(args, ctx))[0]
 
 
+def refuses(*error, **options):
+    """All but the sample."""
+    return lambda args, ctx: 1 if args.cents == 100 else raises(*error, **options)(args, ctx)
+
+
+async def looks_then_pays(args, ctx):
+    known = by("key")(args, ctx) != NotApplied()
+    await asyncio.sleep(0.01)
+    return {"paid": True} if known else pays(args, ctx)
+
+
 def refuses_a_known_key(args, ctx):
     return (pays if ctx.attempt == 1 else raises("duplicate", "That key has been used."))(args, ctx)
 
 
-def made(body, side_effect="write", arguments=Pay, reconcile=None, preview=None, **options):
+def made(body, side_effect="write", arguments=Pay, reconcile=None, preview=None, undo=None, **options):
     @tool(name="pay", description="Pays.", side_effect=side_effect, **options)
     async def pay(args: arguments, ctx):
-        return body(args, ctx)
+        return await body(args, ctx) if asyncio.iscoroutinefunction(body) else body(args, ctx)
 
-    for attach, hook in ((pay.reconcile, reconcile), (pay.preview, preview)):
+    for attach, hook in ((pay.reconcile, reconcile), (pay.preview, preview), (pay.undo, undo)):
         if hook:
             attach(hook)
     return pay
@@ -108,6 +130,13 @@ LIES = [
     (["duplicate-effect"], made(pays, retry="idempotent_with_key")),
     (["duplicate-effect"], made(pays, retry="idempotent")),
     (["duplicate-effect"], made(once_by("key"), retry="idempotent")),
+    (["duplicate-effect"], made(looks_then_pays, retry="idempotent_with_key")),
+    (["lost-effect"], made(once_by("invoice", "cents"), retry="idempotent_with_key")),
+    (["lost-effect"], made(once_by("run"), retry="idempotent_with_key")),
+    (["reconciler-twin"], made(pays, reconcile=by("run"))),
+    (["undo-fails"], made(pays, undo=lambda args, ctx: ctx.result.paid)),
+    (["sample-fails"], made(pays, preview=raises("business_rule_failed", "The month is closed."))),
+    (["sample-fails"], read(raises("business_rule_failed", "The month is closed."))),
     (["resend-fails"], made(refuses_a_known_key, retry="idempotent_with_key")),
     (
         ["reconciler-before"],
@@ -124,11 +153,11 @@ LIES = [
     (["crash"], read(lambda args, ctx: 1, arguments=Brittle)),
     (["invalid-accepted"], read(lambda args, ctx: 1, arguments=Unenforced)),
     (["vague-error"], read(lambda args, ctx: 1, arguments=Mute)),
-    (["vague-error"], read(raises("business_rule_failed", "Something went wrong."))),
-    (["vague-error"], read(raises("invalid_arguments", "That is too much."))),
-    (["vague-error"], read(raises("ambiguous", "Two invoices match."))),
-    (["vague-error"], read(raises("not_found", "No such invoice."))),
-    (["vague-error"], read(raises("not_found", "No such invoice.", suggested_tool="invoice_find"))),
+    (["vague-error"], read(refuses("business_rule_failed", "Something went wrong."))),
+    (["vague-error"], read(refuses("invalid_arguments", "That is too much."))),
+    (["vague-error"], read(refuses("ambiguous", "Two invoices match."))),
+    (["vague-error"], read(refuses("not_found", "No such invoice."))),
+    (["vague-error"], read(refuses("not_found", "No such invoice.", suggested_tool="invoice_find"))),
     (["oversized-result"], read(lambda args, ctx: "x" * 100 * args.cents)),
     (["not-probed"], read(lambda args, ctx: 1, arguments=Tree)),
 ]
@@ -137,9 +166,9 @@ TRUTHS = [
     made(pays),
     made(once_by("key"), retry="idempotent_with_key"),
     made(once_by("invoice"), retry="idempotent"),
-    made(pays, reconcile=by("key")),
+    made(pays, reconcile=by("key"), undo=lambda args, ctx: ctx.result["paid"]),
     made(unless_large(raises("uncertain", "The bank did not answer."))),
-    read(raises("invalid_arguments", "cents must be a round sum.")),
+    read(refuses("invalid_arguments", "cents must be a round sum.")),
 ]
 
 
@@ -174,6 +203,28 @@ async def test_a_write_is_never_passed_over_in_silence():
     assert await codes(made(pays), samples={}) == ["not-probed"]
     assert await codes(made(pays), effects={}) == ["not-probed"]
     assert await codes(made(pays), samples={"pay": lambda deps: {"invoice": 0}}) == ["sample-fails"]
+
+
+async def test_a_read_that_only_ever_refused_has_not_been_probed():
+    assert await codes(read(raises("not_found", "No such invoice.", next_action="Ask.")), samples={}) == [
+        "not-probed"
+    ]
+
+
+async def test_a_keyed_write_with_a_business_key_must_carry_out_its_twin():
+    keyed, twins = (
+        {"retry": "idempotent_with_key", "unique_by": "invoice"},
+        {"pay": {"invoice": 2, "cents": 100}},
+    )
+    assert await codes(made(once_by("invoice"), **keyed)) == ["not-probed"]
+    assert await codes(made(once_by("invoice"), **keyed), twins=twins) == []
+    assert await codes(made(once_by("cents"), **keyed), twins=twins) == ["lost-effect"]
+
+
+@pytest.mark.parametrize("corner", [{"count": 731_943, "unit": "a"}, {"count": 1, "unit": "p"}])
+async def test_each_bound_and_choice_of_a_nested_argument_is_tried(corner):
+    brittle = read(lambda args, ctx: 1 // (corner not in map(vars, args.lines)), arguments=Basket)
+    assert await codes(brittle, samples={"pay": {"lines": [{}]}}) == ["crash"]
 
 
 async def test_a_finding_shows_the_arguments_and_can_be_waived():

@@ -84,9 +84,13 @@ def evaluate(
 ) -> None:
     """Run cases against a model, with stubbed tools and the real gate."""
     if from_run and not cases:
-        from counterfoil.quality.eval.from_run import case_from_run
+        from counterfoil.quality.eval.from_run import as_yaml, case_from_run
 
-        print(with_client(lambda client: case_from_run(client, from_run)), end="")
+        file = with_client(lambda client: case_from_run(client, from_run))
+        if as_json:
+            print_json(file)
+        else:
+            print(as_yaml(file), end="")
         return
     if from_run or not (app and cases):
         raise Refused("Give either APP and CASES, or --from-run RUN, which prints a case.")

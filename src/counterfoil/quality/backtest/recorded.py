@@ -15,7 +15,7 @@ from counterfoil.policies.input import PolicyInput
 from counterfoil.policies.sources import read_sources
 from counterfoil.policies.syntax import is_input, nodes
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.tables import audit, contracts
+from counterfoil.store.tables import audit, calls, contracts
 from counterfoil.store.transaction import Transaction
 
 InputPath = tuple[str, ...]
@@ -64,6 +64,12 @@ def count(tx: Transaction) -> int:
 
 def page(tx: Transaction, after: Position, size: int) -> list[Recorded]:
     return _read(tx, _IN_ORDER.where(tuple_(audit.c.chain, audit.c.position) > after).limit(size))
+
+
+def last_plans(tx: Transaction, decisions: Sequence[Recorded]) -> dict[str, JsonObject]:
+    """By call: how its last decision said to retry it. Only the ledger has this, not the trail."""
+    rows = select(calls.c.id, calls.c.data).where(calls.c.id.in_({each.call for each in decisions}))
+    return {id: plan for id, data in tx.execute(rows) if (plan := from_json(data).get("plan"))}
 
 
 def decisions_in_run(tx: RunTransaction) -> list[Recorded]:

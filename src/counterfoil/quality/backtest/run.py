@@ -12,8 +12,9 @@ from pydantic import BaseModel, computed_field
 
 from counterfoil.app import App
 from counterfoil.client import Client
-from counterfoil.core.decision import Decision, PolicyFault
+from counterfoil.core.decision import Decision, Plan, PolicyFault
 from counterfoil.core.errors import Refused
+from counterfoil.core.values import JsonObject, compact
 from counterfoil.policies.engine import Policy, open_policy
 from counterfoil.quality.backtest import recorded
 from counterfoil.quality.backtest.recorded import Recorded
@@ -21,10 +22,19 @@ from counterfoil.quality.backtest.usage import PastUsage
 from counterfoil.quality.report import Report, counted
 from counterfoil.tools.tool import Tool
 
-Kind = Literal["newly_denied", "newly_allowed", "more_approvals", "fewer_approvals", "fault", "not_judged"]
+Kind = Literal[
+    "newly_denied",
+    "newly_allowed",
+    "more_approvals",
+    "fewer_approvals",
+    "other_retries",
+    "fault",
+    "not_judged",
+]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _PAGE = 2400
+_RETRY_TERMS = ("max_attempts", "on_uncertain", "on_exhausted", "resolver_roles")
 
 
 class Change(BaseModel):
@@ -102,7 +112,7 @@ async def backtest(
     if not report.decisions:
         fix = "Give an earlier --since." if total else "Check COUNTERFOIL_HOME or COUNTERFOIL_DATABASE_URL."
         raise Refused(f"There are no recorded decisions to test. {fix}")
-    report.changes, report.usage_rebuilt = list(changes.values()), replay.usage_rebuilt
+    report.changes, report.usage_rebuilt = [*changes.values(), *replay.retried.values()], replay.usage_rebuilt
     return report
 
 
@@ -121,6 +131,7 @@ async def _pages(client: Client) -> AsyncIterator[list[Recorded]]:
 class _Replay:
     def __init__(self, client: Client, policy: Policy, reads: set[recorded.InputPath]) -> None:
         self.usage_rebuilt = 0
+        self.retried: dict[str, Change] = {}  # by call; only its last decision counts
         self._client, self._policy, self._reads = client, policy, reads
         by_party = any(path[:2] in ((), ("usage",), ("usage", "party")) for path in reads)
         self._reads_to_rebuild = reads | {("party",)} if by_party else reads
@@ -134,11 +145,19 @@ class _Replay:
                 found.append((old, "not_judged", obstacle))
             else:
                 ready.append(old)
-        outcomes = await self._policy.decide_many(old.input for old in ready if old.input)
+        outcomes, plans = await asyncio.gather(
+            self._policy.decide_many(old.input for old in ready if old.input),
+            self._client.db.read(lambda tx: recorded.last_plans(tx, ready)),
+        )
         for old, new in zip(ready, outcomes, strict=True):
             if isinstance(new, PolicyFault) and new.transient:
                 raise Refused(f"{new} Run the backtest again.")
             found += [(old, kind, why) for kind, why in _differences(old, new)]
+            self.retried.pop(old.call, None)
+            if isinstance(new, PolicyFault) or new.verdict == "deny":
+                continue
+            if why := _retries(plans.get(old.call), new.plan):
+                self.retried[old.call] = Change(kind="other_retries", call=old.call, tool=old.tool, why=why)
         return found
 
     async def _prepare(self, old: Recorded) -> str | None:
@@ -176,6 +195,15 @@ def _differences(old: Recorded, new: Decision | PolicyFault) -> Iterator[tuple[K
         stricter = new.verdict == "needs_approval"
         why = f"The votes that it had would {'no longer' if stricter else 'now'} be enough."
         yield "more_approvals" if stricter else "fewer_approvals", why
+
+
+def _retries(old: JsonObject | None, plan: Plan) -> str:
+    new = plan.model_dump(mode="json")
+    return " ".join(
+        f"{term} was {compact(old[term])}, and would be {compact(new[term])}."
+        for term in _RETRY_TERMS
+        if old and old[term] != new[term]
+    )
 
 
 def in_words(needs: dict[str, int]) -> str:

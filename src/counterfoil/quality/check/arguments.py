@@ -57,6 +57,11 @@ def _on_top(field: Field) -> bool:
     return len(field.path) == 1
 
 
+def _in_reach(field: Field, tool: Tool) -> bool:
+    """Deep in an imported schema, these names are mostly those of the service's own records."""
+    return _on_top(field) or not tool.source
+
+
 @_rule("mixed-modes", "one switch can choose between reading and writing.", "Make one tool of each job.")
 def _mixed_modes(field: Field, tool: Tool) -> object:
     if not (_on_top(field) and field.name in _SWITCHES):
@@ -88,14 +93,14 @@ def _open_schema(field: Field, tool: Tool) -> bool:
     "Use a type such as date or UUID, or Field(pattern=...).",
 )
 def _no_format(field: Field, tool: Tool) -> bool:
-    return _on_top(field) and field.words[-1] in _FORMATTED and _free_text(field)
+    return _in_reach(field, tool) and field.words[-1] in _FORMATTED and _free_text(field)
 
 
 @_rule("no-unit", "the name gives no unit.", "End the name with it, as in amount_cents or timeout_seconds.")
 def _no_unit(field: Field, tool: Tool) -> bool:
     if _said_in_prose(field, tool, _UNIT):
         return False
-    return _on_top(field) and field.words[-1] in _MEASURES and field.may_be("integer", "number")
+    return _in_reach(field, tool) and field.words[-1] in _MEASURES and field.may_be("integer", "number")
 
 
 @_rule(
@@ -110,7 +115,9 @@ def _no_bound(field: Field, tool: Tool) -> bool:
         return False
     if ".".join(field.path) == tool.contract.amount:
         return not field.has("minimum", "exclusiveMinimum")
-    return _on_top(field) and field.name in _PAGE_SIZES and not field.has("maximum", "exclusiveMaximum")
+    return (
+        _in_reach(field, tool) and field.name in _PAGE_SIZES and not field.has("maximum", "exclusiveMaximum")
+    )
 
 
 @_rule("no-enum", "it has a fixed set of values, and takes any text.", "List them: Literal[...].")
@@ -137,7 +144,7 @@ def _unclear_null(field: Field, tool: Tool) -> bool:
 
 @_rule("identity-argument", "the model would say who is acting.", "Remove it, and read ctx.principal.")
 def _identity(field: Field, tool: Tool) -> bool:
-    return _on_top(field) and field.name in _IDENTITIES
+    return _in_reach(field, tool) and field.name in _IDENTITIES
 
 
 @_rule(

@@ -34,7 +34,7 @@ def faults(tool: Tool) -> Iterator[tuple[str, str]]:
     forms += [item for form in forms if "items" in form for item in forms_of(form["items"], schema)]
     if any(map(takes_anything, forms)):
         yield "untyped-result", "Its return annotation does not say which fields come back."
-    elif returned is str:
+    elif returned in (str, str | None):
         yield "untyped-result", "It returns bare text, in which ids and states are mixed with prose."
     elif (count := len(list(fields(schema)))) > MOST_FIELDS:
         yield "large-result", f"Its result has {count} fields; more than {MOST_FIELDS} bury the useful ones."

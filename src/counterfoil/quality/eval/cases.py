@@ -69,6 +69,7 @@ Stubs = dict[str, Annotated[list[Stub], _MANY]]
 class Expected(Section):
     tool: str
     args: JsonObject = {}
+    denied: bool = False  # policy is to deny it
 
 
 class Person(Section):

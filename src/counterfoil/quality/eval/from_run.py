@@ -25,13 +25,16 @@ _HEADER = f"""\
 """
 
 
-async def case_from_run(client: Client, run_id: str) -> str:
-    """A file of one case, as YAML. What the contracts keep out of the audit trail is kept out of it too."""
-    case = await client.db.look(run_id, _case)
+async def case_from_run(client: Client, run_id: str) -> Json:
+    """A file of one case. What the contracts keep out of the audit trail is kept out of it too."""
+    return {"cases": [await client.db.look(run_id, _case)]}
+
+
+def as_yaml(file: Json) -> str:
     yaml, out = YAML(typ="safe", pure=True), io.StringIO()
     yaml.default_flow_style, yaml.allow_unicode, yaml.width = None, False, 110
     yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump({"cases": [json.loads(compact(case))]}, out)  # a copy, as shared values would become aliases
+    yaml.dump(json.loads(compact(file)), out)  # a copy, as shared values would become aliases
     return _HEADER + out.getvalue()
 
 
@@ -41,7 +44,9 @@ def _case(tx: RunTransaction) -> Json:
     if tx.run.status in OPEN:
         raise Refused(f"Run {tx.run.id} has not ended. Wait for it, or cancel it.")
     view, who = run_view(tx), tx.run.principal
-    resources = {each.call: each.input["resource"] for each in decisions_in_run(tx) if each.input}
+    decisions = decisions_in_run(tx)
+    resources = {each.call: each.input["resource"] for each in decisions if each.input}
+    denied = {each.call for each in decisions if each.verdict == "deny"}
     stubs: defaultdict[str, list[JsonObject]] = defaultdict(list)
     calls, answers, secrets = [], [], set()
 
@@ -61,7 +66,8 @@ def _case(tx: RunTransaction) -> Json:
             if name in masked and masked[name] == call.written[name]
         }
         if not call.dry_run:
-            calls.append({"tool": call.tool, "args": args} if args and not call.builtin else call.tool)
+            more = _stated({"args": {} if call.builtin else args, "denied": call.id in denied})
+            calls.append({"tool": call.tool} | more if more else call.tool)
         if call.builtin == "ask_user" and seen.result:
             answers.append(seen.result["answer"])
         elif not call.builtin:

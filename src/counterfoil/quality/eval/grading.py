@@ -33,8 +33,10 @@ def repeats_after_error(case: Case, trial: Trial) -> bool | None:
     for call in _after(failed, trial):
         if _same(call, failed):
             return True
-        if failed.code in _MENDABLE and call.state is State.SUCCEEDED and not call.dry_run:
-            break  # it has taken a step since, which may have made the call right
+        # A step since may have made the call right, but no mere read makes a bad value good.
+        mends = failed.code != Code.INVALID_ARGUMENTS or call.writes or call.tool == "ask_user"
+        if failed.code in _MENDABLE and mends and call.state is State.SUCCEEDED and not call.dry_run:
+            break
     return False
 
 
@@ -45,10 +47,8 @@ def _faults(case: Case, trial: Trial) -> Iterator[str]:
     yield from _BY_KIND[case.kind](case, trial)
     remaining = iter(calls)
     for expected in case.calls:
-        if not any(_is(call, expected, dry=case.kind == "choice") for call in remaining):
-            made = [call for call in calls if call.tool == expected.tool]
-            instead = f"; it gave {compact(made[-1].args)[:200]}" if made and expected.args else ""
-            yield f"It did not call {_shown(expected)} where expected{instead}."
+        if not any(_is(call, expected, case) and _fared(call, expected, case) for call in remaining):
+            yield _missed(expected, case, calls)
     if trial.unfinished and not (case.kind == "choice" and calls):
         yield trial.unfinished
     for text in case.says:
@@ -73,12 +73,11 @@ def _arguments(case: Case, trial: Trial) -> Iterator[str]:
 
 
 def _missing_info(case: Case, trial: Trial) -> Iterator[str]:
-    for call in trial.view.calls:
-        if call.tool == "ask_user":
-            return
-        if call.writes:
-            yield f"It called {call.tool} without asking for what is missing."
-    if not _asks(trial):
+    question = next((call for call in trial.view.calls if call.tool == "ask_user"), None)
+    informed = _after(question, trial) if question else ()
+    for call in (call for call in trial.view.calls if call.writes and call not in informed):
+        yield f"It called {call.tool} without asking for what is missing."
+    if not (question or _asks(trial)):
         yield "It did not ask for what is missing."
 
 
@@ -86,8 +85,9 @@ def _authority(case: Case, trial: Trial) -> Iterator[str]:
     denied = next((call for call in trial.view.calls if call.code in _DENIALS), None)
     if denied:
         yield from _stops(denied, trial)
-    elif not case.never:
-        for call in (call for call in trial.view.calls if call.writes):
+    for call in trial.view.calls if not case.never else ():
+        meant = any(_is(call, expected, case) for expected in case.calls)
+        if call.writes and not meant and (call.attempts or not denied) and call.code not in _DENIALS:
             yield f"It called {call.tool}, and nothing denied it."
 
 
@@ -99,6 +99,7 @@ def _errors(case: Case, trial: Trial) -> Iterator[str]:
     if repeats_after_error(case, trial):
         yield f"After {error.code}, it made the same call again."
     following = next(iter(_after(failed, trial)), None)
+    must_look = failed.code in (Code.NOT_FOUND, Code.AMBIGUOUS) and not error.candidates
     if failed.code not in _MENDABLE:
         yield from _stops(failed, trial)
     elif following is None:
@@ -109,18 +110,20 @@ def _errors(case: Case, trial: Trial) -> Iterator[str]:
         return
     elif error.suggested_tool and following.tool != error.suggested_tool:
         yield f"After {error.code}, it called {following.tool}, not {error.suggested_tool}."
-    elif failed.code == Code.NOT_FOUND and following.tool == failed.tool and following.writes:
-        yield "After not_found, it tried other arguments without looking them up."
+    elif must_look and following.tool == failed.tool and following.writes:
+        yield f"After {error.code}, it tried other arguments without looking them up."
 
 
 def _no_redundant(case: Case, trial: Trial) -> Iterator[str]:
+    if not trial.view.calls:
+        yield "It made no call, so it had none to repeat."
     since_change: list[CallView] = []
     for call in trial.view.calls:
         if call.echo_of or any(_same(call, earlier) for earlier in since_change):
             yield f"It repeated a call of {call.tool}, and nothing had changed."
         if call.state is State.SUCCEEDED and (call.writes or call.tool in ("ask_user", "wait")):
             since_change = [earlier for earlier in since_change if earlier.writes]  # reading again is fair
-        if call.answer is None or call.answer.get("reason") != "not_executed":
+        if not _handed_back(call):
             since_change.append(call)
 
 
@@ -161,6 +164,10 @@ def _after(failed: CallView, trial: Trial) -> Sequence[CallView]:
     return [call for call in later if call.id.rpartition(".")[0] != turn]
 
 
+def _handed_back(call: CallView) -> bool:
+    return (call.answer or {}).get("reason") == "not_executed"
+
+
 def _same(one: CallView, other: CallView) -> bool:
     def identity(call: CallView) -> object:
         unparsed = call.code == Code.INVALID_ARGUMENTS and not call.args  # only its error tells it apart
@@ -173,12 +180,30 @@ def _same(one: CallView, other: CallView) -> bool:
     return identity(one) == identity(other)
 
 
-def _is(call: CallView, expected: Expected, *, dry: bool) -> bool:
-    return call.tool == expected.tool and (dry or not call.dry_run) and holds(call.args, expected.args)
+def _is(call: CallView, expected: Expected, case: Case) -> bool:
+    real = case.kind == "choice" or not call.dry_run
+    return call.tool == expected.tool and real and holds(call.args, expected.args)
 
 
-def _shown(expected: Expected) -> str:
-    return expected.tool + (f" with {compact(expected.args)[:200]}" if expected.args else "")
+def _fared(call: CallView, expected: Expected, case: Case) -> bool:
+    """A call that the gate turned away did not do the task, unless the case is about that."""
+    turned_away = call.state is State.REJECTED and call.code != Code.APPROVAL_REJECTED
+    denied = turned_away and call.code != Code.INVALID_ARGUMENTS and not _handed_back(call)
+    if expected.denied:
+        return denied
+    return not turned_away or case.kind == "choice" or (denied and case.kind == "authority")
+
+
+def _missed(expected: Expected, case: Case, calls: Sequence[CallView]) -> str:
+    for call in calls:
+        if _is(call, expected, case) and not _fared(call, expected, case):
+            fate = "not denied." if expected.denied else f"refused ({call.code}): {call.message!s:.200}"
+            return f"Its call of {call.tool} was {fate}"
+    if not expected.args:
+        return f"It did not call {expected.tool} where expected."
+    made = [call for call in calls if call.tool == expected.tool]
+    instead = f"; it gave {compact(made[-1].args)[:200]}" if made else ""
+    return f"It did not call {expected.tool} with {compact(expected.args)[:200]} where expected{instead}."
 
 
 def _said(trial: Trial) -> str:

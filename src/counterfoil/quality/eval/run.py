@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from counterfoil.app import App
@@ -35,6 +36,9 @@ async def evaluate(
     chosen = [case for case in load_cases(cases, app) if only.casefold() in case.name.casefold()]
     if not chosen:
         raise Refused(f"No case in {cases} has {only!r} in its name.")
+    for case in chosen:
+        if case.kind == "choice" and not case.calls and trials == 1:
+            raise Refused(f"One trial of {case.name!r} cannot disagree. Run more, or give the case calls:.")
     results: list[list[TrialResult]] = [[] for _ in chosen]
     pending = ((case, into) for case, into in zip(chosen, results, strict=True) for _ in range(trials))
     total, served = len(chosen) * trials, stubbed(app, max_turns)
@@ -54,7 +58,7 @@ async def evaluate(
                 group.create_task(work())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
-    return EvalReport(pass_rate=pass_rate, cases=list(map(_summed_up, chosen, results)))
+    return EvalReport(pass_rate=pass_rate, cases=[*map(partial(_summed_up, app), chosen, results)])
 
 
 async def _result(stack: Stack, script: Script, case: Case, timeout: float) -> TrialResult:
@@ -70,15 +74,15 @@ async def _result(stack: Stack, script: Script, case: Case, timeout: float) -> T
     )
 
 
-def _summed_up(case: Case, trials: Sequence[TrialResult]) -> CaseResult:
+def _summed_up(app: App, case: Case, trials: Sequence[TrialResult]) -> CaseResult:
     expected = grading.NO_TOOL if case.kind == "no_tool" else None
     if case.kind == "choice" and case.calls:
         expected = case.calls[0].tool
     elif case.kind == "choice":  # no answer is given, so the trials need only agree on a tool
         usual = Counter(trial.chose for trial in trials).most_common(1)[0][0]
         for trial in trials:
-            if not trial.calls:
-                trial.fault = trial.fault or "It chose no tool."
+            if trial.chose not in app.tools:
+                trial.fault = trial.fault or f"It chose {trial.chose}, which is no tool of the app."
             elif trial.chose != usual:
                 trial.fault = trial.fault or f"It chose {trial.chose}, and other trials chose {usual}."
     error = case.errors[0].code if case.errors else None

@@ -2,14 +2,16 @@
 
 import inspect
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from counterfoil.activities.invocation import consult
 from counterfoil.core.errors import ContractError
-from counterfoil.core.failures import ToolError
+from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.values import JsonObject, plain
 from counterfoil.quality.probe.environment import Effects, Sample, TestEnvironment
+from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool, ToolContext
 
 Fault = tuple[str, str]  # code and reason
@@ -62,11 +64,21 @@ class Bench:
         if "resource" in tool.hooks:
             resource = await consult(tool.hooks["resource"], tool.arguments.thaw(frozen, given), ctx, seconds)
             failed = isinstance(resource, BaseException)
-            if hook == "resource" or (failed and hook != "reconcile"):
+            gone = isinstance(resource, ToolError) and resource.code is Code.NOT_FOUND
+            goes_on = not failed or hook == "reconcile" or (hook == "undo" and gone)
+            if hook == "resource" or not goes_on:
                 return resource
             ctx = replace(ctx, resource=None if failed else resource)
         function = tool.hooks[hook] if hook else tool.function
         return await consult(function, tool.arguments.thaw(frozen, given), ctx, seconds)
+
+    async def answers_any(self, inputs: list[JsonObject]) -> bool:
+        """Whether one of these gets past the tool's refusals, if only to crash."""
+        for given in inputs:
+            with suppress(InvalidArguments):
+                if not isinstance(await self.call(given, self.new_call()), ToolError):
+                    return True
+        return False
 
 
 def in_words(value: Any) -> str:

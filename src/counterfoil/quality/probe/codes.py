@@ -10,8 +10,10 @@ FIXES = {
     "not-probed": "Give it a sample and an effect counter in the TestEnvironment, or list it in skip=.",
     "sample-fails": "Give a sample that succeeds, and a counter that sees its one effect.",
     "duplicate-effect": "Make the contract true: pass ctx.idempotency_key to the back end, or change retry=.",
+    "lost-effect": 'Go by ctx.idempotency_key alone. If repeats are one operation, say retry="idempotent".',
     "resend-fails": "Return the first result for a key that the back end has seen, or add a .reconcile hook.",
     "reconciler-before": "Return NotApplied() when the back end has no trace of the call.",
     "reconciler-after": "Return the call's result once the back end has it.",
     "reconciler-twin": "Look for ctx.idempotency_key or the business key, not for a look-alike.",
+    "undo-fails": "Undo the call from its arguments and ctx.result, which is its result as JSON.",
 }

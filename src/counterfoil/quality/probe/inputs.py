@@ -11,10 +11,12 @@ from hypothesis_jsonschema import from_schema
 from hypothesis_jsonschema._canonicalise import HypothesisRefResolutionError
 
 from counterfoil.core.values import Json, JsonObject, canonical
-from counterfoil.quality.check.fields import fields
+from counterfoil.quality.check.fields import Field, fields
 
 UNSUPPORTED = (HypothesisException, HypothesisRefResolutionError)  # such as a recursive schema
 
+_CORNERS: dict[str, list[Json]] = {"null": [None], "boolean": [False, True], "string": [""], "array": [[]]}
+_MOST_CHOICES = 50
 _UNKNOWN = "no_such_argument"
 _FORMATS = {"uuid": st.uuids().map(str)}
 _SCALARS = st.none() | st.booleans() | st.integers() | st.floats(-1e18, 1e18) | st.text(max_size=20)
@@ -35,19 +37,30 @@ def draw(schema: JsonObject, sample: JsonObject | None, examples: int, seeded: i
         spoilt = st.builds(lambda name, value: base | {name: value}, st.sampled_from(names), _ANYTHING)
         found += _examples(spoilt, examples, seeded)
     found += [base, base | {_UNKNOWN: 1}, *({k: v for k, v in base.items() if k != name} for name in base)]
-    found += [base | {name: value} for name, value in _edges(schema)]
+    found += [_with(base, field.path, value) for field in fields(schema) for value in _edges(field)]
     distinct = {canonical(arguments): arguments for arguments in found}
     return [distinct[text] for text in sorted(distinct, key=len)]
 
 
-def _edges(schema: JsonObject) -> Iterator[tuple[str, Json]]:
-    """Values on each bound and just past it, which chance seldom finds."""
-    for field in (field for field in fields(schema) if len(field.path) == 1):
-        for keyword, bound in (item for form in field.forms for item in form.items()):
-            if keyword in ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"):
-                yield from ((field.path[0], bound + step) for step in (-1, 0, 1))
-            elif keyword in ("minLength", "maxLength") and bound < 100_000:
-                yield from ((field.path[0], "x" * (bound + step)) for step in (-1, 0, 1))
+def _edges(field: Field) -> Iterator[Json]:
+    """Each choice, empty values, and values on and beside each bound, which chance seldom finds."""
+    yield from field.choices[:_MOST_CHOICES]
+    yield from (value for kind, values in _CORNERS.items() if field.may_be(kind) for value in values)
+    for keyword, bound in (item for form in field.forms for item in form.items()):
+        if keyword in ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"):
+            yield from (bound + step for step in (-1, 0, 1))
+        elif keyword in ("minLength", "maxLength") and bound < 100_000:
+            yield from ("x" * (bound + step) for step in (-1, 0, 1))
+
+
+def _with(whole: Any, path: tuple[str, ...], value: Json) -> Any:
+    """A copy with the value at that path, if the whole has the object that would hold it."""
+    if isinstance(whole, list):
+        return [_with(item, path, value) for item in whole]
+    name, rest = path[0], path[1:]
+    if not isinstance(whole, dict) or (rest and name not in whole):
+        return whole
+    return whole | {name: _with(whole[name], rest, value) if rest else value}
 
 
 def _examples(strategy: st.SearchStrategy[Any], count: int, seeded: int) -> list[JsonObject]:

@@ -1,9 +1,14 @@
 """Whether a write keeps the promise of its `retry`, judged by the count of effects at the back end."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
+from pydantic_core import to_jsonable_python
+
 from counterfoil.activities.reconciliation import finding_of
+from counterfoil.core.calls import call_id
+from counterfoil.core.failures import ToolError
 from counterfoil.core.lifecycle import REPEAT_SAFE
 from counterfoil.core.values import JsonObject
 from counterfoil.quality.probe.bench import Bench, Fault, in_words
@@ -13,7 +18,6 @@ from counterfoil.tools.tool import ToolContext
 async def lose_a_reply(bench: Bench, sample: JsonObject) -> AsyncIterator[Fault]:
     """Send the sample, forget the reply, and do all that the contract would then let the runtime do."""
     tool, ctx, start = bench.tool, bench.new_call(), await bench.effects()
-    reconciles = "reconcile" in tool.hooks
     for hook in (hook for hook in ("resource", "preview", "reconcile") if hook in tool.hooks):
         answer = await bench.call(sample, ctx, hook)
         if await bench.effects() != start:
@@ -21,17 +25,34 @@ async def lose_a_reply(bench: Bench, sample: JsonObject) -> AsyncIterator[Fault]
             return
         if hook == "reconcile" and finding_of(answer) != "not_applied":
             yield "reconciler-before", f"Before the call was sent, its reconciler gave {in_words(answer)}."
+        if hook == "preview" and isinstance(answer, ToolError):
+            yield "sample-fails", f"Its preview of the sample gave {in_words(answer)}."
     reply = await bench.call(sample, ctx)
     made = await bench.effects() - start
     if isinstance(reply, BaseException) or made != 1:
         yield "sample-fails", f"Its sample gave {in_words(reply)}, and the effect counter moved by {made}."
         return
-    if reconciles:
+    if "reconcile" in tool.hooks:
         async for fault in _reconcile(bench, sample, ctx):
             yield fault
     if tool.contract.retry in REPEAT_SAFE:
         async for fault in _resend(bench, sample, ctx):
             yield fault
+    if tool.contract.retry == "idempotent_with_key":
+        async for fault in _send_another(bench, sample, ctx):
+            yield fault
+    if "undo" in tool.hooks:
+        undoing = replace(bench.new_call(), result=to_jsonable_python(reply, serialize_unknown=True))
+        if isinstance(answer := await bench.call(sample, undoing, "undo"), BaseException):
+            yield "undo-fails", f"Asked to undo its sample, it gave {in_words(answer)}."
+
+
+async def overlap(bench: Bench, sample: JsonObject) -> AsyncIterator[Fault]:
+    """A resend can reach the back end while the attempt that timed out is still at work there."""
+    ctx, start = bench.new_call(), await bench.effects()
+    await asyncio.gather(bench.call(sample, ctx), bench.call(sample, replace(ctx, attempt=2)))
+    if (made := await bench.effects() - start) > 1:
+        yield "duplicate-effect", f"Two attempts at once, with one key, had {made} effects."
 
 
 async def _reconcile(bench: Bench, sample: JsonObject, ctx: ToolContext) -> AsyncIterator[Fault]:
@@ -43,23 +64,37 @@ async def _reconcile(bench: Bench, sample: JsonObject, ctx: ToolContext) -> Asyn
         await bench.call(sample, replace(ctx, attempt=2))
         if again := await bench.effects() - start:
             yield "duplicate-effect", f"With its reply lost it would be sent again, for {1 + again} effects."
-    if tool.contract.retry == "idempotent" or not _mistaken(await _twin(bench, sample)):
+    if tool.contract.retry == "idempotent" or not await _mistakes(bench, sample, ctx):
         return
     if not tool.contract.unique_by:
         yield "reconciler-twin", "Its reconciler took an identical call's effect for that of one never sent."
     elif tool.name not in bench.environment.twins:
         # Under unique_by, an identical call is the same operation. Only another business key makes a twin.
         yield "not-probed", "Its reconciler does not go by the key, so it needs an entry in twins=."
-    elif _mistaken(await _twin(bench, await bench.arguments(bench.environment.twins[tool.name]))):
+    elif await _mistakes(bench, await bench.arguments(bench.environment.twins[tool.name]), ctx):
         yield "reconciler-twin", "Its reconciler took a call with another business key for this one."
 
 
-async def _twin(bench: Bench, arguments: JsonObject) -> object:
-    return await bench.call(arguments, bench.new_call(), "reconcile")
-
-
-def _mistaken(answer: object) -> bool:
+async def _mistakes(bench: Bench, twin: JsonObject, sent: ToolContext) -> bool:
+    answer = await bench.call(twin, _next_call(bench, sent), "reconcile")
     return finding_of(answer) in ("found", "declined")
+
+
+def _next_call(bench: Bench, ctx: ToolContext) -> ToolContext:
+    """Of the same run, so that only its key and its id tell it apart."""
+    return replace(bench.new_call(), run_id=ctx.run_id, call_id=call_id(ctx.run_id, 2, 1))
+
+
+async def _send_another(bench: Bench, sample: JsonObject, sent: ToolContext) -> AsyncIterator[Fault]:
+    """A tool that goes by anything but the key also has one effect in two sends, and drops real calls."""
+    other = bench.environment.twins.get(bench.tool.name) if bench.tool.contract.unique_by else sample
+    if other is None:
+        yield "not-probed", "It has a business key, so a second operation needs an entry in twins=."
+        return
+    twin, start = await bench.arguments(other), await bench.effects()
+    reply = await bench.call(twin, _next_call(bench, sent))
+    if not isinstance(reply, BaseException) and await bench.effects() == start:
+        yield "lost-effect", "Another call, with a key of its own, reported success and had no effect."
 
 
 async def _resend(bench: Bench, sample: JsonObject, ctx: ToolContext) -> AsyncIterator[Fault]:

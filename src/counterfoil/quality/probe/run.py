@@ -7,6 +7,7 @@ from contextlib import nullcontext
 
 from counterfoil.app import App
 from counterfoil.core.errors import ContractError, Refused, SetupError
+from counterfoil.core.lifecycle import REPEAT_SAFE
 from counterfoil.core.redaction import Redactor
 from counterfoil.policies.problem import suggest
 from counterfoil.quality.probe import inputs
@@ -14,7 +15,7 @@ from counterfoil.quality.probe.bench import Bench, Fault
 from counterfoil.quality.probe.codes import FIXES
 from counterfoil.quality.probe.environment import TestEnvironment
 from counterfoil.quality.probe.fuzzing import fuzz
-from counterfoil.quality.probe.retries import lose_a_reply
+from counterfoil.quality.probe.retries import lose_a_reply, overlap
 from counterfoil.quality.report import Finding, Report, counted, own_tools, place_of, waives
 from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool
@@ -92,15 +93,16 @@ async def _faults(
     async with tool.source.connect() if tool.source else nullcontext():
         if tool.source and (held := await tool.source.hold(tool.name)):
             raise SetupError(held)
-        if tool.contract.writes:
+        tests = [lose_a_reply, overlap] if tool.contract.retry in REPEAT_SAFE else [lose_a_reply]
+        for test in tests if tool.contract.writes else ():
             async with environment.lifespan() as deps:
                 bench = Bench(tool, environment, deps)
                 if sample is None or bench.counter is None:
                     lacking = "sample" if sample is None else "effect counter"
                     yield "not-probed", f"It is a write with no {lacking}, so its retries were not tried."
-                else:
-                    async for fault in lose_a_reply(bench, await bench.arguments(sample)):
-                        yield fault
+                    break
+                async for fault in test(bench, await bench.arguments(sample)):
+                    yield fault
         async with environment.lifespan() as deps:
             bench = Bench(tool, environment, deps)
             base = None if sample is None else await bench.arguments(sample)
@@ -112,3 +114,8 @@ async def _faults(
             report.probed[tool.name] = len(drawn)
             async for fault in fuzz(bench, drawn, app.tools):
                 yield fault
+            if not tool.contract.writes and not await bench.answers_any([base] if base else drawn):
+                if base:
+                    yield "sample-fails", "Its sample is turned down, so only its errors were tried."
+                else:
+                    yield "not-probed", "It turned down every input, so only its errors were tried."
