@@ -115,6 +115,15 @@ async def test_a_sound_tool_that_resembles_a_faulty_one_passes(sound):
     assert await codes(sound) == []
 
 
+async def test_a_plain_function_is_judged_and_placed_as_it_was_written():
+    def note_get(number: int, user_id: int, ctx: "Unimported") -> shop.Receipt: ...  # noqa: F821
+
+    plain = tool(side_effect="read", description=f"Gets a note. {shop.SOUND}")(note_get)
+    [finding] = (await check(shop.app_with(plain))).findings
+    assert finding.code == "identity-argument"
+    assert finding.place.endswith(f"test_check.py:{note_get.__code__.co_firstlineno}")
+
+
 async def test_shared_boilerplate_is_no_overlap_when_the_subjects_differ():
     assert await codes(made("payout_get"), made("transfer_get")) == []
 

@@ -52,7 +52,7 @@ def own_tools(app: App) -> dict[str, Tool]:
 def place_of(tool: Tool) -> str:
     if isinstance(tool.source, Server):
         return tool.source.file_name
-    code = getattr(inspect.unwrap(tool.function), "__code__", None)
+    code = getattr(inspect.unwrap(tool.declared), "__code__", None)
     return place(code.co_filename, code.co_firstlineno) if code else ""
 
 

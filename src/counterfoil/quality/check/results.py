@@ -1,6 +1,8 @@
 """What a tool returns, which the model must read on every later turn."""
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from pydantic import PydanticUserError, TypeAdapter
@@ -25,7 +27,7 @@ def faults(tool: Tool) -> Iterator[tuple[str, str]]:
             yield "untyped-result", "The model gets the service's whole response."
         return
     try:
-        returned = get_type_hints(tool.function).get("return", Any)
+        returned = _returned(inspect.unwrap(tool.declared))
         schema = TypeAdapter(returned).json_schema(mode="serialization")
     except (NameError, TypeError, PydanticUserError):
         yield "untyped-result", "Its return annotation cannot be resolved to a JSON type."
@@ -38,3 +40,9 @@ def faults(tool: Tool) -> Iterator[tuple[str, str]]:
         yield "untyped-result", "It returns bare text, in which ids and states are mixed with prose."
     elif (count := len(list(fields(schema)))) > MOST_FIELDS:
         yield "large-result", f"Its result has {count} fields; more than {MOST_FIELDS} bury the useful ones."
+
+
+def _returned(function: Callable[..., Any]) -> Any:
+    """By itself: the parameters' annotations may name what is imported only for type checkers."""
+    holder = SimpleNamespace(__annotations__={"it": inspect.get_annotations(function).get("return", Any)})
+    return get_type_hints(holder, getattr(function, "__globals__", {}))["it"]
