@@ -265,3 +265,12 @@ def test_text_from_users_and_models_stays_text(desk, cli, monkeypatch, terminal)
         lines = re.sub(r"\x1b\[[\d;]*m", "", ran.out).split("\n")  # our own colours
         assert all(line.isprintable() for line in lines)
         assert not any(line.startswith(("it_fake", "Summary fake")) for line in lines)
+
+
+def test_each_starts_one_run_a_row_and_none_twice(desk, cli, tmp_path):
+    (tmp_path / "rows.csv").write_text("to,cents\nacme,1\nacme,2\n")
+    template = '{{"tool": "pay", "to": "{to}", "cents": {cents}}}'
+    each = ("run", "clerk", template, "--each", "rows.csv", "--batch", desk.id, "--wait")
+    assert cli(*each).code == cli(*each).code == 0
+    assert sorted(desk.paid()) == [("acme", 1), ("acme", 2)]
+    assert "single run" in cli(*each, "--id", "x").refusal()

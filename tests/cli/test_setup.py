@@ -1,9 +1,11 @@
 """Commands that meet a missing or broken set-up, and those that need none."""
 
+import re
 import socket
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
@@ -78,7 +80,7 @@ def test_an_app_that_cannot_work_gets_one_line(cli, tmp_path, no_temporal, contr
     assert said in cli("worker", "app.py").refusal()
 
 
-def test_a_worker_exits_non_zero_when_it_cannot_poll(cli, monkeypatch, temporal_address):
+def test_a_worker_names_a_namespace_that_is_not_there(cli, monkeypatch, temporal_address):
     cli("init")
     monkeypatch.setenv("TEMPORAL_ADDRESS", temporal_address)
     monkeypatch.setenv("TEMPORAL_NAMESPACE", "nowhere")
@@ -119,3 +121,11 @@ def test_quick_commands_import_nothing_heavy(cli, words, heavy):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "typer" in imported
     assert imported & heavy == set()
+
+
+def test_the_reference_names_every_command_and_no_other(cli):
+    page = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    tables = page[page.index("## Start") : page.index("## Exit codes")]
+    assert set(re.findall(r"^\| `(\w+)", tables, re.M)) == set(
+        re.findall(r"^  (\w+)  ", cli("--help").out, re.M)
+    )

@@ -13,29 +13,28 @@ from counterfoil.core.errors import CounterfoilError
 
 # The order of the help. A command that is not named comes last in its `rich_help_panel`.
 _PANELS = {
-    "Start": "demo init dev login",
-    "Runs": "run runs show message event pause resume cancel undo schedule",
-    "Inbox": "inbox approve reject answer resolve retry",
-    "Operate": "worker serve migrate doctor hold release holds reverse revoke reinstate restored",
-    "Tools": "check probe eval backtest explain import",
+    "Start": "demo init dev",
+    "Runs": "run runs show explain message event pause resume cancel undo schedule",
+    "Inbox": "inbox approve reject answer resolve retry login",
+    "Operate": "worker serve migrate doctor hold release holds reverse revoke reinstate restored audit erase",
+    "Tools": "check probe eval backtest import",
 }
-_ORDER = {name: place for place, name in enumerate(" ".join(_PANELS.values()).split())}
 
 
 class _Menu(TyperGroup):
     """Lists the commands by panel without Rich, whose import alone would double the time of `--help`."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
+        panels = {panel: names.split() for panel, names in _PANELS.items()}
+        for name, command in self.commands.items():
+            if not (command.hidden or any(name in names for names in panels.values())):
+                panels.setdefault(getattr(command, "rich_help_panel", None) or "Tools", []).append(name)
         widest = max(map(len, self.commands))
-        panels: dict[str, list[tuple[str, str]]] = {panel: [] for panel in _PANELS}
-        for name in sorted(self.commands, key=lambda name: _ORDER.get(name, len(_ORDER))):
-            command = self.commands[name]
-            if not command.hidden:
-                panel = getattr(command, "rich_help_panel", None) or "Tools"
-                panels.setdefault(panel, []).append((name.ljust(widest), command.get_short_help_str(200)))
-        for panel, rows in panels.items():
+        for panel, names in panels.items():
             with formatter.section(panel):
-                formatter.write_dl(rows)
+                formatter.write_dl(
+                    [(n.ljust(widest), self.commands[n].get_short_help_str(200)) for n in names]
+                )
 
 
 def _print_version(asked: bool) -> None:

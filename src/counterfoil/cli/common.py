@@ -58,7 +58,7 @@ def with_client(work: Callable[["Client"], Awaitable[T]], *, create: bool = Fals
     import asyncio
     import gc
 
-    gc.disable()  # imports make no garbage, and looking for it takes a sixth of a listing's time
+    gc.disable()  # imports make no garbage, and looking for it takes a quarter of a listing's time
     from counterfoil.client import Client
     from counterfoil.settings import Settings
 

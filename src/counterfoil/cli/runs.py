@@ -59,6 +59,12 @@ def run(
     id_column: Annotated[
         str | None, typer.Option(metavar="NAME", help="With --each: the column that identifies a row.")
     ] = None,
+    batch: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="With --each: rows of another batch are other work, however alike."
+        ),
+    ] = None,
     name: AsOrUser = None,
     roles: Roles = None,
     as_json: AsJson = False,
@@ -73,12 +79,12 @@ def run(
         from counterfoil.cli.batches import run_each
 
         _deploy_if_temporal_is_up()
-        run_each(agent, each, task, by, id_column=id_column, wait=wait, as_json=as_json)
+        run_each(agent, each, task, by, id_column=id_column, batch=batch, wait=wait, as_json=as_json)
         return
-    if task is None or id_column is not None:
-        raise Refused(
-            'Give a task, as in: counterfoil run AGENT "what to do". --id-column needs --each FILE.'
-        )
+    if id_column is not None or batch is not None:
+        raise Refused("--id-column and --batch go with --each FILE. For a single run, use --id.")
+    if task is None:
+        raise Refused('There is no task. Give one, as in: counterfoil run AGENT "what to do".')
 
     async def start(client: "Client") -> None:
         from counterfoil.cli.screen.text import Screen, command
@@ -219,13 +225,16 @@ def event(
     run_id: RunId,
     event: Annotated[str, typer.Argument(metavar="EVENT", help="The name that the run waits for.")],
     data: Annotated[str | None, typer.Option(metavar="JSON", help="What the model is told of it.")] = None,
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="An event with this id counts only once.")
+    ] = None,
     name: AsOrUser = None,
     roles: Roles = None,
 ) -> None:
     """Send a run the outside event that it waits for."""
 
     async def send(client: "Client") -> None:
-        await client.send_event(run_id, event, parse_json(data, "--data"), by=person(name, roles))
+        await client.send_event(run_id, event, parse_json(data, "--data"), by=person(name, roles), id=id)
         report(f"Sent {event} to run {run_id}.")
         await _say_if_queued(client, run_id)
 

@@ -33,7 +33,10 @@ def demo(
             del os.environ[name]
     os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
     books_are_right = until_signalled(tour(model, yes=yes))
-    raise typer.Exit({True: 0, False: 1, None: 130}[books_are_right])
+    if books_are_right is None:
+        print("\nStopped. The demo has left nothing behind.")
+        raise typer.Exit(130)
+    raise typer.Exit(0 if books_are_right else 1)
 
 
 @commands.command(rich_help_panel="Start")

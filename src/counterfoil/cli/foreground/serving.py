@@ -4,7 +4,7 @@ import traceback
 
 from counterfoil.app import App, load_app
 from counterfoil.cli.foreground.signals import keep_working
-from counterfoil.cli.screen.text import Screen, command
+from counterfoil.cli.screen.text import Part, Screen, command
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import OPERATOR, Principal
 from counterfoil.settings import DevStack, Settings
@@ -36,13 +36,14 @@ async def develop(app: App, port: int | None) -> None:
         )
         with published(settings.home, found_at):
             screen = Screen()
-            for label, value in {
+            lines: dict[str, Part] = {
                 "Inbox": (link, "cyan"),
                 "": f"Signs you in once, as {developer.id} ({', '.join(developer.roles)}).",
                 "Temporal": f"{temporal.address}, with its UI at {temporal.ui_url}",
                 "State": str(settings.home.absolute()),
                 "Next": command("run", app.entry_agents[0], "what to do", "--wait"),
-            }.items():
+            }
+            for label, value in lines.items():
                 screen.say((f"{label:<10}", "dim"), value)
             screen.say(("Ready", "bold green"), f": serving {', '.join(app.entry_agents)}. Ctrl-C stops it.")
             await keep_working(stack.worker)

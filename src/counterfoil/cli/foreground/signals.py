@@ -7,8 +7,6 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from counterfoil.core.errors import SetupError
-
 if TYPE_CHECKING:
     from counterfoil.worker.worker import Worker
 
@@ -40,13 +38,11 @@ def until_signalled(work: Coroutine[Any, Any, T]) -> T | None:
 
 
 async def keep_working(worker: "Worker") -> None:
-    """Return at the signal, so that the blocks around this end as usual. Raise if the worker fails."""
+    """Return at the signal, or if the worker fails: leaving its block then raises the cause."""
     try:
         await asyncio.wait([worker.polling])
     except asyncio.CancelledError:
         if task := asyncio.current_task():
             task.uncancel()
-        with suppress(OSError):  # the terminal may have gone
+        if sys.stderr.isatty():  # anywhere else it holds only JSON logs
             print("Stopping. Writes in flight will finish first.", file=sys.stderr)
-        return
-    raise SetupError(f"The worker stopped polling Temporal: {worker.polling.exception()}")

@@ -43,7 +43,7 @@ class Steps:
         if (step := _step(record.event, body, detail)) is None:
             return False
         call = body.get("call")
-        if call and (args := detail.get("input", detail).get("args")):
+        if call and (args := (detail.get("input") or detail).get("args")):
             self._args[call] = arguments(args)
         if call and call != self._current:
             self._screen.hang("  → ", (brief(body["tool"], 64), "bold"), " ", self._args.get(call, ""))
