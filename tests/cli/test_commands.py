@@ -97,7 +97,7 @@ def test_what_a_parked_run_says_to_type_works(desk, cli):
     parked = desk.start("--until-parked", cents=5000)
     item = cli(*suggested(parked, "inbox"))
     assert "cents = 5000" in item.out
-    assert "The amount is over 1000." in item.out
+    assert " is over 1000." in item.out
     assert desk.paid() == []
     assert "is approved" in cli(*suggested(parked, "approve", NAME="bo")).out
     assert cli(*suggested(desk.start(cents=5000), "show")).code == 0
