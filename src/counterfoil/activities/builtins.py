@@ -119,7 +119,7 @@ def _delegate(tx: RunTransaction, call: Call, size: int) -> Next:
     del tx.run.threads[call.id]
     made = list(writes.between(tx, thread.calls_before, tx.run.spent.calls))
     # The writes come first, and their totals before them, so that they survive if the result is cut.
-    totals = {"totals": plain(writes.add_up(iter(made), {}))} if len(made) > _FEW_WRITES else {}
+    totals = {"totals": plain(writes.add_up(made, {}))} if len(made) > _FEW_WRITES else {}
     result = {
         "status": end.status,
         **totals,

@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 
 from sqlalchemy import bindparam, func, select
 
@@ -71,7 +72,7 @@ def room_after_overflow(prompt: Prompt, transcript: Transcript, overflows: int) 
 def shrink(tx: RunTransaction, thread: Thread, transcript: Transcript, room: int) -> bool:
     """Store a compaction, unless it would be no smaller.
 
-    A third of `room` is for the preface and a quarter for the latest turns. The very last may take all the rest.
+    A third of `room` is for the preface, and a quarter for the latest turns. The very last may fill it up.
     """
     room, before, turns = max(room, _LEAST_ROOM), transcript.compaction, transcript.exchanges
     if not turns:
@@ -124,7 +125,7 @@ def _drop(tx: RunTransaction, thread: Thread, new: Compaction, turns: Sequence[E
     _keep_words(tx, thread, new, turns, room // 2)
     parts = [
         task,
-        f"{FROM_RUNTIME}that was your task. Earlier turns were removed for space; this is what remains of them. "
+        f"{FROM_RUNTIME}that was your task. Earlier turns were removed for space; this is what remains. "
         "If you need what they read, look it up again.",
         *_words(new),
         *_writes(tx, thread, new, room - size_of(*new.said)),
@@ -172,13 +173,15 @@ def _writes(tx: RunTransaction, thread: Thread, new: Compaction, room: int) -> I
     first_kept = tx.scalar(_FIRST_CALL_AFTER, thread=thread.id, turn=new.dropped)
     last = tx.run.spent.calls if first_kept is None else first_kept - 1
     if new.counted and writes.amended_since(tx, new.audit_length):
-        new.counted, new.totals = 0, {}
-    writes.add_up(writes.between(tx, max(new.counted, thread.calls_before), last), new.totals)
-    new.counted, new.audit_length = last, tx.run.audit_length
-    if not new.totals:
+        new.counted, new.totals, new.listed = 0, {}, []
+    fresh = list(writes.between(tx, max(new.counted, thread.calls_before), last, newest=True))
+    writes.add_up(fresh, new.totals)
+    entries, _ = writes.fitting(chain(fresh, map(tx.call, new.listed)), room)
+    new.counted, new.audit_length, new.listed = last, tx.run.audit_length, [e["call_id"] for e in entries]
+    if not entries:
         yield "No write was made in those turns."
         return
-    yield f"The writes of those turns are over; do not repeat them. Totals: {compact(plain(new.totals))}"
-    entries, more = writes.fitting(writes.between(tx, thread.calls_before, last, newest=True), room)
-    heading = f'The latest of them (result_read, call_id "{WRITES}", lists all)' if more else "All of them"
+    yield f"Do not repeat a write of those turns that succeeded. Totals: {compact(plain(new.totals))}"
+    whole = len(entries) == sum(total.calls for each in new.totals.values() for total in each.values())
+    heading = "All of them" if whole else f'The latest of them (result_read, call_id "{WRITES}", lists all)'
     yield "\n".join([f"{heading}:", *map(compact, reversed(entries))])

@@ -30,6 +30,7 @@ class Compaction(BaseModel):
     said: list[str] = []
     archives: int = 0
     totals: Totals = {}
+    listed: list[str] = []  # the writes in the preface, newest first
     counted: int = 0  # the number of the last call in the totals
     audit_length: int = 0
 

@@ -35,12 +35,13 @@ def run_each(
     as_json: bool = False,
     batch: str | None = None,
 ) -> None:
-    """Exits 1 if a row has changed since its run was started and, with `wait`, 3 if a run did not complete."""
+    """Exits 1 if a row has changed since its run started and, with `wait`, 3 if a run ended badly."""
     from counterfoil.client import batches
 
-    entries = batches.plan(agent, Path(file), template, id_column=id_column, batch=batch)
+    entries = batches.plan(agent, file, template, id_column=id_column, batch=batch)
 
     async def start_all(client: "Client") -> list["JsonObject"]:
+        await batches.admit(client, agent, file, entries, id_column=id_column, batch=batch)
         outcomes = await _each("Starting", entries, lambda entry: batches.start(client, agent, entry, by))
         if wait:
             await _each("Running", entries, lambda entry: client.run(entry.run_id).wait())

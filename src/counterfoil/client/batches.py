@@ -12,8 +12,10 @@ from counterfoil.client.client import Client
 from counterfoil.client.rows import Row, column_name, read_rows
 from counterfoil.core.errors import Refused
 from counterfoil.core.principal import Principal
+from counterfoil.core.runs import Run
 from counterfoil.core.values import compact, digest
 from counterfoil.ledger import runs
+from counterfoil.store.run_transaction import RunTransaction
 
 # `respelt`: its run exists, with the same values written another way. `changed`: with other values.
 Outcome = Literal["started", "existing", "respelt", "changed"]
@@ -22,10 +24,12 @@ _ROUNDED = re.compile(r"-?\d([.,]\d+)?E\+\d\d+|#(N/A|REF!|VALUE!|DIV/0!|NAME\?|N
 _DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAMED_MONTH = re.compile(
-    rf"\b(?:(?P<day>\d\d?)[- ])?(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?[- ](?:(?P<after>\d\d?),? )?(?P<year>\d+)\b"
+    rf"\b(?:(?P<day>\d\d?)[- ])?(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?[- ]"
+    r"(?:(?P<after>\d\d?),? )?(?P<year>\d+)\b"
 )
 _VALUE = re.compile(
-    rf"(?P<date>{_DATE})(?!\d)(?:[t ]0?0:00(?::00)?)?|(?P<number>\d{{1,3}}(?:[ ']\d{{3}}(?!\d))+(?:[.,]\d+)?|\d+(?:[.,]\d+)*)"
+    rf"(?P<date>{_DATE})(?!\d)(?:[t ]0?0:00(?::00)?)?"
+    r"|(?P<number>\d{1,3}(?:[ ']\d{3}(?!\d))+(?:[.,]\d+)?|\d+(?:[.,]\d+)*)"
 )
 
 
@@ -122,6 +126,34 @@ def _unspelt(text: str) -> str:
         return f"{re.sub(r'[^0-9]', '', whole).lstrip('0')}.{fraction.rstrip('0')}"
 
     return _VALUE.sub(value, _NAMED_MONTH.sub(numbered, _folded(text)))
+
+
+async def admit(
+    client: Client, agent: str, file: Path, entries: list[Entry], *, id_column: str | None, batch: str | None
+) -> None:
+    """Refuse a file that has both lost and gained rows since it was last run, unless ids tell them apart.
+
+    No list of spellings is complete, so this catches the rest: a rewritten row looks just like that.
+    """
+    name = f"batch:{digest([agent, batch, str(file.resolve().with_suffix(''))])}"
+    column, ids = id_column and column_name(id_column), {entry.run_id for entry in entries}
+
+    def check(tx: RunTransaction) -> None:
+        runs.check_agent(tx, agent, client.settings.task_queue)
+        tx.lock(name)
+        last = tx.setting(name, {"column": column, "ids": []})
+        if not column or column != last["column"]:
+            known = set(last["ids"])
+            new = next((entry for entry in entries if entry.run_id not in known), None)
+            if new and any(tx.get(Run, gone) for gone in known - ids):
+                raise Refused(
+                    f"Nothing was started from {file}. Line {new.line} is new while rows that were run are "
+                    "gone, so it may be one of them, rewritten. Restore those rows, and the --id-column that "
+                    "was used; or, if every row is new work, give a new --batch name."
+                )
+        tx.put_setting(name, {"column": column, "ids": sorted(ids)})
+
+    await client.db.write(check)
 
 
 async def start(client: Client, agent: str, entry: Entry, by: Principal) -> Outcome:

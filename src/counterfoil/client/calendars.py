@@ -1,6 +1,7 @@
 """A cron as a Temporal Schedule. Temporal reads cron differently, so it is given the times spelt out.
 
 They may be too many, since a tick with nothing due starts nothing, but never too few.
+Of a time that comes twice as the clocks go back, Temporal may tick at only the second.
 """
 
 from collections.abc import Iterable, Iterator

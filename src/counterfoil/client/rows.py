@@ -107,6 +107,8 @@ def _table_rows(text: str, needed: Collection[str]) -> Iterator[Row]:
                 f"Line {line} has a value under no heading. Name its column, or put quotes around a value "
                 f"that holds {delimiter!r}."
             )
+        if len(cells) == 1 and sum(map(bool, columns)) > 1:
+            raise Refused(f"Line {line} is not split into columns like the rest. Complete it, or remove it.")
         if _TOTAL.fullmatch(first := next(filter(None, cells))):
             raise Refused(f"Line {line} looks like a row of totals ({first!r}). Remove it.")
         yield _row(line, columns, cells)
@@ -128,7 +130,7 @@ def _records(text: str, delimiter: str, *, strict: bool = True) -> Iterator[tupl
 
 
 def _fit(text: str, delimiter: str, needed: Collection[str]) -> tuple[int, int, int]:
-    """How well a delimiter explains the top of the file: the columns found, then rows as wide as the header."""
+    """How well a delimiter explains the top of the file: columns found, then rows as wide as the header."""
     top = list(islice(_records(text[:100_000], delimiter, strict=False), _HEADER_WITHIN))
     headings = _header(top, needed)[1] if top else []
     alike = sum(len(cells) == len(headings) > 1 for _, cells in top)

@@ -1,6 +1,6 @@
 """The runtime's own list of a run's writes, as a model is told of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pydantic import BaseModel
 from sqlalchemy import bindparam, or_, select
@@ -59,9 +59,10 @@ def entry(call: Call, size: int) -> JsonObject:
     return {"call_id": call.id, "tool": call.tool, "args": shown, "status": standing(call), **code}
 
 
-def fitting(found: Iterator[Call], size: int) -> tuple[list[JsonObject], Call | None]:
+def fitting(found: Iterable[Call], size: int) -> tuple[list[JsonObject], Call | None]:
     """As many entries as fit in `size` bytes, and the first write that did not."""
-    entries, room = [], size
+    entries: list[JsonObject] = []
+    room = size
     for call in found:
         made = entry(call, size // 2)
         room -= len(compact(made).encode()) + 1
@@ -71,7 +72,7 @@ def fitting(found: Iterator[Call], size: int) -> tuple[list[JsonObject], Call | 
     return entries, None
 
 
-def add_up(found: Iterator[Call], totals: Totals) -> Totals:
+def add_up(found: Iterable[Call], totals: Totals) -> Totals:
     for call in found:
         total = totals.setdefault(call.tool, {}).setdefault(standing(call), Total())
         total.calls += 1

@@ -22,6 +22,7 @@ class Undo(Tool):
             arguments=tool.arguments,
             side_effect=own.side_effect,
             options={},
+            source=tool.source,
         )
         # The write may have changed the record, so an amount read from it now says nothing of the undo.
         stale = "resource" in tool.hooks and (own.amount or "").startswith("resource.")

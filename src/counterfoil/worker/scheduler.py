@@ -1,4 +1,4 @@
-"""The activity behind a schedule's tick. Anyone who reaches Temporal can call it, so it trusts only a name."""
+"""A schedule's activity. Anyone who reaches Temporal can call it, so it takes nothing but a name."""
 
 import logging
 from collections.abc import Callable

@@ -1,0 +1,25 @@
+"""A scripted model, so that the example needs no API key. It leaves all checking to the runtime."""
+
+import json
+import re
+
+from counterfoil.testing import ScriptedModel, call, task_of
+
+
+def respond(prompt):
+    answers = [json.loads(result) for turn in prompt.history for result in turn.results]
+    if change := re.search(r"(sup_\w+).*\b([A-Z]{2}\d\w+)", task_of(prompt)):
+        update = call("supplier_update", supplier_id=change[1], iban=change[2], dry_run=False)
+        return f"The change {answers[0]['status']}." if answers else update
+    if not answers:
+        return call("invoice_search")
+    invoices, tried = answers[0]["result"]["invoices"], answers[1:]
+    if len(tried) < len(invoices):
+        due = invoices[len(tried)]
+        return call(
+            "invoice_pay", invoice_id=due["invoice_id"], amount_cents=due["billed_cents"], dry_run=False
+        )
+    return f"Paid {sum(answer['status'] == 'succeeded' for answer in tried)} of {len(invoices)} invoices."
+
+
+model = ScriptedModel.from_function(respond)

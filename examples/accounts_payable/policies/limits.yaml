@@ -1,0 +1,3 @@
+daily_caps:
+  invoice_pay:
+    tool: {amount: 2000000}

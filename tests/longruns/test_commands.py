@@ -1,0 +1,75 @@
+import asyncio
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from counterfoil.cli import build
+from counterfoil.testing import Stack, task_of
+from tests.longruns.test_undo import undoable
+from tests.support.bank import Bank, app_of, pay
+
+
+@pytest.fixture
+async def desk(monkeypatch):
+    """A bank, and the command line of a deployment whose agent pays it the cents that its task names."""
+    bank = Bank()
+    app = app_of([undoable(bank)], lambda prompt: pay(cents=int(float(task_of(prompt)))))
+    async with Stack(app) as stack:
+        for name in ("home", "task_queue", "temporal_address"):
+            monkeypatch.setenv(f"COUNTERFOIL_{name.upper()}", str(getattr(stack.settings, name)))
+        monkeypatch.setenv("COUNTERFOIL_SECRET", stack.settings.secret.get_secret_value())
+        yield bank, lambda *words: asyncio.to_thread(CliRunner().invoke, build(), [str(w) for w in words])
+
+
+async def test_a_batch_run_again_starts_only_its_new_rows(desk, tmp_path):
+    (bank, counterfoil), file = desk, tmp_path / "rows.csv"
+
+    def run(content, *more):
+        file.write_text(content)
+        return counterfoil("run", "clerk", "{cents}", "--each", file, "--id-column", "id", "--wait", *more)
+
+    refused = await run("id,cents\n1,10\n2,\n")
+    assert "Nothing was started" in str(refused.exception)
+    first = await run("id,cents\n01,10\n02,20\n")
+    assert (first.exit_code, first.stdout) == (
+        0,
+        "Rows: 2. 2 started, 0 already started. Runs: 2 completed.\n",
+    )
+    again = await run("\ufeffcents;id\r\n30;3\r\n20.00;2\r\n10;1\r\n", "--json", "--as", "colleague")
+    assert [row["outcome"] for row in json.loads(again.stdout)] == ["started", "respelt", "existing"]
+    edited = await run("id,cents\n1,11\n")
+    assert edited.exit_code == 1
+    assert "1 changed and not started" in edited.stdout
+    assert sorted(payment["cents"] for payment in bank.payments) == [10, 20, 30]
+
+
+async def test_without_ids_a_rewritten_row_is_not_taken_for_a_new_one(desk, tmp_path):
+    (bank, counterfoil), file = desk, tmp_path / "rows.csv"
+
+    def run(content, *more):
+        file.write_text(content)
+        return counterfoil("run", "clerk", "{cents}", "--each", file, "--wait", *more)
+
+    await run("cents\n40\n")
+    assert "1 started, 1 already started" in (await run("cents\n50\n40.00\n")).stdout
+    assert "Line 3 is new while rows that were run" in str((await run("cents\n50\n4e1\n")).exception)
+    assert "is new while" in str((await run("cents\n50\n40\n", "--id-column", "cents")).exception)
+    await run("cents\n40\n", "--batch", "april")
+    assert [payment["cents"] for payment in bank.payments] == [40, 50, 40]
+
+
+async def test_undo_and_schedules_from_the_command_line(desk):
+    bank, counterfoil = desk
+    await counterfoil("run", "clerk", "5", "--id", run_id := f"undo-me-{id(bank)}", "--wait")
+    undone = await counterfoil("undo", run_id)
+    assert (undone.exit_code, bank.refunds) == (0, [(5, 1)])
+    assert "1 undone, 0 reversed before, 0 not undone" in undone.stdout
+
+    times = ["--cron", "0 2 1 1 *", "--time-zone", "Asia/Tokyo"]
+    assert (
+        "-01-01 02:00 JST" in (await counterfoil("schedule", "create", "yearly", "clerk", "5", *times)).stdout
+    )
+    assert "Asia/Tokyo" in (await counterfoil("schedule", "list")).stdout
+    await counterfoil("schedule", "delete", "yearly")
+    assert json.loads((await counterfoil("schedule", "list", "--json")).stdout) == []
