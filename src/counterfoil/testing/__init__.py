@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from counterfoil.core.conversation import Prompt, Proposal
     from counterfoil.models.scripted import ScriptedModel, call, last_results, task_of
     from counterfoil.quality.assertions import assert_backtest, assert_check, assert_eval, assert_probe
     from counterfoil.quality.probe.environment import TestEnvironment
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from counterfoil.testing.stack import Stack
 
 __all__ = [
+    "Prompt",
+    "Proposal",
     "ScriptedModel",
     "Stack",
     "TestEnvironment",
@@ -29,6 +32,7 @@ _HOMES = {
     "Stack": "testing.stack",
     "TestEnvironment": "quality.probe.environment",
     "decide": "testing.decisions",
+    **dict.fromkeys(["Prompt", "Proposal"], "core.conversation"),
     **dict.fromkeys(["ScriptedModel", "call", "last_results", "task_of"], "models.scripted"),
     **dict.fromkeys(["assert_backtest", "assert_check", "assert_eval", "assert_probe"], "quality.assertions"),
 }

@@ -3,17 +3,11 @@
 import asyncio
 import json
 import os
-import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from datetime import timedelta
-
-import temporalio.worker
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from counterfoil.activities.pulse import Pulse
-from counterfoil.activities.registry import Activities
 from counterfoil.activities.runtime import Runtime
 from counterfoil.app import App
 from counterfoil.client import Client
@@ -26,13 +20,9 @@ from counterfoil.settings import Settings
 from counterfoil.store import tables
 from counterfoil.store.setup import deployment_secrets
 from counterfoil.store.transaction import Transaction
-from counterfoil.worker import agreement, notifier, retention, scheduler, sweeper, telemetry
+from counterfoil.worker import agreement, notifier, retention, sweeper, telemetry
 from counterfoil.worker.chores import repeating
-from counterfoil.workflows.agent_run import AgentRun
-from counterfoil.workflows.roll_call import RollCall
-from counterfoil.workflows.schedule_tick import ScheduleTick
-
-_GRACE = timedelta(seconds=5)  # beyond the longest timeout, to store the outcome
+from counterfoil.worker.polling import polling
 
 
 @dataclass(frozen=True)
@@ -69,7 +59,7 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
         stack.enter_context(rt.pulse.beating())
         chores = [*sweeper.chores(rt, client), *notifier.chores(rt), *retention.chores(rt)]
         await stack.enter_async_context(repeating(client.db, chores))
-        yield Worker(client, rt, await stack.enter_async_context(_polling(rt, client)))
+        yield Worker(client, rt, await stack.enter_async_context(polling(rt, client)))
 
 
 async def _models(app: App, stack: AsyncExitStack) -> dict[str, Model]:
@@ -95,39 +85,3 @@ def _publish_catalog(tx: Transaction, app: App, settings: Settings) -> None:
     tx.put_setting(f"tools:{task_queue}", list(app.tools))
     for tool in app.tools.values():
         tx.upsert(tables.contracts, digest=tool.contract.digest, data=json.dumps(tool.contract.facts))
-
-
-@asynccontextmanager
-async def _polling(rt: Runtime, client: Client) -> AsyncIterator[asyncio.Task[None]]:
-    activities = Activities(rt)
-    grace = max(tool.contract.timeout for tool in rt.app.tools.values()) + _GRACE
-    worker = temporalio.worker.Worker(
-        (await client.workflows()).temporal,
-        task_queue=rt.settings.task_queue,
-        workflows=[AgentRun, RollCall, ScheduleTick],
-        identity=await agreement.identity(client),
-        activities=[*activities.all, *scheduler.activities(client)],
-        interceptors=[telemetry.Links(rt.settings)],
-        # Our own workflow code keeps no module state, so it need not be imported afresh for each run.
-        workflow_runner=SandboxedWorkflowRunner(
-            SandboxRestrictions.default.with_passthrough_modules("counterfoil")
-        ),
-        max_concurrent_activities=rt.settings.max_activities,
-        graceful_shutdown_timeout=grace,
-        max_heartbeat_throttle_interval=timedelta(seconds=2),
-        sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
-    )
-    polling = asyncio.create_task(worker.run())
-    try:
-        yield polling
-    finally:
-        activities.drain()
-        deadline = time.monotonic() + grace.total_seconds()
-        await asyncio.sleep(0)
-        await worker.shutdown()
-        await polling
-        # A write outlives its activity when the workflow is terminated or reset.
-        while rt.tasks and (left := deadline - time.monotonic()) > 0:
-            await asyncio.wait(rt.tasks, timeout=left)
-        for task in rt.tasks:
-            task.cancel()
