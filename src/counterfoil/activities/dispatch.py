@@ -61,7 +61,7 @@ def _claim(
     rt: Runtime, tx: RunTransaction, scene: Scene, contract: Contract, claim: Claim
 ) -> Claim | Next | None:
     call, review, cap = tx.call(scene.call.id), claim.review, contract.max_concurrency
-    if scene.item and not call.attempts:
+    if scene.item and not call.doubts:
         approvals.strike_revoked(tx, tx.item(scene.item.id))
     if not scene.still_holds(tx):
         return None

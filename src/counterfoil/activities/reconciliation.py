@@ -68,6 +68,3 @@ def finding_of(value: Any) -> Finding:
     # An empty search result, or False, is not a receipt.
     empty = value is None or (isinstance(value, bool | int | str | list | tuple | dict) and not value)
     return "no_answer" if empty or isinstance(value, BaseException | type) else "found"
-
-
-_finding = finding_of

@@ -114,7 +114,7 @@ def _when_uncertain(call: Call, situation: Situation) -> tuple[Step, float]:
         return Step.LOOK_UP, 0
     last, settled = lookups[-1].began, settles_at(call, situation)
     pause = _backoff(plan.backoff_initial, plan.backoff_max, len(lookups))
-    again = last + max(0.05, pause, (last - lookups[0].began) / 4)  # a day's window costs some 40 look-ups
+    again = last + max(0.05, pause, (last - lookups[0].began) / 4)  # a day's window costs some 50 look-ups
     return Step.LOOK_UP, min(again, settled) if last < settled else again
 
 
@@ -219,18 +219,22 @@ def _contradiction(call: Call, attempt: Attempt) -> str | None:
         if call.state is S.FAILED:
             return "It was recorded as not applied, and then it took effect. Check for a duplicate."
         if _applied_twice(call, attempt):
-            return "An attempt given up for lost took effect as well. Check for a duplicate."
+            return "More than one of its attempts may have taken effect. Check for a duplicate."
     if call.state is S.SUCCEEDED and all(a.effect in ("none", "partial") for a in call.attempts):
         return "It was recorded as applied, and then the tool said that it was not, or not whole. Check it."
     return None
 
 
 def _applied_twice(call: Call, attempt: Attempt) -> bool:
-    """Whether another attempt had the same effect, or was sent after it and may have."""
-    place = call.attempts.index(attempt)
-    rivals = [a for a in call.attempts[:place] if a.effect in ("succeeded", "partial")]
-    rivals += [a for a in call.attempts[place + 1 :] if a.effect != "none" and not a.ruled_out]
-    return any(a.retry not in REPEAT_SAFE or a.retry != attempt.retry for a in rivals)
+    """Whether another attempt may have had the same effect, with nothing to merge the two."""
+    rivals = [a for a in call.attempts if a is not attempt and _may_have_landed(a)]
+    key_forgotten = (attempt.exited or 0) > call.attempts[0].started + attempt.key_lifetime
+    absorbed = attempt.retry == "idempotent" or (attempt.retry == "idempotent_with_key" and not key_forgotten)
+    return any(not absorbed or a.retry != attempt.retry for a in rivals)
+
+
+def _may_have_landed(attempt: Attempt) -> bool:
+    return attempt.effect in ("succeeded", "partial") or (attempt.effect != "none" and not attempt.ruled_out)
 
 
 def learn(call: Call, lookup: Lookup, situation: Situation) -> None:

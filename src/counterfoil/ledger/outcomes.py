@@ -93,7 +93,7 @@ def _close(tx: RunTransaction, call: Call, answer: str) -> None:
         if call.state is State.SUCCEEDED and not call.echo_of:
             run.changes += call.writes
             use.succeeded += 1
-            use.amount += max(call.amount or 0, 0)
+            use.amount += abs(call.amount or 0)
     if call.attempts and call.thread in run.threads:
         run.threads[call.thread].idle_turns = 0
     call.ended_at, call.changes, call.spoken = tx.now, run.changes, run.spoken

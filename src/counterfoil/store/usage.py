@@ -29,7 +29,7 @@ def in_flight(tx: Transaction, ledger_name: str) -> int:
 def tally(
     tx: Transaction, call: Call, person: str, party: str | None, windows: Mapping[str, int]
 ) -> dict[str, Any]:
-    """The other reservations of the call's tool, by scope and window. Negative amounts free nothing."""
+    """The other reservations of the tool, by scope and window. A negative amount counts by its size."""
     scopes: dict[str, ColumnElement[bool]] = {"tool": true(), "principal": calls.c.person == person}
     if party is not None:
         scopes["party"] = calls.c.party == party
@@ -39,7 +39,7 @@ def tally(
         inside = and_(scopes[scope], calls.c.reserved_at > tx.now - windows[window])
         columns += [
             func.count(case((inside, 1))),
-            func.sum(case((inside & (calls.c.amount > 0), calls.c.amount))),
+            func.sum(case((inside, func.abs(calls.c.amount)))),
         ]
     statement = select(*columns).where(
         calls.c.ledger_name == call.ledger_name, calls.c.reserved_at > tx.now - max(windows.values())

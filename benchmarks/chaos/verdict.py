@@ -1,0 +1,39 @@
+"""Judging the ledger by the back end's books."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Verdict:
+    """Each list holds the references of the payments at fault."""
+
+    duplicates: list[str] = field(default_factory=list)  # in the books more than once
+    lost: list[str] = field(default_factory=list)  # asked for, and no call of it ended
+    false_successes: list[str] = field(default_factory=list)
+    false_failures: list[str] = field(default_factory=list)
+    true_failures: Counter = field(default_factory=Counter)  # by retry mode
+
+    @property
+    def clean(self):
+        return not (self.duplicates or self.lost or self.false_successes or self.false_failures)
+
+
+def mode_of(tool):
+    return tool.removesuffix("_blocking")
+
+
+def judge(planned, states, books):
+    """`planned` gives each reference's tool, `states` its call's state, and `books` how often it was paid."""
+    verdict = Verdict(duplicates=[ref for ref, times in books.items() if times > 1])
+    for ref, tool in planned.items():
+        state, paid = states.get(ref), books.get(ref, 0)
+        if state not in ("succeeded", "failed", "rejected"):
+            verdict.lost.append(ref)
+        elif state == "succeeded" and not paid:
+            verdict.false_successes.append(ref)
+        elif state != "succeeded" and paid:
+            verdict.false_failures.append(ref)
+        elif state != "succeeded":
+            verdict.true_failures[mode_of(tool)] += 1
+    return verdict

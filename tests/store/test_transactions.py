@@ -1,0 +1,114 @@
+"""Each test runs on SQLite and on PostgreSQL."""
+
+import asyncio
+import time
+
+import pytest
+from sqlalchemy.exc import IntegrityError
+
+from counterfoil.core.calls import State
+from counterfoil.core.errors import NotFound
+from counterfoil.store import listing, usage
+from tests.store.records import add_call, count, counted, new_run
+
+
+async def test_a_transaction_that_raises_leaves_nothing(db):
+    def half(tx):
+        count(tx)
+        add_call(tx, 1)
+        tx.flush()
+        raise KeyError
+
+    await new_run(db)
+    mark = await db.look("r", lambda tx: tx.mark)
+    with pytest.raises(KeyError):
+        await db.change("r", half)
+    assert await db.look("r", lambda tx: (tx.mark, tx.run.changes, tx.open_calls())) == (mark, 0, [])
+
+
+async def test_changes_to_a_run_from_many_connections_happen_one_at_a_time(db, opener, database_url):
+    await new_run(db)
+    await asyncio.gather(*(each.change("r", count) for each in [db, opener(database_url)] * 25))
+    records = await db.read(lambda tx: listing.records(tx, "r", 0, 100))
+    assert await counted(db) == 50
+    assert [record.position for record in records] == list(range(1, 52))
+
+
+async def test_rival_starts_make_one_run(db, opener, database_url):
+    assert sorted(await asyncio.gather(*map(new_run, [db, opener(database_url)] * 4))) == [False] * 7 + [True]
+
+
+async def test_text_comes_back_as_it_went_in(db):
+    text = "nul \0, quote ', \\u0000, 🧾 and \r\n"
+
+    def store(tx):
+        tx.put_text("note", text)
+        tx.audit("noted", detail=text)
+        return add_call(tx, 1, args={"note": text, "big": 10**30})
+
+    await new_run(db)
+    call = await db.change("r", store)
+    assert await db.look("r", lambda tx: (tx.text("note"), tx.call(call.id))) == (text, call)
+    assert (await db.read(lambda tx: listing.records(tx, "r", 1, 1)))[0].detail == text
+
+
+async def test_an_unknown_id_is_not_found_whatever_it_holds(db):
+    await new_run(db)
+    await new_run(db, "other")
+    call = await db.change("other", lambda tx: add_call(tx, 1))
+    for id in ("nope", "\0", "R", call.id):
+        with pytest.raises(NotFound):
+            await db.look(id, lambda tx: None)
+        with pytest.raises(NotFound):
+            await db.look("r", lambda tx, id=id: tx.call(id))
+
+
+async def test_the_clock_gives_seconds_since_the_epoch(db):
+    before = time.time()
+    now = await db.read(lambda tx: tx.now)
+    assert before - 0.01 <= now <= time.time() + 0.01
+
+
+async def test_a_mark_is_known_only_to_the_database_that_holds_its_record(db):
+    await new_run(db)
+    earlier = await db.look("r", lambda tx: tx.mark)
+    await db.change("r", count)
+    database, position, tail = (await db.look("r", lambda tx: tx.mark)).split(":")
+    marks = [earlier, f"{database}:9:{tail}", f"{database}:{position}:00000000", f"other:{position}:{tail}"]
+    assert await db.look("r", lambda tx: [tx.has_seen(mark) for mark in marks]) == [True, False, False, False]
+
+
+async def test_the_database_itself_refuses_two_holders_of_a_business_key(db):
+    await new_run(db)
+    await db.change("r", lambda tx: add_call(tx, 1, business_key="k", state=State.UNCERTAIN))
+    with pytest.raises(IntegrityError):
+        await db.change("r", lambda tx: add_call(tx, 2, business_key="k"))
+    holders = await db.read(lambda tx: [usage.holder_state(tx, "k", id) for id in ("r~1.2", "r~1.1")])
+    assert holders == [State.UNCERTAIN, None]
+
+
+async def test_usage_counts_other_reservations_by_scope_and_window(db):
+    def reserve(tx):
+        rows = [
+            (10, "ana", "acme", 0),
+            (20, "bo", "acme", 0),
+            (40, "ana", "zed", 7200),
+            (-500, "ana", "acme", 0),
+        ]
+        rows += [(None, "ana", None, 0), (80, "ana", "acme", 90_000), (160, "ana", "acme", 0)]
+        for number, (amount, person, party, age) in enumerate(rows, 1):
+            own = add_call(tx, number, amount=amount, person=person, party=party, reserved_at=tx.now - age)
+        add_call(tx, 8, amount=320, person="ana", party="acme")
+        add_call(tx, 9, amount=640, person="ana", reserved_at=tx.now, ledger_name="another")
+        return own
+
+    await new_run(db)
+    own = await db.change("r", reserve)
+    used = await db.read(lambda tx: usage.tally(tx, own, "ana", "acme", {"hour": 3600, "day": 86400}))
+    assert {
+        scope: [(w["calls"], w["amount"]) for w in windows.values()] for scope, windows in used.items()
+    } == {
+        "tool": [(4, 530), (5, 570)],
+        "principal": [(3, 510), (4, 550)],
+        "party": [(3, 530), (3, 530)],
+    }
