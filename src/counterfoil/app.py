@@ -10,6 +10,7 @@ from functools import cached_property
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pydantic import BaseModel
@@ -137,7 +138,11 @@ def _refuse_namesakes(owner: str, things: Iterable[Tool | Agent]) -> None:
 
 def load_app(target: str) -> App:
     """Import `file.py`, whose `app` is taken, or `module:name`."""
-    source, _, name = target.partition(":")
+    return app_in(load_module(target), target)
+
+
+def load_module(target: str) -> ModuleType:
+    source = target.partition(":")[0]
     if source.endswith(".py"):
         path = Path(source).resolve()
         if not path.is_file():
@@ -153,6 +158,11 @@ def load_app(target: str) -> App:
             module = import_module(source)
         except ModuleNotFoundError as error:
             raise SetupError(f"Cannot import {source}: {error}. Give file.py or module:name.") from None
+    return module
+
+
+def app_in(module: ModuleType, target: str) -> App:
+    source, _, name = target.partition(":")
     app = getattr(module, name or "app", None)
     if not isinstance(app, App):
         raise SetupError(f"{source} has no App named `{name or 'app'}`. Add: app = App(agents=[...]).")

@@ -8,7 +8,7 @@ from counterfoil.core.contract import TOOL_NAME
 from counterfoil.core.conversation import Proposal
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.runs import Run, Thread
-from counterfoil.core.values import JsonObject, canonical, digest
+from counterfoil.core.values import Json, JsonObject, canonical, digest
 from counterfoil.tools.arguments import InvalidArguments, parse
 from counterfoil.tools.builtin import Builtin
 from counterfoil.tools.tool import DRY_RUN, Tool
@@ -85,5 +85,15 @@ def freeze(run: Run, call: Call, tool: Tool, given: JsonObject) -> None:
     call.given = None if canonical(given) == canonical(call.args) else given
     # A default that is made up afresh each time must not hide a repeat.
     again = tool.arguments.freeze(given) if call.given is not None else call.args
-    stable = {name: value for name, value in call.args.items() if again.get(name) == value}
-    call.fingerprint = digest([call.ledger_name, stable, call.dry_run], run.nonce)
+    call.fingerprint = digest([call.ledger_name, _stable(call.args, again, given), call.dry_run], run.nonce)
+
+
+def _stable(first: Json, second: Json, given: Json) -> Json:
+    """What two readings of the same arguments agree on. Where they differ, what was written."""
+    if first == second:
+        return first
+    if isinstance(first, dict) and isinstance(second, dict) and isinstance(given, dict):
+        return {name: _stable(value, second.get(name), given.get(name)) for name, value in first.items()}
+    if all(isinstance(each, list) and len(each) == len(first) for each in (first, second, given)):
+        return list(map(_stable, first, second, given))
+    return given

@@ -35,13 +35,14 @@ class NewTurn:
     before: Thread
     agent: Agent
     model: str
+    seconds: float  # that the model took
     reply: Reply
     calls: list[tuple[Call, Failure | None]]
     output: str  # JSON
     correction: str | None  # why the reply will not do as the final one
 
 
-def read(run: Run, thread: Thread, agent: Agent, model: str, reply: Reply) -> NewTurn:
+def read(run: Run, thread: Thread, agent: Agent, model: str, seconds: float, reply: Reply) -> NewTurn:
     """Runs users' validators, so it is kept out of the transaction."""
     calls = [
         proposals.propose(run, thread, agent, position, proposal, truncated=reply.truncated)
@@ -52,7 +53,7 @@ def read(run: Run, thread: Thread, agent: Agent, model: str, reply: Reply) -> Ne
         update={"text": storable(reply.text), "calls": whole, "opaque": storable(reply.opaque)}
     )
     output, correction = ("", None) if calls else _final(agent, reply)
-    return NewTurn(thread, agent, model, reply, calls, output, correction)
+    return NewTurn(thread, agent, model, seconds, reply, calls, output, correction)
 
 
 def _final(agent: Agent, reply: Reply) -> tuple[str, str | None]:
@@ -88,7 +89,14 @@ def store(app: App, tx: RunTransaction, new: NewTurn) -> Next:
     allowed = budgets.charge(app, run, thread, reply)
     spent = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens, "cost": reply.cost}
     tx.audit(
-        "turn_taken", agent=thread.agent, turn=thread.turn, model=new.model, calls=len(new.calls), **spent
+        "turn_taken",
+        agent=thread.agent,
+        thread=None if thread.id == run.id else thread.id,
+        turn=thread.turn,
+        model=new.model,
+        calls=len(new.calls),
+        seconds=round(new.seconds, 3),
+        **spent,
     )
     calls = _add_calls(tx, new, allowed)
     if reply.cost is None and any(budget.cost for _, budget, _ in budgets.binding(app, run, thread)):

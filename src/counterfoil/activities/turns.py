@@ -1,5 +1,6 @@
 """The model turn. It always answers with where the thread stands now, so a reset just catches up."""
 
+import time
 from dataclasses import dataclass
 
 from counterfoil.activities import budgets, compaction, pauses, replies, starts, undo
@@ -44,14 +45,14 @@ async def take(rt: Runtime, request: Request) -> Next:
     assert stage is not None
     if not isinstance(stage, Stage):
         return stage
-    model = rt.models[stage.agent.name]
+    model, began = rt.models[stage.agent.name], time.monotonic()
     try:
         reply = await model.ask(stage.prompt)
     except (ModelUnavailable, ModelRefused) as error:
         fault, cause = error, clip(rt.redact(str(error)), 2000)
         answer = await rt.db.change(stage.run.id, lambda tx: _without_model(tx, stage, fault, cause))
     else:
-        turn = replies.read(stage.run, stage.thread, stage.agent, model.name, reply)
+        turn = replies.read(stage.run, stage.thread, stage.agent, model.name, time.monotonic() - began, reply)
         answer = await rt.db.change(stage.run.id, lambda tx: replies.store(rt.app, tx, turn))
     if "end" not in answer:
         rt.transcripts.keep(stage.run, stage.thread, stage.transcript)

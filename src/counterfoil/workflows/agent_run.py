@@ -41,7 +41,8 @@ class AgentRun:
         self._start: Start = start
         self._id = workflow.info().workflow_id
         self._signals: list[Any] = intake.carried(start)
-        self._cancel_unrecorded = False
+        self._signals_recorded = 0
+        self._cancel_recorded = False
         self._wakes = 0
         self._rolling_over = False
         self._end: Ended | None = None
@@ -51,23 +52,20 @@ class AgentRun:
         intake.check(start)
         self._display = Display(start)
         recorder, loop = asyncio.create_task(self._record()), asyncio.create_task(self._loop())
-        cancelled = False
 
         def may_close() -> bool:
             may_carry = _SIGNALS_AT_ONCE if self._end is None else 0
             return loop.done() and not self._cancel_unrecorded and len(self._signals) <= may_carry
 
         while not may_close():
-            try:
+            with suppress(asyncio.CancelledError):  # a write in flight must still finish and be recorded
                 await workflow.wait_condition(may_close)
-            except asyncio.CancelledError:  # a write in flight must still finish and be recorded
-                cancelled = self._cancel_unrecorded = True
         recorder.cancel()
         loop.result()
         if self._end is None:
             workflow.continue_as_new(self._start | {"signals": self._signals})
         self._display.ended(self._end)
-        if self._end["status"] == "cancelled" and cancelled:
+        if self._end["status"] == "cancelled" and self._cancel_recorded:
             raise asyncio.CancelledError
         if self._end["status"] == "failed":
             raise ApplicationError(self._end["summary"], type=self._end["code"], non_retryable=True)
@@ -94,19 +92,27 @@ class AgentRun:
         """Returns False if it stopped early, to continue as new."""
         summary = call["summary"]
         while self._end is None:
+            await self._catch_up()
             wakes = self._wakes
             step = await self._activity(call["tool"], call["id"], summary)
             if "child" in step:
                 await self._delegate(call)
             elif "wait" in step:
                 await self._wait(call["id"], step["wait"], wakes)
-                summary = f"after: {step['wait']['why']}"
+                summary = f"{call['summary']}, resumed after the {step['wait']['kind']} wait"
             else:
                 return True
             if self._history_is_long():
                 self._rolling_over = True  # the calls beside this one must not keep it waiting
                 break
         return False
+
+    async def _catch_up(self) -> None:
+        """A cancel that has arrived must come before a write, and a vote before its item's expiry."""
+        arrived = self._signals_recorded + len(self._signals)
+        await workflow.wait_condition(
+            lambda: self._signals_recorded >= arrived and not self._cancel_unrecorded
+        )
 
     async def _activity(self, name: str, id: str, summary: str | None = None, **more: Any) -> Next:
         while True:
@@ -127,9 +133,14 @@ class AgentRun:
     async def _delegate(self, call: Proposed) -> None:
         start = self._start | {"signals": []}
         try:
-            await workflow.execute_child_workflow(
-                wire.WORKFLOW, start, id=call["id"], static_summary=f"sub-agent {call['tool']}"
-            )
+            with self._display.delegating(call):
+                await workflow.execute_child_workflow(
+                    wire.WORKFLOW,
+                    start,
+                    id=call["id"],
+                    static_summary=f"sub-agent {call['tool']}",
+                    search_attributes=self._display.inherited,
+                )
         except (WorkflowAlreadyStartedError, ChildWorkflowError):
             await workflow.sleep(1, summary=f"before looking at sub-agent {call['tool']} again")
 
@@ -139,11 +150,12 @@ class AgentRun:
             await workflow.wait_condition(lambda: bool(self._signals) or self._cancel_unrecorded)
             if self._cancel_unrecorded:
                 self._end = (await self._activity(wire.RECORD_CANCEL, self._id)).get("end", self._end)
-                self._cancel_unrecorded = False
+                self._cancel_recorded = True
             else:
                 batch = self._signals[:_SIGNALS_AT_ONCE]
                 await self._activity(wire.RECORD_DECISION, self._id, signals=batch)
                 del self._signals[: len(batch)]
+                self._signals_recorded += len(batch)
             self._wakes += 1
 
     @workflow.signal(dynamic=True)
@@ -155,6 +167,10 @@ class AgentRun:
             self._wakes += 1
             if self._end and self._end["status"] == "completed":  # a message may have reopened it
                 self._end = None
+
+    @property
+    def _cancel_unrecorded(self) -> bool:
+        return workflow.cancellation_reason() is not None and not self._cancel_recorded
 
     def _history_is_long(self) -> bool:
         info = workflow.info()
