@@ -148,6 +148,8 @@ async def main(kinds: list[str], count: int) -> None:
     for kind in kinds:
         async with database(kind) as url, Stack(app, database_url=url, waits=None) as stack:
             items = [await stack.client.db.write(partial(park, number)) for number in range(count)]
+            if kind == "postgresql":  # autovacuum would, within a minute of so sudden a load
+                await stack.client.db.read(lambda tx: tx.connection.exec_driver_sql("ANALYZE"))
             print(f"{f'{kind}, {count:,} items open':<48}{'p50 ms':>7}{'p95 ms':>8}")
             await time_lists(stack, items)
             await time_approvals(stack)

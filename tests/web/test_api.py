@@ -168,6 +168,10 @@ def test_pages_of_items_leave_out_what_the_person_cannot_add_a_vote_to(office):
     assert listed(Principal("ana", roles=["finance"])) == []
 
 
+def test_a_wrong_method_is_told_all_the_right_ones(office):
+    assert office.api(ANA).put("/api/runs").headers["allow"] == "GET, POST"
+
+
 def test_an_oversized_body_is_refused_before_it_is_sent(office):
     address = urlsplit(office.inbox.url)
     with socket.create_connection((address.hostname, address.port), timeout=60) as connection:

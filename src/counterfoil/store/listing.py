@@ -115,8 +115,9 @@ def _open_items(who: Principal | None, viewer: Viewer | None, **wanted: str | No
 
 
 def _has_line(line: ColumnElement[str]) -> ColumnElement[bool]:
-    """Not LIKE, which would read wildcards in a name."""
-    return func.replace(items.c.open_to, "\n" + line + "\n", "") != items.c.open_to
+    """LIKE would read wildcards in a name. From `=`, PostgreSQL would expect few rows, and sort them all."""
+    without = func.replace(items.c.open_to, "\n" + line + "\n", "")
+    return func.length(without) < func.length(items.c.open_to)
 
 
 def find_items(

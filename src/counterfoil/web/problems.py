@@ -7,11 +7,13 @@ from urllib.parse import urlencode
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from counterfoil.core.decision import PolicyFault
 from counterfoil.core.errors import NotFound, Refused, SetupError
 from counterfoil.core.values import visible
+from counterfoil.web import api
 from counterfoil.web.access import NotSignedIn
 from counterfoil.web.render import page, see
 from counterfoil.web.site import OtherRules
@@ -27,6 +29,13 @@ _UNAVAILABLE = "A service that this needs is unavailable; the server's log says 
 
 def _from_a_program(request: Request) -> bool:
     return bool(request.scope["path"].startswith(("/api/", "/codec/")))
+
+
+def _methods_at(request: Request) -> list[str]:
+    """The router itself names only those of the first route that matches."""
+    routes = [route for route in api.router.routes if isinstance(route, APIRoute)]
+    here = [route for route in routes if route.path_regex.match(request.scope["path"])]
+    return sorted(method for route in here for method in route.methods or ())
 
 
 def problem(request: Request, status: int, text: str, headers: Mapping[str, str] | None = None) -> Response:
@@ -50,6 +59,8 @@ async def explain(request: Request, error: Exception) -> Response:
             return see(f"/sign-in?{urlencode({'to': back})}")
         case Refused():
             return problem(request, 404 if isinstance(error, NotFound) else 409, str(error))
+        case HTTPException(status_code=405) if methods := _methods_at(request):
+            return problem(request, 405, f"Use {' or '.join(methods)}.", {"allow": ", ".join(methods)})
         case HTTPException():
             text = TOO_LARGE if error.status_code == 413 else error.detail
             return problem(request, error.status_code, text, error.headers)
