@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,7 +16,7 @@ from counterfoil.activities import calls, pauses, signals, turns
 from counterfoil.activities.invocation import log_fault
 from counterfoil.activities.runtime import Draining, Runtime
 from counterfoil.core import wire
-from counterfoil.core.calls import Call, run_of
+from counterfoil.core.calls import Call, run_of, thread_of
 from counterfoil.core.redaction import where_raised
 from counterfoil.core.wire import Next, Request
 from counterfoil.store.database import DatabaseDown
@@ -24,6 +25,7 @@ from counterfoil.store.run_transaction import RunTransaction
 log = logging.getLogger(__name__)
 
 _HEARTBEAT_EVERY = 2.0
+_THINKING = "The call has ended. The model is taking its next turn."
 _PROMPT = timedelta(seconds=1)
 _RPC_TIMEOUT = timedelta(seconds=5)
 
@@ -42,10 +44,7 @@ class Activities:
 
     @activity.defn(name=wire.MODEL_TURN)
     async def model_turn(self, request: Any) -> Any:
-        task = self._start(f"turn {request['id']}", request, lambda: turns.take(self._rt, request))
-        self._turns.add(task)
-        task.add_done_callback(self._turns.discard)
-        return await _attend(task)
+        return await _attend(self._start_turn(request))
 
     @activity.defn(dynamic=True)
     async def tool_call(self, arguments: Sequence[RawValue]) -> Any:
@@ -54,9 +53,15 @@ class Activities:
         call_id, mark = request["id"], request["mark"]
         if await _cancelled_while_queued(run_of(call_id)):
             await self.record_cancel(request)
-        return await _attend(
+        step = await _attend(
             self._start(call_id, request, lambda: calls.advance(self._rt, call_id, mark), call=True)
         )
+        if "ticket" not in request or step.keys() != {"mark"}:
+            return step
+        with suppress(ApplicationError):  # the call is done, so let the turn fail under its own name
+            turn = await _attend(self._start_turn(request | step | {"id": thread_of(call_id)}), _THINKING)
+            return {"mark": turn.pop("mark", step["mark"]), "turn": turn}
+        return step
 
     @activity.defn(name=wire.RECORD_DECISION)
     async def record_decision(self, request: Any) -> Any:
@@ -71,6 +76,12 @@ class Activities:
         self._rt.draining = True
         for task in self._turns:
             task.cancel()
+
+    def _start_turn(self, request: Request) -> asyncio.Task[Next]:
+        task = self._start(f"turn {request['id']}", request, lambda: turns.take(self._rt, request))
+        self._turns.add(task)
+        task.add_done_callback(self._turns.discard)
+        return task
 
     def _start(self, name: str, request: Request, work: Work, *, call: bool = False) -> asyncio.Task[Next]:
         lock = self._busy.setdefault(name, asyncio.Lock())
@@ -111,10 +122,10 @@ async def _cancelled_while_queued(run_id: str) -> bool:
     return described.raw_description.workflow_extended_info.cancel_requested
 
 
-async def _attend(task: asyncio.Task[Next]) -> Next:
+async def _attend(task: asyncio.Task[Next], *details: str) -> Next:
     """Heartbeat until the work is done. If Temporal gives the activity up, the work still finishes."""
     while not (await asyncio.wait([task], timeout=_HEARTBEAT_EVERY))[0]:
-        activity.heartbeat()
+        activity.heartbeat(*details)
     error = Draining() if task.cancelled() else task.exception()
     if error is None:
         return task.result()

@@ -131,5 +131,9 @@ def call_id(thread: str, turn: int, position: int) -> str:
     return f"{thread}{SEPARATOR}{turn}.{position}"
 
 
+def thread_of(call: str) -> str:
+    return call.rpartition(SEPARATOR)[0]
+
+
 def run_of(call_or_thread: str) -> str:
     return call_or_thread.partition(SEPARATOR)[0]

@@ -36,7 +36,7 @@ class Start(TypedDict):
 class Request(TypedDict):
     id: str  # of a thread or a call
     mark: str
-    ticket: NotRequired[Ticket]
+    ticket: NotRequired[Ticket]  # with a call: take the thread's next turn afterwards
     signals: NotRequired[list[Any]]
 
 
@@ -70,6 +70,7 @@ class Next(TypedDict, total=False):
     wait: Wait
     child: str  # run this sub-agent's thread, then ask again
     end: Ended
+    turn: "Next"  # the call is done, and this is the model's next turn
 
 
 def position(mark: str) -> int:
