@@ -19,3 +19,7 @@ class Refused(CounterfoilError):
 
 class NotFound(Refused):
     """No run, call or item has that id."""
+
+
+class Forbidden(Refused):
+    """Not for this person, although someone else could do it."""
