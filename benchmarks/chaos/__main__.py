@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import logging
 import secrets
 import shutil
 import statistics
@@ -91,6 +92,7 @@ if __name__ == "__main__":
     parser.add_argument("--writes", type=int, default=2000, help="at least this many")
     parser.add_argument("--rounds", type=int, default=3, help="at least this many of every fault")
     parser.add_argument("--minutes", type=float, default=20, help="at most this long")
+    logging.getLogger("temporalio").setLevel(logging.CRITICAL)  # it warns of each outage that we cause
     folder = Path(tempfile.mkdtemp(prefix="counterfoil-chaos-"))
     if not asyncio.run(main(parser.parse_args(), folder)):
         sys.exit(f"Failed. The logs are in {folder}.")

@@ -82,6 +82,7 @@ async def test_a_cancel_from_temporal_while_no_worker_runs_stops_the_next_write(
         await stack.client.release("tool:pay", by=SRE)
         for run in started:
             await from_temporal(run)
+        await asyncio.sleep(1)  # an outage this long makes a queued activity look for a cancel first
         await stack.start_worker()
         assert [outcomes(await run.result()) for run in started] == [[STOPPED]] * 8
     assert bank.requests == []
@@ -99,7 +100,7 @@ async def test_a_cancel_from_temporal_overtakes_a_write_that_waits_for_a_worker(
         await stack.stop_worker()
         for run in started:
             await from_temporal(run)
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(1)
         await stack.start_worker()
         assert [outcomes(await run.result()) for run in started] == [[STOPPED]] * 4
     assert bank.requests == []
@@ -170,8 +171,11 @@ async def test_the_sweeper_closes_runs_that_timed_out_or_never_started(monkeypat
             execution_timeout=timedelta(seconds=1),
         )
         unstarted, _ = await recorded(stack, "unstarted")
+        lost, _ = await recorded(stack, "lost")  # as if Temporal had run it, and then lost its state
+        await stack.client.db.change(lost.id, lambda tx: setattr(tx.run, "verified", True))
         monkeypatch.setattr(sweeper, "_START_SECONDS", 0)
-        assert [(await run.result()).code for run in (timed, unstarted)] == ["timed_out", "not_started"]
+        codes = [(await run.result()).code for run in (timed, unstarted, lost)]
+        assert codes == ["timed_out", "not_started", "lost"]
         assert await stack.client.inbox() == []
         monkeypatch.undo()
         again = await stack.client.start("clerk", "Pay.", by=ANA, id=unstarted.id)
@@ -250,7 +254,7 @@ async def test_pausing_and_unpausing_an_activity_sends_nothing_again():
 
 
 async def test_a_write_that_has_outlived_its_activity_finishes_before_its_worker_stops(monkeypatch):
-    monkeypatch.setattr("counterfoil.worker.worker._GRACE", timedelta(0))
+    monkeypatch.setattr("counterfoil.worker.polling._GRACE", timedelta(0))
     bank, gate = Bank(), Gate()
     bank.faults = [gate.then(bank.apply)]
     async with Stack(app_of([bank.pay_tool()], pay())) as stack:

@@ -1,0 +1,40 @@
+"""docs/guarantees.md says what the code does, and the soak's judge can tell right from wrong."""
+
+import re
+from pathlib import Path
+
+from benchmarks.chaos.verdict import judge
+from counterfoil.core.lifecycle import TABLE
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs/guarantees.md").read_text()
+
+
+def test_the_diagram_is_the_lifecycle_table():
+    lines = ["stateDiagram-v2", "[*] --> proposed"]
+    lines += [f"{state} --> {to}: {event}" for state, moves in TABLE.items() for event, to in moves.items()]
+    diagram = "\n    ".join(lines)
+    assert f"```mermaid\n{diagram}\n```" in PAGE, f"Put this in docs/guarantees.md:\n{diagram}"
+
+
+def test_every_test_that_the_page_names_exists():
+    source = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
+    named = re.findall(r"`(test_\w+)`", PAGE)
+    assert named and [name for name in named if f"def {name}(" not in source] == []
+
+
+def test_the_soaks_judge_finds_each_kind_of_wrong():
+    cases = {
+        "twice": ("succeeded", 2),
+        "hanging": ("uncertain", 1),
+        "forgotten": (None, 0),
+        "boasted": ("succeeded", 0),
+        "denied": ("failed", 1),
+        "paid": ("succeeded", 1),
+        "unpaid": ("failed", 0),
+    }
+    states, books = ({ref: case[n] for ref, case in cases.items()} for n in (0, 1))
+    verdict = judge(dict.fromkeys(cases, "never"), states, books)
+    found = verdict.duplicates, verdict.lost, verdict.false_successes, verdict.false_failures
+    assert found == (["twice"], ["hanging", "forgotten"], ["boasted"], ["denied"])
+    assert verdict.true_failures == {"never": 1} and not verdict.clean
