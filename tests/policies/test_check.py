@@ -19,12 +19,14 @@ HELPERS = """
 import input.args as given
 order := input.resource
 money_tools := {"order_refund", "order_refnd"}
+is_refund if input.tool.name == "order_refund"
 """
 DATA = """
 limits: {daily: 100, quoted: "100"}
 caps: {order_refund: 1, order_serch: 2}
 sound_caps: {order_refund: 1, default: 2}
 speeds: [slow, fast, overnight]
+tiers: [{above: 10, role: clerk}, {above: 100, role: boss}]
 """
 
 # One line each, so that a problem's line number says which slip it found.
@@ -80,6 +82,25 @@ SLIPS = [
     ('require_approval contains {"role": "x", "quorom": 2}', "wrong-shape", "Did you mean quorum?"),
     ('config_errors contains "x" if input.amount == 1', "wrong-shape", "no input"),
     ('on_exhausted contains "park"', "wrong-shape", "one value"),
+    (f"{DENY} {{ is_refund; input.args.query }}", "unknown-field", "for order_refund"),
+    (f"{DENY} {{ a = input.args; a.sped }}", "unknown-field", "speed"),
+    (f"{DENY} {{ {REFUND}; input.usage.party.day.amount > 1 }}", "unknown-field", "Set `party`"),
+    (f'{DENY} {{ {REFUND}; input.tool.name == "order_search" }}', "never-true", "in {...}"),
+    (f"{DENY} not input.call.undoes", "null-is-true", "== null"),
+    (f"{DENY} input.call.repeats", "null-is-true", "!= null"),
+    (f'{DENY} input.args.speed in {{"slow", "Fast"}}', "unknown-value", "Did you mean fast?"),
+    (f'{DENY} time.weekday(input.now) == "sunday"', "unknown-value", "Did you mean Sunday?"),
+    (f"{DENY} input.args.order_id > input.now - 5", "type-mismatch", "is a string"),
+    (f'{DENY} "boss" in input.principal.id', "type-mismatch", "needs an array"),
+    (f'{DENY} contains(input.principal.roles, "boss")', "type-mismatch", "needs a string"),
+    (f"{DENY} {{ some t in data.tiers; input.amount > t.abov }}", "unknown-data", "Did you mean above?"),
+    ('deny contains r if r := {"code": "x", "msg": input.args.order_id}', "wrong-shape", "no key 'msg'"),
+    ('require_approval contains {"role": "x", "expires": "2h"}', "wrong-shape", "seconds"),
+    ('require_approval contains {"role": "x", "exclude": input.principal.id}', "wrong-shape", "a list"),
+    ('require_approval contains {"quorum": 2}', "wrong-shape", "a role or a reason"),
+    ('require_approval contains {"role": "x", "escalate_after": 60}', "wrong-shape", "go together"),
+    ('on_uncertain := "human"', "wrong-shape", "resend, reconcile or person"),
+    ("max_attempts := 0", "wrong-shape", "1 or more"),
 ]
 
 SOUND = f"""
@@ -100,6 +121,19 @@ own_order if order.customer == input.principal.id
 {DENY} {{ some key, value in input.args; key == "x"; value == 3 }}
 {DENY} {{ input.tool.timeout > 5; input.call.repeats != null; "clerk" in input.principal.roles }}
 {DENY} money.large(input.amount)
+{DENY} not input.args.speed in {{"slow", "fast", "overnight"}}
+{DENY} {{ input.tool.name in both; object.get(input.args, "query", "") == "x" }}
+both := {{"order_refund", "order_search"}}
+subject(args) := args.order_id if {REFUND}
+subject(args) := args.query if input.tool.name == "order_search"
+{DENY} {{ input.tool.name in both; subject(input.args) == "x" }}
+{DENY} input.amount / 100.0 > to_number(input.args.order_id) + 0
+{DENY} {{ some tier in data.tiers; tier.suspended }}
+{DENY} {{ {REFUND}; not input.usage.party.day }}
+listed(x) := [lower(x)] if is_string(x)
+listed(x) := x if is_array(x)
+{DENY} "x" in listed(input.principal.roles)
+require_approval contains {{"role": t.role, "exclude": [input.principal.id]}} if some t in data.tiers
 unused_function(x) := x
 require_approval contains entry if entry := {{"role": "finance"}}
 default max_attempts := 3

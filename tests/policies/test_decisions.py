@@ -95,18 +95,23 @@ async def test_files_as_windows_saves_them_work(policy_of, folder):
     assert await verdicts(await policy_of(""), call(5), call(6)) == ["allow", "deny"]
 
 
+def computed(text):
+    """A result that the start-up check cannot see into."""
+    return f"json.unmarshal(`{text}`)"
+
+
 MALFORMED = {
-    'deny contains sprintf("%v", [1])': "a deny entry must be an object",
-    'deny contains {"code": 1, "message": "y"}': "deny.code must be text",
-    'deny contains json.unmarshal(`{"code": "x"}`)': "both code and message",
-    'require_approval contains json.unmarshal(`{"role": "x", "quorom": 2}`)': "unknown key quorom",
-    'require_approval contains {"role": "x", "quorum": "2"}': "quorum must be a whole number",
-    'require_approval contains {"role": "x", "exclude": "bo"}': "exclude must be a list",
-    'require_approval contains {"quorum": 2}': "a role or a reason",
-    'require_approval contains {"role": "x", "escalate_to": "y"}': "go together",
-    "max_attempts := 0": "max_attempts must be",
-    'on_uncertain := "ask"': "on_uncertain must be",
-    "resolver_roles contains 1": "resolver_roles must be",
+    "deny contains " + computed('"1"'): "a deny entry must be an object",
+    "deny contains " + computed('{"code": 1, "message": "y"}'): "deny.code must be text",
+    "deny contains " + computed('{"code": "x"}'): "both code and message",
+    "require_approval contains " + computed('{"role": "x", "quorom": 2}'): "unknown key quorom",
+    "require_approval contains " + computed('{"role": "x", "quorum": "2"}'): "quorum must be a whole number",
+    "require_approval contains " + computed('{"role": "x", "exclude": "bo"}'): "exclude must be a list",
+    "require_approval contains " + computed('{"quorum": 2}'): "a role or a reason",
+    "require_approval contains " + computed('{"role": "x", "escalate_to": "y"}'): "go together",
+    "max_attempts := " + computed("0"): "max_attempts must be",
+    "on_uncertain := " + computed('"ask"'): "on_uncertain must be",
+    "resolver_roles contains " + computed("1"): "resolver_roles must be",
     'deny contains {"code": "x", "message": time.weekday(time.parse_rfc3339_ns(input.args.order_id))}': (
         "rules.rego:13: time.parse_rfc3339_ns"
     ),
@@ -193,7 +198,7 @@ async def test_explain_names_the_rules_that_fired_and_no_others(policy_of, folde
 
 
 async def test_many_inputs_get_the_answers_they_would_get_alone(policy_of):
-    policy = await policy_of(f"{DENY} 1000 / input.amount == 1\nmax_attempts := 0 if input.amount == 500")
+    policy = await policy_of(f"{DENY} 1000 / input.amount == 1\nmax_attempts := 1 - 1 if input.amount == 500")
     inputs = [*(call(amount * 50) for amount in range(450)), {}]
     many = await policy.decide_many(inputs)
     alone = await asyncio.gather(*map(policy.decide, inputs), return_exceptions=True)

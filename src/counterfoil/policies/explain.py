@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from counterfoil.core.decision import Decision
 from counterfoil.policies.bundle import BASE
-from counterfoil.policies.lint import OUTPUTS
+from counterfoil.policies.outputs import OUTPUTS
 from counterfoil.policies.sources import Module
 
 _EXIT = re.compile(

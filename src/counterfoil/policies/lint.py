@@ -5,22 +5,16 @@ from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 
 from counterfoil.core.values import JsonObject
-from counterfoil.policies.bundle import ENTRY_KEYS
 from counterfoil.policies.compiler import Fraction
+from counterfoil.policies.outputs import OUTPUTS, VALUES
 from counterfoil.policies.problem import Problem, suggest
 from counterfoil.policies.reading import Program, Route
 from counterfoil.policies.sources import RESERVED, Module
 from counterfoil.policies.syntax import Rule, is_input, line_of, nodes, package_of
 
-SETS = ("deny", "require_approval", "resolver_roles", "see_agents", "config_errors")
-VALUES = (
-    *("max_attempts", "backoff_initial", "backoff_max", "on_uncertain", "on_exhausted"),
-    *("see_everything", "see_tenant"),
-)
-OUTPUTS = SETS + VALUES
-
 # OPA trims zeros and the point from the end of a number before comparing, so 5000.0 equals 5.
 _MISJUDGED = re.compile(r"\.0+$|\..*[eE].*0$")
+_ARITHMETIC = ("plus", "minus", "mul", "div")  # their results have no such zeros
 _OUTPUT_IN_TEXT = re.compile(rf"^(?:default\s+)?({'|'.join(OUTPUTS)})\b", re.MULTILINE)
 
 
@@ -28,14 +22,22 @@ def module_problems(file: str, tree: JsonObject) -> Iterator[Problem]:
     if (package := package_of(tree)[0]) in RESERVED:
         message = f"The package {package} is Counterfoil's own."
         yield _at(file, tree["package"], "wrong-package", message, "Write `package rules`.")
+    operands: list[JsonObject] = []
     for node in nodes(tree):
         match node:
+            case {"type": "call", "value": [{"value": [{"value": name}]}, *terms]} if name in _ARITHMETIC:
+                operands += terms
+    computed = {id(term) for term in operands} | {id(t["value"][0]) for t in operands if t["type"] == "call"}
+    for node in nodes(tree):
+        match node:
+            case _ if id(node) in computed:
+                pass
             case {"type": "number", "value": Fraction() as number} if _MISJUDGED.search(number.text):
                 better = f"Write {int(number)}." if number.is_integer() else "Write it without an exponent."
                 yield _at(file, node, "misjudged-number", f"OPA compares {number.text} wrongly.", better)
             case {"type": "ref", "value": [{"type": "var", "value": "to_number"}]}:
                 message = 'OPA compares what to_number makes of "5000.0" wrongly.'
-                yield _at(file, node, "misjudged-number", message, "Declare the field as a number instead.")
+                yield _at(file, node, "misjudged-number", message, "Write `to_number(...) + 0`.")
 
 
 def stranded_in_tests(modules: Sequence[Module]) -> Iterator[Problem]:
@@ -51,7 +53,7 @@ def stranded_in_tests(modules: Sequence[Module]) -> Iterator[Problem]:
 
 
 def rule_problems(program: Program) -> Iterator[Problem]:
-    reads = {use.operands[0].route for b in program.branches for use in b.uses if use.operator == "read"}
+    reads = {use.operands[0].route for use in program.uses if use.operator == "read"}
     reads = {route for route in reads if route[:1] == ("data",)}
     used = {name for name in program.definitions if name in reads or any(_covers(r, name) for r in reads)}
     used_packages = {name[1:-1] for name in used}
@@ -90,16 +92,6 @@ def _shape_problems(rule: Rule) -> Iterator[Problem]:
         yield wrong(f"{name} must be {'one value' if name in VALUES else 'a set'}.", f"Write `{form}`.")
     elif name == "config_errors" and any(map(is_input, nodes(rule.node))):
         yield wrong("config_errors is asked once, with no input.", "Use deny for what depends on the call.")
-    elif keys := ENTRY_KEYS.get(name):
-        match head["key"]:
-            case {"type": "object", "value": pairs}:
-                for key, _ in pairs:
-                    if key["type"] == "string" and key["value"] not in keys:
-                        yield wrong(f"{name} has no key {key['value']!r}.", suggest(key["value"], keys))
-                if name == "deny" and len(pairs) < len(keys):
-                    yield wrong("A deny entry needs both code and message.", "Add the one that is missing.")
-            case {"type": kind} if kind not in ("var", "ref", "call", "objectcomprehension"):
-                yield wrong(f"A {name} entry must be an object.", f"Its keys are: {', '.join(keys)}.")
 
 
 def _at(file: str, node: JsonObject, code: str, message: str, fix: str) -> Problem:

@@ -1,7 +1,7 @@
 """What each rule reads and compares, followed through imports, variables, constants and functions."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from counterfoil.core.values import Json, JsonObject
@@ -11,7 +11,6 @@ Step = str | int | None  # None stands for any key
 Route = tuple[Step, ...]
 
 TOOL_NAME: Route = ("input", "tool", "name")
-_NUMERIC = frozenset({"plus", "mul", "div", "rem", "abs", "round", "ceil", "floor", "count", "sum"})
 _CALL_DEPTH = 4
 
 
@@ -22,7 +21,9 @@ class Value:
     route: Route = ()  # where in `input` or `data` it comes from
     options: tuple[Json, ...] = ()  # what it can be, if it is a literal or in a data file
     optional: bool = False  # reached through object.get, so it may be absent
-    number: bool = False
+    kind: str | None = None  # of a built-in's result
+    choices: tuple[str, ...] = ()  # all that such a result can be
+    fields: tuple[tuple[str, "Value"], ...] | None = None  # of an object that the rule spells out
 
     def at(self, step: Step) -> "Value":
         found: list[Json] = []
@@ -43,12 +44,26 @@ class Value:
         return self.options[0] if len(self.options) == 1 and isinstance(self.options[0], str | int) else None
 
 
+_DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_RESULTS = {
+    **dict.fromkeys(("plus", "mul", "div", "rem", "abs", "round", "ceil", "floor"), Value(kind="number")),
+    **dict.fromkeys(("count", "sum", "time.now_ns", "time.parse_rfc3339_ns"), Value(kind="number")),
+    **dict.fromkeys(("sprintf", "concat", "lower", "upper"), Value(kind="string")),
+    "time.weekday": Value(kind="string", choices=_DAYS),
+}
+
+
 @dataclass(frozen=True)
 class Use:
-    operator: str  # "read", "not", "key", or a built-in's name
+    operator: str  # "read", "key", "holds", "not", "gives", or a built-in's name
     operands: tuple[Value, ...]
     file: str
     line: int
+
+    @property
+    def spells_one_name(self) -> bool:
+        """Of a condition on the tool. A list in a data file may only happen to hold one."""
+        return len(self.operands[0].options) == 1 and not self.operands[0].route
 
 
 @dataclass
@@ -56,7 +71,14 @@ class Branch:
     """One body of a rule."""
 
     uses: list[Use] = field(default_factory=list)
-    tools: Value | None = None  # what it requires the tool's name to be
+    tools: list[Use] = field(default_factory=list)  # each says what the tool's name must be
+    called: list["Branch"] = field(default_factory=list)  # functions' bodies, given its arguments
+
+    def walk(self, tools: tuple[Use, ...] = ()) -> Iterator[tuple["Branch", tuple[Use, ...]]]:
+        """This branch and those that it calls, each with all the conditions on the tool that reach it."""
+        yield self, (tools := (*tools, *self.tools))
+        for branch in self.called:
+            yield from branch.walk(tools)
 
 
 Scope = dict[str, Value]
@@ -69,9 +91,23 @@ class Program:
         for rule in rules:
             self.definitions["data", *rule.package, rule.name].append(rule)
         self._constants: dict[Route, Value] = {}
+        self._helpers: dict[Route, list[Use]] = {}
         self.branches = [
             _Reader(self, rule, Branch()).read(node) for rule in rules for node in _with_elses(rule.node)
         ]
+        self.uses = [use for top in self.branches for branch, _ in top.walk() for use in branch.uses]
+
+    def tool_required_by(self, route: Route) -> list[Use]:
+        """The condition of a helper such as `is_refund if input.tool.name == "order_refund"`."""
+        if route not in self._helpers:
+            self._helpers[route] = []
+            match self.definitions.get(route):
+                case [rule] if not rule.node.keys() & {"else", "default"} and "args" not in rule.head:
+                    tools = (
+                        _Reader(self, rule, Branch()).read(rule.node).tools if "value" in rule.head else []
+                    )
+                    self._helpers[route] = [use for use in tools if use.spells_one_name]
+        return self._helpers[route]
 
     def constant(self, route: Route) -> Value | None:
         """What a rule such as `order := input.resource` or `limit := 5` stands for."""
@@ -109,9 +145,12 @@ class _Reader:
         scope: Scope = {}
         for index, parameter in enumerate(head.get("args", ())):
             self.bind(parameter, arguments[index] if index < len(arguments) else Value(), scope)
-        self.body(node["body"], scope, outermost=self.depth == 0)
-        for term in filter(None, (head.get("key"), head.get("value"), *head["ref"][1:])):
-            self.term(term, scope)
+        self.body(node["body"], scope, outermost=True)
+        terms = filter(None, (head.get("key"), head.get("value"), *head["ref"][1:]))
+        results = [self.term(term, scope) for term in terms]
+        if self.rule.package == ("rules",) and len(results) == 1 and "args" not in head:
+            self.line = line_of(node)
+            self.note("gives", Value(options=(self.rule.name,)), results[0])
         return self.branch
 
     def note(self, operator: str, *operands: Value) -> None:
@@ -148,20 +187,25 @@ class _Reader:
                     self.body(inner, inside)
                 case [{"value": [{"value": "assign"}]}, pattern, term]:
                     self.bind(pattern, self.term(term, scope), scope)
+                case [{"value": [{"value": "eq"}]}, {"type": "var", "value": name}, term] if not (
+                    name in scope or self.origin(name)
+                ):
+                    scope[name] = self.term(term, scope)
                 case [operator, *operands]:
                     self.call(operator, operands, scope)
                     if outermost and not expression.get("negated"):
                         self.narrow(self.branch.uses[-1])
                 case term:
-                    value = self.term(term, scope)
-                    if expression.get("negated"):
-                        self.note("not", value)
+                    self.note("not" if expression.get("negated") else "holds", self.term(term, scope))
+                    if outermost and not expression.get("negated") and term["type"] == "var":
+                        helper = () if term["value"] in scope else self.origin(term["value"])
+                        self.branch.tools += self.program.tool_required_by(helper)
 
     def narrow(self, condition: Use) -> None:
         if condition.operator in ("equal", "eq"):
             for subject, names in (condition.operands, condition.operands[::-1]):
                 if subject.route == TOOL_NAME and names.options:
-                    self.branch.tools = names
+                    self.branch.tools.append(replace(condition, operands=(names,)))
 
     def term(self, term: JsonObject, scope: Scope) -> Value:
         content = term.get("value")
@@ -179,15 +223,18 @@ class _Reader:
             case "array" | "set", list(items):
                 values = [self.term(item, scope) for item in items]
                 known = all(len(value.options) == 1 for value in values)
-                return Value(options=([value.options[0] for value in values],) if known else ())
+                return Value(options=([value.options[0] for value in values],) if known else (), kind="array")
             case "object", list(pairs):
                 entries = {self.term(key, scope).step: self.term(item, scope) for key, item in pairs}
                 known = None not in entries and all(len(item.options) == 1 for item in entries.values())
                 return Value(
-                    options=({key: item.options[0] for key, item in entries.items()},) if known else ()
+                    options=({key: item.options[0] for key, item in entries.items()},) if known else (),
+                    fields=None if None in entries else tuple((str(k), item) for k, item in entries.items()),
                 )
             case "templatestring", {"parts": list(parts)}:
-                self.body([part for part in parts if "terms" in part], dict(scope))
+                for part in (part["terms"] for part in parts if "terms" in part):
+                    self.term({"type": "call", "value": part} if isinstance(part, list) else part, scope)
+                return Value(kind="string")
             case _, {"body": body}:  # a comprehension
                 self.body(body, inside := dict(scope))
                 for part in content.keys() - {"body"}:  # type: ignore[union-attr]
@@ -236,7 +283,10 @@ class _Reader:
             return Value()
         match name, operands:
             case "internal.member_2", [item, collection]:
+                self.note("member", collection)
                 self.note("equal", item, collection.at(None))
+            case "minus", [left, right] if left.route[:1] == ("input",) or right.route[:1] == ("input",):
+                return Value(kind="number")  # the input holds no sets
             case "object.get", [value, key, default]:
                 value = replace(value, optional=True)
                 is_path = len(key.options) == 1 and isinstance(key.options[0], list)
@@ -246,7 +296,7 @@ class _Reader:
                 return value if default.options in (({},), ([],)) else Value()
             case _:
                 self.note(name, *operands)
-        return Value(number=name in _NUMERIC)
+        return _RESULTS.get(name, Value())
 
     def follow(self, functions: list[Rule], arguments: list[Value]) -> None:
         """Read a function's body again with what is known of its arguments."""
@@ -254,4 +304,5 @@ class _Reader:
             for function in functions:
                 if all(parameter["type"] == "var" for parameter in function.head.get("args", ())):
                     for node in _with_elses(function.node):
-                        _Reader(self.program, function, self.branch, self.depth + 1).read(node, arguments)
+                        reader = _Reader(self.program, function, Branch(), self.depth + 1)
+                        self.branch.called.append(reader.read(node, arguments))

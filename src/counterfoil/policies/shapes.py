@@ -48,7 +48,7 @@ class Shape:
         elif step in properties:
             yield from _forms(properties[step], self.root)
             if step not in schema.get("required", ()) and not _has_default(properties[step]):
-                yield _NULL
+                yield ABSENT
         elif self.kind in ("object", None):
             for child in properties.values() if step is None else ():
                 yield from _forms(child, self.root)
@@ -58,6 +58,7 @@ class Shape:
 
 
 _NULL = Shape({"type": "null"}, {})
+ABSENT = Shape({"type": "null", "title": "absent"}, {})
 _NUMBER = Shape({"type": "number"}, {})
 _ANY = Shape({}, {})
 
@@ -141,6 +142,9 @@ class Catalog:
                 return [Shape({"type": "string", "enum": list(self.tools)}, {})]
             case ["run", "earlier", _, "side_effect"]:
                 return [Shape({"type": "string", "enum": list(get_args(SideEffect))}, {})]
+            case ["usage", "party", *_] if names and self.tools is not None:
+                if not any(self.tools[name].contract.party for name in names):
+                    return Missing(route[:3], frozenset())
         if route[1] not in _common():
             return Missing(route[:2], frozenset(_common()))
         shapes = _common()[str(route[1])]

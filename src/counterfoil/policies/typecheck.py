@@ -1,53 +1,105 @@
 """Finds conditions that can never hold as meant, since in Rego those switch a rule off in silence."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 from counterfoil.core.values import Json
-from counterfoil.policies.problem import Problem, suggest
+from counterfoil.policies.outputs import misfits
+from counterfoil.policies.problem import Problem, is_slip_for, suggest
 from counterfoil.policies.reading import TOOL_NAME, Program, Route, Use, Value
-from counterfoil.policies.shapes import Catalog, Missing, Shape
+from counterfoil.policies.shapes import ABSENT, Catalog, Missing, Shape
 
 Finding = tuple[str, str, str]  # code, message, fix
 
 _EQUALITY = frozenset({"equal", "eq", "neq"})
 _ORDER = frozenset({"gt", "gte", "lt", "lte"})
-_TYPE_TESTS = frozenset({"is_number", "is_string", "is_null", "is_boolean", "type_name", "not"})
+_TYPE_TESTS = frozenset(
+    {"is_number", "is_string", "is_null", "is_boolean", "is_array", "is_object", "type_name"}
+)
 _AFFIXES = {"startswith": str.startswith, "endswith": str.endswith}
+_TEXT, _COLLECTION = frozenset({"string"}), frozenset({"array", "object"})
+_FIRST_OPERAND = {
+    **dict.fromkeys(("startswith", "endswith", "contains", "lower", "upper", "time.parse_rfc3339_ns"), _TEXT),
+    "member": _COLLECTION,
+    "count": _TEXT | _COLLECTION,
+}
+_PARTY = ("input", "usage", "party")
 _KINDS = {bool: "boolean", str: "string", list: "array", dict: "object", type(None): "null"}
 
 
 def type_problems(program: Program, catalog: Catalog) -> Iterator[Problem]:
-    tested: dict[str, set[Route]] = defaultdict(set)  # by file
-    for use in (use for branch in program.branches for use in branch.uses if _tests_type(use)):
-        tested[use.file] |= {value.route for value in use.operands if value.route}
+    tests: dict[str, _Tests] = defaultdict(_Tests)  # by file
+    for use in program.uses:
+        tests[use.file].note(use)
     absent_data = set()
-    for branch in program.branches:
-        named = branch.tools.options if branch.tools else ()
-        tools = tuple(name for name in named if isinstance(name, str) and name in (catalog.tools or ()))
-        for use in branch.uses:
-            for code, message, fix in _Checker(program, catalog, tools, tested[use.file]).check(use):
-                if message not in absent_data:  # it is mended in one place, however many rules read it
-                    yield Problem(file=use.file, line=use.line, code=code, message=message, fix=fix)
-                if code == "unknown-data":
-                    absent_data.add(message)
+    for top in program.branches:
+        yield from _contradiction(top.tools)
+        for branch, conditions in top.walk():
+            if (tools := _tools_meeting(conditions, catalog)) is None:
+                continue
+            for use in branch.uses:
+                for code, message, fix in _Checker(program, catalog, tools, tests[use.file]).check(use):
+                    if message not in absent_data:  # it is mended in one place, however many rules read it
+                        yield Problem(file=use.file, line=use.line, code=code, message=message, fix=fix)
+                    if code == "unknown-data":
+                        absent_data.add(message)
 
 
-def _tests_type(use: Use) -> bool:
-    with_null = use.operator in _EQUALITY and any(value.options == (None,) for value in use.operands)
-    return with_null or use.operator in _TYPE_TESTS
+def _tools_meeting(conditions: Sequence[Use], catalog: Catalog) -> tuple[str, ...] | None:
+    """Empty when any tool may, and None when none can."""
+    named = [[name for name in use.operands[0].options if isinstance(name, str)] for use in conditions]
+    if not (known := [names for names in named if set(names) & set(catalog.tools or ())]):
+        return ()
+    meeting = set(catalog.tools or ()).intersection(*known)
+    return tuple(sorted(meeting)) or None
 
 
+def _contradiction(conditions: Sequence[Use]) -> Iterator[Problem]:
+    spelt = [use for use in conditions if use.spells_one_name]
+    if len(names := {repr(use.operands[0].options[0]) for use in spelt}) > 1:
+        yield Problem(
+            file=spelt[-1].file,
+            line=spelt[-1].line,
+            code="never-true",
+            message=f"No call is of {' and '.join(sorted(names))} at once.",
+            fix="For either, write `input.tool.name in {...}`.",
+        )
+
+
+@dataclass
+class _Tests:
+    """The values whose odd cases a file has a condition for."""
+
+    of_type: set[Route] = field(default_factory=set)
+    of_presence: set[Route] = field(default_factory=set)
+
+    def note(self, use: Use) -> None:
+        routes = {value.route for value in use.operands if value.route}
+        with_null = use.operator in _EQUALITY and any(value.options == (None,) for value in use.operands)
+        if with_null or use.operator in _TYPE_TESTS:
+            self.of_type |= routes
+        elif use.operator == "not":
+            self.of_presence |= routes
+
+
+@dataclass(frozen=True)
 class _Checker:
-    def __init__(
-        self, program: Program, catalog: Catalog, tools: tuple[str, ...], tested: set[Route]
-    ) -> None:
-        self.program, self.catalog, self.tools, self.tested = program, catalog, tools, tested
+    program: Program
+    catalog: Catalog
+    tools: tuple[str, ...]
+    tests: _Tests
 
     def check(self, use: Use) -> Iterator[Finding]:
+        if wanted := _FIRST_OPERAND.get(use.operator):
+            yield from self.operand(use.operator, use.operands[0], wanted)
         match use.operator, use.operands:
+            case "gives", [Value(options=[str(rule)]), value]:
+                yield from (("wrong-shape", *words) for words in misfits(rule, value, self.kinds))
+            case "holds" | "not", [value]:
+                yield from self.null_is_true(value)
             case "read", [Value(route=("input", *_)) as value]:
-                yield from self.input_field(value.route)
+                yield from self.input_field(value)
             case "read", [Value(route=("data", *_), optional=False) as value]:
                 yield from self.data_field(value.route)
             case "key", [key, keys] if _is_named_by_us(key.route):
@@ -66,14 +118,32 @@ class _Checker:
                         suggest(affix, names),
                     )
 
-    def input_field(self, route: Route) -> Iterator[Finding]:
-        each: list[tuple[str, ...]] = [(tool,) for tool in self.tools]
-        for tools in each or [()]:
+    def operand(self, function: str, value: Value, wanted: frozenset[str]) -> Iterator[Finding]:
+        kinds = self.kinds(value) - {"null"} if value.route[:1] == ("input",) else set()
+        if kinds and not kinds & wanted and value.route not in self.tests.of_type:
+            name = "`in`" if function == "member" else function
+            message = f"{_name(value)} is {_either(kinds)}, but {name} needs {_either(set(wanted))}."
+            yield "type-mismatch", message, "Use a function, or a field, that fits."
+
+    def null_is_true(self, value: Value) -> Iterator[Finding]:
+        nullable = any(shape.kind == "null" and shape != ABSENT for shape in self.shapes(value))
+        if nullable and value.route not in self.tests.of_type and not _is_any_field(value.route):
+            message = f"{_name(value)} can be null, which Rego takes as true."
+            yield "null-is-true", message, "Compare it: `== null`, `!= null` or `== true`."
+
+    def input_field(self, value: Value) -> Iterator[Finding]:
+        route = value.route
+        each: list[tuple[str, ...]] = [] if value.optional else [(tool,) for tool in self.tools]
+        for tools in each or [self.tools]:
             if isinstance(found := self.catalog.find(route, tools), Missing):
-                whose = f" for {tools[0]}" if tools and route[1] in ("args", "resource") else ""
+                whose = f" for {tools[0]}" if len(tools) == 1 and route[1] in ("args", "resource") else ""
                 fix = suggest(found.route[-1], found.fields)
                 if route[1] == "resource" and len(found.route) == 3 and not found.fields:
                     fix = "Give the tool a .resource hook that returns it."
+                elif found.route == _PARTY:
+                    if any(tested[:3] == _PARTY for tested in self.tests.of_presence):
+                        continue
+                    fix = f"Set `party` in the contract of {tools[0]}."
                 yield "unknown-field", f"{_spell(found.route)} does not exist{whose}.", fix
 
     def data_field(self, route: Route) -> Iterator[Finding]:
@@ -83,12 +153,16 @@ class _Checker:
         here = Value(("data",), (self.program.data,))
         for step in route[1:]:
             if not isinstance(step, str):
-                return
+                here = here.at(step)
+                continue
             size = len(here.route)
             names = {str(rule[size]) for rule in rules if rule[:size] == here.route and len(rule) > size}
             names |= set(here.keys.options)
             here = here.at(step)
-            if step not in names:
+            # Each entry of a list or a table may lack a key that none of them needs today.
+            if step not in names and (
+                all(isinstance(s, str) for s in here.route) or is_slip_for(step, names)
+            ):
                 fix = suggest(step, names, otherwise="Set it in a .json or .yaml file in a policy folder.")
                 yield "unknown-data", f"{_spell(here.route)} does not exist.", fix
                 return
@@ -100,7 +174,7 @@ class _Checker:
     def kinds(self, value: Value) -> set[str]:
         """Empty when it could be anything."""
         kinds = {shape.kind or "" for shape in self.shapes(value)} | set(map(_kind, value.options))
-        return {"number"} if value.number else set() if "" in kinds else kinds
+        return {value.kind} if value.kind else set() if "" in kinds else kinds
 
     def kinds_agree(self, left: Value, right: Value, *, ordered: bool) -> Iterator[Finding]:
         ours, theirs = self.kinds(left), self.kinds(right)
@@ -112,21 +186,27 @@ class _Checker:
         elif ordered:
             for value, kinds in ((left, ours), (right, theirs)):
                 odd = kinds - shared if ours and theirs else kinds & {"null"}
-                if odd and value.route not in self.tested and not _is_any_field(value.route):
+                tested = value.route in self.tests.of_type | self.tests.of_presence
+                if odd and not tested and not _is_any_field(value.route):
                     can_be = _either(odd).replace("null", "null or missing")
                     message = f"{_name(value)} can be {can_be}, which OPA would order by type, not by value."
                     yield "unguarded-comparison", message, f"Decide that case with is_number({_name(value)})."
 
     def choices(self, subject: Value, given: Value) -> Iterator[Finding]:
-        shapes = self.shapes(subject)
+        shapes = [Shape({"enum": list(subject.choices)}, {})] if subject.choices else self.shapes(subject)
         if not shapes or any(shape.choices is None for shape in shapes):
             return
         if given.route and not _is_named_by_us(subject.route):
             return  # a list in a data file may well cover more than one tool's argument can be
         choices = [choice for shape in shapes for choice in shape.choices or () if isinstance(choice, str)]
+        # So may a set in the rule, such as of currencies. There only what looks mistyped is a slip.
+        is_wider = not _is_named_by_us(subject.route) and any(option in choices for option in given.options)
+        unused = [choice for choice in choices if choice not in given.options]
         for option in given.options:
             if choices and isinstance(option, str) and option not in choices:
-                if subject.route[-1] in ("name", "tool") and _is_named_by_us(subject.route):
+                if is_wider and not is_slip_for(option, unused):
+                    continue
+                if _is_named_by_us(subject.route) and subject.route[-1] in ("name", "tool"):
                     yield "unknown-tool", f"There is no tool {option!r}.", suggest(option, choices)
                 else:
                     yield "unknown-value", f"{_name(subject)} is never {option!r}.", suggest(option, choices)
