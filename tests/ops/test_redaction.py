@@ -14,6 +14,9 @@ SHAPED = [
     f"Authorization: Bearer {NOISE}",
     f"{{'Authorization': 'Basic {NOISE}'}}",
     f"postgresql://app:{NOISE}@db/prod",
+    f"authorization: bearer {NOISE}",
+    f"Bad Bearer {NOISE}",
+    f"https://hooks.slack.com/services/T01/B02/{NOISE}",
     f"sk-{NOISE}",
     f"sk-ant-api03-{NOISE}",
     f"sk_live_{NOISE}",
@@ -49,6 +52,21 @@ def test_a_secret_in_the_environment_is_blanked_however_it_is_spelt(name):
     assert json.loads(redact.in_json(compact({secret: f"<{secret}>"}))) == {"[redacted]": "<[redacted]>"}
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("BANK_API_KEY_2", NOISE),
+        ("STRIPE_KEY_LIVE", NOISE),
+        ("DB_PWD", NOISE),
+        ("PARTNER_API_KEYS", f"first-key-0123, {NOISE}"),
+        ("STORAGE", f"AccountName=shop;AccountKey={NOISE};"),
+        ("DATABASE_URL", f"postgresql://db/shop?password={NOISE}&sslmode=require"),
+    ],
+)
+def test_a_secret_is_found_under_a_variants_name_and_inside_a_longer_setting(name, value):
+    assert Redactor({name: value}).within(f"refused {NOISE}") == "refused [redacted]"
+
+
 def test_honest_results_are_not_corrupted():
     environment = {
         "PARTITION_KEY": "customers",
@@ -70,6 +88,8 @@ def test_honest_results_are_not_corrupted():
         "advice": "Send Bearer YOUR_ACCESS_TOKEN_HERE, as bearer instruments are.",
         "nested": compact({"url": "http://host:8080", "email": "a@b.example"}),
         "next_page_token": NOISE,
+        "memo": "Pay to Bearer DE89370400440532013000, for bearer 2024-series-a-000123.",
+        "link": "https://shop.example:8443?contact=ana@shop.example",
     }
     redact = Redactor(environment)
     assert redact.in_json(compact(result)) == compact(result)

@@ -11,8 +11,11 @@ from counterfoil.core.values import Json, compact
 BLANK = "[redacted]"
 
 _SECRET_NAME = re.compile(
-    r"(TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|(^|_)PASS|CREDENTIALS?|(API|ACCESS|SECRET|PRIVATE)_?KEY)$"
+    r"(TOKEN|SECRETS?|PASS(WORD|WD|PHRASE)|(^|_)PASS|_PWD|CREDENTIALS?|(API|ACCESS|SECRET|PRIVATE)_?KEYS?)$"
 )
+_VARIANT = re.compile(r"(_(V?\d+|LIVE|TEST|PROD|PRODUCTION|STAGING|SANDBOX|DEV|OLD|NEW|BASE))+$")
+# In a connection string, a URL's query or a list of headers.
+_SECRET_PART = re.compile(r"(?i:password|pwd|secret|token|(?:api|account|access)[_-]?key)=([^\s;&,]+)")
 _KEY_OF_DATA = re.compile(
     r"(PARTITION|SORT|PRIMARY|FOREIGN|ROUTING|CACHE|OBJECT|PROJECT|TENANT|PUBLIC|PUBLISHABLE)_KEY$"
 )
@@ -44,13 +47,15 @@ class _Shape:
         return found.string[found.start() : found.start(1)] + BLANK + found.string[found.end(1) : found.end()]
 
 
-_URL_PASSWORD = _Shape("://", r"""://[^\s/:@"',<>]*+:([^\s/@"',<>]++)@""", always=True)
+_HEADER = r"""(?i:authorization)\\?["']?[:=,] ?b?\\?["']?"""
+_TOKEN = r"[\w.~+/-]{16,}+=*"
+_URL_PASSWORD = _Shape("://", r"""://[^\s/:@"',<>]*+:(?!\d{1,5}[?#])([^\s/@"',<>]++)@""", always=True)
 _SHAPES = [
     _URL_PASSWORD,
-    _Shape("earer ", r"[Bb]earer ([\w.~+/-]{16,}+=*)"),
-    _Shape(
-        "Basic ", r"""[Aa]uthorization\\?["']?[:=,] ?b?\\?["']?Basic ([A-Za-z0-9+/]{8,}+=*)""", always=True
-    ),
+    _Shape("earer ", rf"{_HEADER}[Bb]earer ({_TOKEN})"),
+    _Shape("Bearer ", rf"Bearer (?=[\w.~+/-]{{0,64}}[a-z])({_TOKEN})"),  # but not "Pay Bearer DE8937..."
+    _Shape("Basic ", rf"{_HEADER}Basic ([A-Za-z0-9+/]{{8,}}+=*)", always=True),
+    _Shape("hooks.slack.com", r"hooks\.slack\.com/services/\w++/\w++/(\w{20,}+)", always=True),
     _Shape("sk-", r"(sk-(?:(?:ant|proj|svcacct|admin|or)-[\w-]{20,}+|[A-Za-z0-9]{32,}+))"),
     _Shape("k_", r"([sr]k_(?:live|test)_[A-Za-z0-9]{16,}+)"),
     _Shape("whsec_", r"(whsec_[A-Za-z0-9+/=]{24,}+)"),
@@ -63,6 +68,7 @@ _SHAPES = [
 ]
 # In a result these may be honest, such as a page's cursor. In an error or a log nothing is lost with them.
 _LIKELY_SHAPES = [
+    _Shape("earer ", rf"[Bb]earer ({_TOKEN})"),
     _Shape("eyJ", r"(?<![\w-])(eyJ[\w-]++\.eyJ[\w-]++\.[\w-]*+)"),
     _Shape(
         "",
@@ -113,12 +119,14 @@ class Redactor:
 
 def _secrets_in(environment: Mapping[str, str]) -> Iterator[str]:
     for name, value in environment.items():
-        name, value = name.upper(), value.strip()
+        name, value = _VARIANT.sub("", name.upper()), value.strip()
         if _SECRET_NAME.search(name) or (
             name.endswith("KEY") and not _KEY_OF_DATA.search(name) and (_is_opaque(value) or len(value) >= 24)
         ):
             yield value
-        for password in _URL_PASSWORD.pattern.findall(value):
+            if name.endswith(("KEYS", "SECRETS")):
+                yield from map(str.strip, value.split(","))
+        for password in (*_URL_PASSWORD.pattern.findall(value), *_SECRET_PART.findall(value)):
             yield from (password, unquote(password))
 
 
