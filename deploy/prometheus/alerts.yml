@@ -46,8 +46,16 @@ groups:
         for: 10m
         labels: {severity: ticket}
         annotations:
-          summary: An edit of the rules was refused, and older rules are in force.
+          summary: The rules in force are not the app's own.
           runbook: docs/runbook.md#counterfoilpolicystale
+
+      - alert: CounterfoilHoldInForce
+        expr: max(counterfoil_holds) > 0
+        for: 4h
+        labels: {severity: ticket}
+        annotations:
+          summary: A kill switch has been on for four hours.
+          runbook: docs/runbook.md#counterfoilholdinforce
 
       - alert: CounterfoilApprovalWaiting
         expr: max(counterfoil_oldest_item_age_seconds{kind="approval"}) > 2 * 86400

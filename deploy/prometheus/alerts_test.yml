@@ -109,7 +109,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket}
             exp_annotations:
-              summary: An edit of the rules was refused, and older rules are in force.
+              summary: The rules in force are not the app's own.
               runbook: docs/runbook.md#counterfoilpolicystale
   - name: CounterfoilPolicyStale stays quiet
     interval: 1m
@@ -117,6 +117,25 @@ tests:
       - {series: 'counterfoil_policy_stale', values: 1x10 0x50}
     alert_rule_test:
       - {alertname: CounterfoilPolicyStale, eval_time: 30m, exp_alerts: []}
+
+  - name: CounterfoilHoldInForce fires
+    interval: 1m
+    input_series:
+      - {series: 'counterfoil_holds', values: 1x300}
+    alert_rule_test:
+      - alertname: CounterfoilHoldInForce
+        eval_time: 5h
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: A kill switch has been on for four hours.
+              runbook: docs/runbook.md#counterfoilholdinforce
+  - name: CounterfoilHoldInForce stays quiet
+    interval: 1m
+    input_series:
+      - {series: 'counterfoil_holds', values: 1x120 0x180}
+    alert_rule_test:
+      - {alertname: CounterfoilHoldInForce, eval_time: 5h, exp_alerts: []}
 
   - name: CounterfoilApprovalWaiting fires
     interval: 1m

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tarfile
 
+from counterfoil import Principal
 from counterfoil.programs import free_port
 from counterfoil.settings import Settings
 from counterfoil.testing import Stack
@@ -26,6 +27,11 @@ async def test_doctor_passes_a_sound_deployment_and_names_the_fix_for_each_fault
             return {each.verdict for each in await examine(settings, app)} == {"ok"}
 
         await until(sound)
+        operator = Principal("sre", roles=["operator"])
+        await stack.client.hold("all", by=operator, reason="An incident.")
+        assert "hold on all" in (await problems(settings))["holds"]
+        await stack.client.release("all", by=operator)
+
         misspelt = rules(tmp_path, 'deny contains {"code": "no", "message": "No."} if input.args.cent > 1')
         found = await problems(
             settings,

@@ -6,7 +6,7 @@ import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
-from counterfoil import Agent, App, ToolError
+from counterfoil import Agent, App, Principal, ToolError
 from counterfoil.core.conversation import ModelUnavailable, Reply
 from counterfoil.core.errors import SetupError
 from counterfoil.testing import ScriptedModel, Stack, call
@@ -119,7 +119,7 @@ async def test_a_reset_counts_nothing_twice_and_each_worker_counts_its_own(addre
     assert scrape("turn_seconds_count") == 2
 
 
-async def test_a_policy_fault_and_a_refused_edit_of_the_rules_show(address, tmp_path):
+async def test_a_policy_fault_a_refused_edit_of_the_rules_and_a_hold_show(address, tmp_path):
     folder = rules(
         tmp_path, 'deny contains {"code": "no", "message": "No."} if 1 / (input.args.cents - 100) > 1'
     )
@@ -127,9 +127,10 @@ async def test_a_policy_fault_and_a_refused_edit_of_the_rules_show(address, tmp_
         await (await stack.start()).wait()
         rules(tmp_path, "deny contains if {")
         await until(lambda: stack.worker.runtime.policy.reload_error)
+        await stack.client.hold("all", by=Principal("sre", roles=["operator"]), reason="Until it is mended.")
         scrape = await Scrape.of(address)
     assert scrape("policy_faults_total", kind="error") == scrape("open_items", kind="stuck") == 1
-    assert scrape("policy_stale") == 1
+    assert scrape("policy_stale") == scrape("holds") == 1
 
 
 async def test_a_worker_is_alive_but_not_ready_while_its_database_is_away(address):

@@ -78,6 +78,7 @@ async def test_the_served_bundle_decides_and_can_change_under_a_running_worker(o
     revision = await outside.serve_rules(RULES)
     policy = await policy_of(RULES, **outside.settings)
     assert (policy.revision, policy.usage_windows) == (revision, set())
+    assert not policy.stale
     assert await verdicts(policy, call(1), call(2)) == ["deny", "allow"]
     assert [rule.file for rule in (await policy.explain(call(1))).fired] == [str(folder / "rules.rego")]
 
@@ -92,6 +93,7 @@ async def test_the_served_bundle_decides_and_can_change_under_a_running_worker(o
         await policy.decide(call(windows=policy.usage_windows))
     assert fault.value.transient
     assert (policy.revision, policy.usage_windows) == (revision, {"day"})
+    assert policy.stale
     assert await verdicts(policy, call(windows=policy.usage_windows)) == ["deny"]
 
 

@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from counterfoil.core.decision import PolicyFault
+from counterfoil.policies import server
 from counterfoil.programs import Child
 from tests.policies.support import DENY, call, until, verdicts, write_rules
 
@@ -61,6 +62,17 @@ async def test_an_opa_that_dies_is_a_passing_fault_and_comes_back_with_its_rules
     assert await verdicts(policy, call()) == ["deny"]
 
 
+async def test_an_opa_that_freezes_is_replaced(policy_of, started, monkeypatch):
+    monkeypatch.setattr(server, "PING_SECONDS", 0.05)
+    policy = await policy_of(f"{DENY} true")
+    with monkeypatch.context() as impatient:
+        impatient.setattr(server, "FROZEN_SECONDS", 1)
+        freeze(started[0])
+        await until(lambda: not started[0].running)
+    await until(policy.healthy)
+    assert await verdicts(policy, call()) == ["deny"]
+
+
 async def test_an_edit_comes_into_force_and_a_broken_one_does_not(policy_of, folder, caplog):
     policy = await policy_of(f"{DENY} input.amount == 1")
     first = policy.revision
@@ -76,9 +88,10 @@ async def test_an_edit_comes_into_force_and_a_broken_one_does_not(policy_of, fol
     await until(lambda: "no .rego file" in policy.reload_error)
     assert (policy.revision, await verdicts(policy, call(2))) == (second, ["deny"])
 
+    caplog.set_level("INFO", "counterfoil.policy")
     write_rules(folder, f"{DENY} input.amount == 2")
-    await until(lambda: policy.reload_error is None)
-    assert policy.revision == second
+    await until(lambda: not policy.stale)
+    assert (policy.revision, caplog.records[-1].msg) == (second, "policy_reloaded")
 
 
 async def test_an_edit_to_data_comes_into_force(policy_of, folder):

@@ -67,6 +67,8 @@ async def _local(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> Async
         nonlocal opa
         bundle = await checked_bundle(tools, folders)
         if bundle.revision == policy.revision:
+            if policy.reload_error:  # the edit was undone
+                log.info("policy_reloaded", extra={"policy": policy.revision})
             policy.reload_error = None
             return
         async with AsyncExitStack() as starting:
@@ -120,7 +122,7 @@ async def _outside(
                         "the bundle from `counterfoil policy bundle`."
                     ) from None
             await asyncio.sleep(0.1)
-        if folders and policy.revision != bundle.revision:
+        if policy.stale:
             log.warning(
                 "policy_revision_differs", extra={"policy": policy.revision, "app_policy": bundle.revision}
             )

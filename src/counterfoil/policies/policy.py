@@ -53,6 +53,12 @@ class Policy:
         self.revision = bundle.revision
 
     @property
+    def stale(self) -> bool:
+        """Whether the rules in force are other than those in the app's folders."""
+        differs = bool(self._bundle.sources.rules) and self.revision != self._bundle.revision
+        return differs or self.reload_error is not None
+
+    @property
     def usage_windows(self) -> frozenset[Window]:
         """The windows that the input of a write must hold in `usage`."""
         return self._windows | self._shadow.usage_windows if self._shadow else self._windows

@@ -18,6 +18,8 @@ from counterfoil.programs import Child, find, free_port
 log = logging.getLogger("counterfoil.policy")
 
 _START_SECONDS = 60
+PING_SECONDS = 10.0
+FROZEN_SECONDS = 20.0
 _ACCESS = """package system.authz
 
 default allow := false
@@ -46,8 +48,9 @@ async def supervised(bundle: Bundle) -> AsyncIterator[Opa]:
         async def keep_alive() -> None:
             nonlocal child
             while True:
-                await child.wait()
-                log.warning("opa_restarting", extra={"cause": child.log_tail()})
+                cause = await _failure(child, opa)
+                log.warning("opa_restarting", extra={"cause": cause})
+                await child.stop(grace=0)
                 try:
                     child = await start()
                 except (SetupError, OSError) as error:
@@ -71,6 +74,19 @@ async def background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     finally:
         task.cancel()
         await asyncio.wait([task])
+
+
+async def _failure(child: Child, opa: Opa) -> str:
+    """Wait until OPA has ended or has stopped answering, and say which."""
+    while True:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(child.wait(), PING_SECONDS)
+            return child.log_tail()
+        try:
+            with suppress(PolicyFault):
+                await asyncio.wait_for(opa.ask("about", {}), FROZEN_SECONDS)
+        except TimeoutError:
+            return f"It has not answered for {FROZEN_SECONDS:g} s."
 
 
 async def _start(archive: Path, opa: Opa) -> Child:

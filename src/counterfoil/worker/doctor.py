@@ -24,6 +24,7 @@ from counterfoil.policies.engine import open_policy
 from counterfoil.settings import Settings
 from counterfoil.store import listing, setup
 from counterfoil.store.database import Database, engine_for
+from counterfoil.store.run_transaction import HOLDS
 from counterfoil.store.transaction import Identity, Transaction
 
 Verdict = Literal["ok", "warning", "failed", "skipped"]
@@ -42,6 +43,7 @@ class _Stored:
     schema: str | None
     key_ids: list[str]  # of every secret that has been used with it
     worker_is_up: bool
+    holds: list[str]
 
 
 async def examine(settings: Settings, app: App | None = None) -> list[Finding]:
@@ -65,9 +67,10 @@ def _read_database(settings: Settings) -> _Stored | Finding:
     def read(tx: Transaction) -> _Stored:
         where = url.set(query={}).render_as_string(hide_password=True)
         if (schema := setup.schema_version(tx.connection)) != setup.SCHEMA_VERSION:
-            return _Stored(where, schema, [], False)
+            return _Stored(where, schema, [], False, [])
         alive = listing.worker_is_up(tx, settings.task_queue, lifecycle.WORKER_LOST_AFTER)
-        return _Stored(where, schema, tx.setting("identity", {}).get("keys", []), alive)
+        keys = tx.setting("identity", {}).get("keys", [])
+        return _Stored(where, schema, keys, alive, list(tx.setting(HOLDS, {})))
 
     try:
         default = make_url("sqlite://").set(database=str((settings.home / "counterfoil.db").absolute()))
@@ -101,6 +104,9 @@ def _database(settings: Settings, stored: _Stored | Finding) -> Iterator[Finding
         fix = "Upgrade Counterfoil, or give it a database of its own."
         yield Finding("migrations", "failed", f"Schema {stored.schema} is not one that we know. {fix}")
     yield _secret(settings, stored)
+    if stored.holds:
+        fix = "`counterfoil holds` says why, and `counterfoil release` lifts one."
+        yield Finding("holds", "warning", f"Calls wait behind a hold on {', '.join(stored.holds)}. {fix}")
 
 
 def _secret(settings: Settings, stored: _Stored) -> Finding:

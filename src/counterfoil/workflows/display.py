@@ -96,7 +96,10 @@ class Display:
             f"**With sub-agent {_as_text(agent)}.** Its state is in the child workflow {_as_text(child)}."
             for child, agent in self._children.items()
         ]
-        parts = parts or ["**Working.** The pending activity is the model's turn or the tool of that name."]
+        parts = parts or [
+            "**Working.** The pending activity is the model's turn, or the tool of that name and then the "
+            "turn that follows it. The run's page has the tool's own time."
+        ]
         workflow.set_current_details("\n\n".join([*parts, _page(), _BUTTONS]))
 
     def _index(self, waiting_on: str | None) -> None:

@@ -71,10 +71,10 @@ class _Endpoint:
             _or_none(self.rt.db.read(lambda tx: list(metrics.backlog(tx, notifying=notifying)))),
             _or_none(_sdk_metrics()),
         )
-        stale = self.rt.policy.reload_error is not None
+        stale = self.rt.policy.stale
         now = [
             metrics.gauge("dependency_up", "Whether this worker reaches it.", "dependency", dict(up)),
-            GaugeMetricFamily("counterfoil_policy_stale", "1 while an edit of the rules is refused.", stale),
+            GaugeMetricFamily("counterfoil_policy_stale", "1 while the app's rules are not in force.", stale),
             *(backlog or ()),
         ]
         ours = await asyncio.to_thread(generate_latest, _Scrape(self.counters, now))

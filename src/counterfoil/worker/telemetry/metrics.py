@@ -12,6 +12,7 @@ from counterfoil.core.calls import State
 from counterfoil.core.items import Kind
 from counterfoil.core.runs import OPEN, Ending
 from counterfoil.ledger.status import NOTIFY, START, WAKE
+from counterfoil.store.run_transaction import HOLDS
 from counterfoil.store.tables import calls, items, outbox, runs
 from counterfoil.store.transaction import Transaction
 from counterfoil.worker.telemetry.steps import Step
@@ -123,6 +124,7 @@ def backlog(tx: Transaction, *, notifying: bool) -> Iterator[Metric]:
     yield gauge("open_runs", "Runs that have not ended.", "status", statuses)
     states = {State.UNCERTAIN.value: 0} | dict(tx.execute(_OPEN_CALLS).all())
     yield gauge("open_calls", "Calls that have not ended.", "state", states)
+    yield GaugeMetricFamily("counterfoil_holds", "Kill switches in force.", len(tx.setting(HOLDS, {})))
     overdue = max(tx.now - (tx.scalar(_OLDEST_DUE, kinds=[WAKE, START, *[NOTIFY] * notifying]) or tx.now), 0)
     yield GaugeMetricFamily("counterfoil_outbox_delay_seconds", "How overdue wakes and notices are.", overdue)
 
