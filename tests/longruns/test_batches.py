@@ -55,10 +55,20 @@ def test_a_row_keeps_its_run_when_a_spreadsheet_respells_it(planned, row, id_col
     assert entry.run_id == planned(CLEAN, None, id_column=id_column)[0].run_id
 
 
+@pytest.mark.parametrize("id", ["01007", "1 007", "1\u202f007,00", "1.007", "1,007.00", "1'007"])
+def test_an_id_keeps_its_run_when_a_spreadsheet_groups_its_digits(planned, id):
+    assert planned(f"ref;amount\n{id};5\n", None, id_column="ref")[0].run_id == "clerk-1007"
+
+
 def test_rows_that_differ_get_their_own_runs(planned):
     amounts = ["1", "10", "100", "1000", "0.1", "0.01", "1.5", "15", "-1", "1001"]
     assert len(planned("amount\n" + "\n".join(amounts), None)) == len(amounts)
     assert planned(CLEAN, batch="april")[0].run_id != planned(CLEAN)[0].run_id
+
+
+def test_a_first_row_of_words_is_work_unless_the_rest_are_numbers(planned):
+    assert len(planned("name,city\nAna,Oslo\nBo,Rome\n", None)) == 2
+    assert len(planned("ref,amount\nnone,5\n12,6\n", None)) == 2
 
 
 def test_cells_stay_text_and_a_template_without_columns_is_given_the_row(planned):
@@ -76,6 +86,8 @@ def test_cells_stay_text_and_a_template_without_columns_is_given_the_row(planned
         (CLEAN + '9,"Elm,1,2026-01-01\n', {}, "Line 4 is not valid CSV"),
         (CLEAN + "Exported on Monday\n", {"template": None}, "Line 4 is not split into columns"),
         (CLEAN + "Total,,1254.50,\n", {"template": None}, "Line 4 looks like a row of totals"),
+        (CLEAN.replace("due\n", "due\nno.,name,EUR,date\n"), {}, "Line 2 looks like units"),
+        (CLEAN.replace("due\n", "due\n,,(m2),\n"), {"template": None}, "Line 2 looks like units"),
         (CLEAN + "1.2E+15,Elm,1,2026-01-01\n", {"id_column": "invoice"}, "Store that column as text"),
         (CLEAN + "a~b,Elm,1,2026-01-01\n", {"id_column": "invoice"}, "Line 4: A run's id cannot hold"),
         (CLEAN, {"template": "{amount.upper}"}, "no column 'amount.upper'"),

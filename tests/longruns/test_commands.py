@@ -4,6 +4,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from counterfoil import Approval
 from counterfoil.cli import build
 from counterfoil.testing import Stack, task_of
 from tests.longruns.test_undo import undoable
@@ -14,7 +15,8 @@ from tests.support.bank import Bank, app_of, pay
 async def desk(monkeypatch):
     """A bank, and the command line of a deployment whose agent pays it the cents that its task names."""
     bank = Bank()
-    app = app_of([undoable(bank)], lambda prompt: pay(cents=int(float(task_of(prompt)))))
+    pays = undoable(bank, approval=Approval(above=1000))
+    app = app_of([pays], lambda prompt: pay(cents=int(float(task_of(prompt).split()[0]))))
     async with Stack(app) as stack:
         for name in ("home", "task_queue", "temporal_address"):
             monkeypatch.setenv(f"COUNTERFOIL_{name.upper()}", str(getattr(stack.settings, name)))
@@ -57,6 +59,42 @@ async def test_without_ids_a_rewritten_row_is_not_taken_for_a_new_one(desk, tmp_
     assert "is new while" in str((await run("cents\n50\n40\n", "--id-column", "cents")).exception)
     await run("cents\n40\n", "--batch", "april")
     assert [payment["cents"] for payment in bank.payments] == [40, 50, 40]
+
+
+async def test_an_edited_row_is_noticed_in_a_renamed_copy_and_after_a_part_was_run(desk, tmp_path):
+    bank, counterfoil = desk
+
+    def run(name, *cents):
+        (tmp_path / name).write_text("\n".join(["cents", *map(str, cents)]))
+        return counterfoil("run", "clerk", "{cents}", "--each", tmp_path / name, "--wait")
+
+    await run("march.csv", 61, 62)
+    assert "Line 3 is new while" in str((await run("march (1).csv", 61, 63)).exception)
+    assert (await run("march.csv", 61)).exit_code == 0
+    assert "Line 3 is new while" in str((await run("march.csv", 61, 63)).exception)
+    assert "1 started" in (await run("extra.csv", 64)).stdout
+    assert "2 already started" in (await run("mixed.csv", 61, 64)).stdout
+    assert sorted(payment["cents"] for payment in bank.payments) == [61, 62, 64]
+
+
+async def test_a_date_with_day_and_month_swapped_is_not_passed_off_as_a_spelling(desk, tmp_path):
+    (_, counterfoil), file = desk, tmp_path / "rows.csv"
+
+    async def outcome(due):
+        file.write_text(f"due\n{due}\n")
+        result = await counterfoil("run", "clerk", "7 by {due}", "--each", file, "--json")
+        return json.loads(result.stdout)[0]["outcome"]
+
+    dates = ["2026-03-04", "04-03-2026", "2026-04-03"]
+    assert [await outcome(due) for due in dates] == ["started", "respelt", "changed"]
+
+
+async def test_a_batch_tells_of_writes_that_did_not_succeed_and_of_parked_runs(desk, tmp_path):
+    (_, counterfoil), file = desk, tmp_path / "rows.csv"
+    file.write_text("cents\n0\n9000\n")
+    result = await counterfoil("run", "clerk", "{cents}", "--each", file, "--wait")
+    assert "1 completed, 1 waiting.\nWrites that did not succeed: 1." in result.stdout
+    assert result.exit_code == 5
 
 
 async def test_undo_and_schedules_from_the_command_line(desk):

@@ -114,6 +114,17 @@ async def test_what_the_requester_said_survives_and_every_worker_builds_the_same
     assert totals(last) == {"pay": {"reversed": {"calls": 1, "amount": 5}}}
 
 
+async def test_a_compaction_that_was_given_up_does_not_block_the_next():
+    """The instructions fill the window, and at first the preface is longer than what it replaces."""
+    app, prompts = watched(lambda prompt: "Yes.", [], instructions="x" * 3300, context_window=1000)
+    async with Stack(app) as stack:
+        run = await stack.start(by=ANA)
+        await run.result()
+        for text in ["a" * 260, *["b" * 120] * 9]:
+            assert (await (await stack.client.message(run.id, text, by=ANA)).wait()).status == "completed"
+    assert '"said/1"' in prompts[-1].preface
+
+
 async def test_a_turn_larger_than_the_window_keeps_each_call_with_a_shorter_result():
     def respond(prompt):
         if prompt.turn == 1:

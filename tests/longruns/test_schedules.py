@@ -82,6 +82,23 @@ async def test_a_revoked_persons_schedule_starts_nothing():
         await stack.client.delete_schedule("nightly", by=SRE)
 
 
+async def test_the_list_shows_a_schedule_that_was_paused_or_removed_in_temporal():
+    async def listed():
+        [view] = await stack.client.schedules()
+        return view.state, view.next_at is not None
+
+    async with Stack(APP) as stack:
+        await create(stack)
+        temporal = (await stack.client.workflows()).temporal
+        handle = temporal.get_schedule_handle(stack.client.temporal_schedule_id("nightly"))
+        await handle.pause()
+        assert await listed() == ("paused", False)
+        await handle.delete()
+        assert await listed() == ("missing", False)
+        await create(stack)
+        assert await listed() == ("active", True)
+
+
 async def test_a_schedule_that_cannot_work_is_refused_and_the_same_one_is_accepted_again():
     async with Stack(APP) as stack:
         first = await create(stack)

@@ -64,6 +64,7 @@ def _wait(tx: RunTransaction, call: Call, size: int) -> Next:
     if event := next((event for event in run.events if event[0] == call.args["event"]), None):
         run.events.remove(event)
         ended = {"ended_by": "event", "event": event[0], "data": json.loads(tx.text(event[1]) or "null")}
+        call.untrusted = ended["data"] is not None  # its sender need not be the requester
     elif root.told > max(root.heard, thread.noticed):
         ended = {"ended_by": "message"}
         if thread is not root:  # it will never hear the message, which must not end its every wait

@@ -151,7 +151,8 @@ def _keep_words(
     new.said = said[first:]
     if first:
         new.archives += 1
-        tx.put_text(said_archive(thread.id, new.archives), "\n\n".join(said[:first]))
+        # A compaction that was given up, as no smaller, may have left one with this number.
+        tx.put_text(said_archive(thread.id, new.archives), "\n\n".join(said[:first]), replace=True)
 
 
 def _requesters_words(turn: Exchange) -> Iterator[str]:

@@ -67,6 +67,8 @@ def _final(agent: Agent, reply: Reply) -> tuple[str, str | None]:
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, e['loc'])) or 'reply'}: {e['msg']}." for e in error.errors()[:10])
         return "", f"Your final reply does not fit its schema. {' '.join(problems)} Give it again, as JSON."
+    except Exception as error:  # a validator's own fault must not have the model asked for ever, uncounted
+        return "", f"Your final reply could not be checked ({type(error).__name__}). Give it again, as JSON."
 
 
 def note_start(tx: RunTransaction) -> None:

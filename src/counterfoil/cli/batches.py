@@ -35,7 +35,9 @@ def run_each(
     as_json: bool = False,
     batch: str | None = None,
 ) -> None:
-    """Exits 1 if a row has changed since its run started and, with `wait`, 3 if a run ended badly."""
+    """Exits 1 if a row has changed. With `wait`, 3 if a run ended badly, or else 5 if one is parked."""
+    from counterfoil.cli.screen.live import QUEUED
+    from counterfoil.cli.screen.text import Screen
     from counterfoil.client import batches
 
     entries = batches.plan(agent, file, template, id_column=id_column, batch=batch)
@@ -43,10 +45,12 @@ def run_each(
     async def start_all(client: "Client") -> list["JsonObject"]:
         await batches.admit(client, agent, file, entries, id_column=id_column, batch=batch)
         outcomes = await _each("Starting", entries, lambda entry: batches.start(client, agent, entry, by))
+        if "started" in outcomes and not await client.worker_is_up():
+            Screen(stderr=True).say(QUEUED)
         if wait:
             await _each("Running", entries, lambda entry: client.run(entry.run_id).wait())
         return [
-            {"line": e.line, "run_id": e.run_id, "outcome": outcome, "status": await client.status(e.run_id)}
+            {"line": e.line, "run_id": e.run_id, "outcome": outcome, **await batches.standing(client, e)}
             for e, outcome in zip(entries, outcomes, strict=True)
         ]
 
@@ -59,6 +63,8 @@ def run_each(
         raise typer.Exit(1)
     if wait and any(row["status"] in ("failed", "cancelled") for row in rows):
         raise typer.Exit(3)
+    if wait and any(row["status"] != "completed" for row in rows):
+        raise typer.Exit(5)
 
 
 async def _each(doing: str, entries: Sequence["Entry"], work: Callable[["Entry"], Awaitable[T]]) -> list[T]:
@@ -91,11 +97,11 @@ def _summarise(rows: Sequence["JsonObject"]) -> None:
     from counterfoil.cli.screen.text import Screen, state
 
     screen = Screen()
-    notable = [r for r in rows if r["outcome"] in _NOTES or r["status"] not in ("running", "completed")]
+    notable = [r for r in rows if _note(r) or r["status"] not in ("running", "completed")]
     notable.sort(key=lambda row: row["outcome"] != "changed")
     if notable:
         cells = (
-            [str(row["line"]), row["run_id"], state(row["status"]), _NOTES.get(row["outcome"], "")]
+            [str(row["line"]), row["run_id"], state(row["status"]), _note(row)]
             for row in notable[:_MOST_LISTED]
         )
         screen.table(["line", "run", "status", "note"], cells)
@@ -108,3 +114,10 @@ def _summarise(rows: Sequence["JsonObject"]) -> None:
         f"{outcomes['existing'] + outcomes['respelt']} already started{changed}. "
         f"Runs: {', '.join(f'{count} {status}' for status, count in sorted(statuses.items()))}."
     )
+    if missed := sum(row["unsuccessful_writes"] for row in rows):
+        screen.say(f"Writes that did not succeed: {missed}. `counterfoil show RUN` says why.")
+
+
+def _note(row: "JsonObject") -> str:
+    missed = row["unsuccessful_writes"] and f"writes that did not succeed: {row['unsuccessful_writes']}"
+    return "; ".join(filter(None, [_NOTES.get(row["outcome"]), missed]))

@@ -51,14 +51,13 @@ def probe(
 
     from hypothesis.configuration import set_hypothesis_home_dir
 
-    from counterfoil.app import load_app
+    from counterfoil.app import app_in, load_module
     from counterfoil.quality.probe.run import probe
 
     with redirect_stdout(sys.stderr), TemporaryDirectory() as cache:
         set_hypothesis_home_dir(cache)
-        loaded, source = load_app(app), app.partition(":")[0]
-        module = sys.modules[f"counterfoil_app_{Path(source).stem}" if source.endswith(".py") else source]
-        environment = getattr(module, "probe", None)
+        module = load_module(app)
+        loaded, environment = app_in(module, app), getattr(module, "probe", None)
         report = asyncio.run(probe(loaded, environment, only=tool or (), examples=examples, seed=seed))
     _finish(report, as_json)
 

@@ -13,6 +13,13 @@ commands = typer.Typer(
     name="schedule", help="Start runs by the clock.", rich_help_panel="Runs", no_args_is_help=True
 )
 
+_CAVEATS = {
+    "revoked": "its owner is revoked",
+    "paused": "paused in Temporal: unpause it there",
+    "missing": "removed from Temporal: create it again",
+    "unknown": "unconfirmed: Temporal did not answer",
+}
+
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
 
 
@@ -68,4 +75,5 @@ def delete(schedule: Name, name: AsOrUser = None, roles: Roles = None) -> None:
 
 
 def _next(view: "ScheduleView") -> str:
-    return f"{view.next_at:%a %Y-%m-%d %H:%M %Z}" if view.next_at else "never (its owner is revoked)"
+    when = f"{view.next_at:%a %Y-%m-%d %H:%M %Z}" if view.next_at else "never"
+    return when if view.state == "active" else f"{when} ({_CAVEATS[view.state]})"

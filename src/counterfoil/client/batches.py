@@ -8,14 +8,18 @@ from pathlib import Path
 from string import Formatter
 from typing import Literal
 
+from sqlalchemy import select
+
 from counterfoil.client.client import Client
 from counterfoil.client.rows import Row, column_name, read_rows
 from counterfoil.core.errors import Refused
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run
-from counterfoil.core.values import compact, digest
+from counterfoil.core.values import JsonObject, compact, digest
 from counterfoil.ledger import runs
+from counterfoil.store import listing
 from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.tables import deployment
 
 # `respelt`: its run exists, with the same values written another way. `changed`: with other values.
 Outcome = Literal["started", "existing", "respelt", "changed"]
@@ -97,13 +101,13 @@ def _cell(row: Row, column: str) -> str:
 
 
 def _id(cell: str) -> str:
-    """Spreadsheets drop leading zeros and add decimals, so `007`, `7` and `7.00` are one id."""
+    """Spreadsheets drop leading zeros, add decimals and group digits, so `007` and `7.00` are one id."""
     if re.fullmatch(_DATE, cell) and not re.fullmatch(r"\d{4}-\d\d-\d\d", cell):
         raise Refused(
             f"The id {cell} is a date that a spreadsheet may have rewritten. Write it as YYYY-MM-DD."
         )
-    whole = re.fullmatch(r"'?0*(\d+|[1-9]\d?\d?(?:,\d{3})+)(?:[.,]00?)?", cell)
-    return whole[1].replace(",", "") if whole else _folded(cell)
+    whole = re.fullmatch(r"'?0*(\d+|[1-9]\d?\d?(?:[ ,.'\u2019]\d{3})+)(?:[.,]00?)?", _folded(cell))
+    return re.sub(r"\D", "", whole[1]) if whole else _folded(cell)
 
 
 def _folded(text: str) -> str:
@@ -131,29 +135,39 @@ def _unspelt(text: str) -> str:
 async def admit(
     client: Client, agent: str, file: Path, entries: list[Entry], *, id_column: str | None, batch: str | None
 ) -> None:
-    """Refuse a file that has both lost and gained rows since it was last run, unless ids tell them apart.
+    """Refuse a file that has both lost and gained rows since it was run, unless ids tell them apart.
 
     No list of spellings is complete, so this catches the rest: a rewritten row looks just like that.
     """
-    name = f"batch:{digest([agent, batch, str(file.resolve().with_suffix(''))])}"
+    family = f"batch:{digest([agent, batch])}:"
+    name = family + digest(str(file.resolve().with_suffix("")))
     column, ids = id_column and column_name(id_column), {entry.run_id for entry in entries}
 
     def check(tx: RunTransaction) -> None:
         runs.check_agent(tx, agent, client.settings.task_queue)
-        tx.lock(name)
+        tx.lock(family)
         last = tx.setting(name, {"column": column, "ids": []})
-        if not column or column != last["column"]:
-            known = set(last["ids"])
-            new = next((entry for entry in entries if entry.run_id not in known), None)
-            if new and any(tx.get(Run, gone) for gone in known - ids):
-                raise Refused(
-                    f"Nothing was started from {file}. Line {new.line} is new while rows that were run are "
-                    "gone, so it may be one of them, rewritten. Restore those rows, and the --id-column that "
-                    "was used; or, if every row is new work, give a new --batch name."
-                )
-        tx.put_setting(name, {"column": column, "ids": sorted(ids)})
+        known = set(last["ids"]) if column is None or column != last["column"] else set()
+        gone = known.union(*(() if column else _sharing_a_row(tx, family, ids))) - ids
+        if any(tx.get(Run, id) for id in gone) and (
+            new := next((entry for entry in entries if not tx.get(Run, entry.run_id)), None)
+        ):
+            raise Refused(
+                f"Nothing was started from {file}. Line {new.line} is new while rows that were run with this "
+                "file, or a copy, are gone, so it may be one of them, rewritten. Restore those rows, and the "
+                "--id-column that was used; or put what is new work in a file of its own, under a new name."
+            )
+        tx.put_setting(name, {"column": column, "ids": sorted(ids | known)})
 
     await client.db.write(check)
+
+
+def _sharing_a_row(tx: RunTransaction, family: str, ids: set[str]) -> Iterator[list[str]]:
+    """The rows of each earlier file that this one may be a copy of."""
+    files = select(deployment.c.name).where(deployment.c.name.startswith(family))
+    for name in tx.execute(files).scalars().all():
+        if not ids.isdisjoint(theirs := tx.setting(name)["ids"]):
+            yield theirs
 
 
 async def start(client: Client, agent: str, entry: Entry, by: Principal) -> Outcome:
@@ -163,5 +177,24 @@ async def start(client: Client, agent: str, entry: Entry, by: Principal) -> Outc
         task = await client.db.look(entry.run_id, lambda tx: tx.text(runs.said_name(entry.run_id, 0)))
         if task in (None, entry.task):  # erased, or started by a colleague
             return "existing"
-        return "respelt" if _unspelt(task or "") == _unspelt(entry.task) else "changed"
+        return "respelt" if _same_values(task or "", entry.task) else "changed"
     return "started" if run.new else "existing"
+
+
+def _same_values(task: str, other: str) -> bool:
+    """2026-03-04 and 2026-04-03 have one run id, but neither is a spelling of the other."""
+    swapped = any(
+        one != two and sorted(one) == sorted(two) and one[:4].isdigit() == two[:4].isdigit()
+        for one, two in zip(re.findall(_DATE, task), re.findall(_DATE, other), strict=False)
+    )
+    return not swapped and _unspelt(task) == _unspelt(other)
+
+
+async def standing(client: Client, entry: Entry) -> JsonObject:
+    """A run completes even if each of its writes was denied, so its status alone says too little."""
+
+    def look(tx: RunTransaction) -> JsonObject:
+        missed = sum(call.ended for call in listing.unsuccessful_writes(tx))
+        return {"status": tx.run.status, "unsuccessful_writes": missed}
+
+    return await client.db.look(entry.run_id, look)

@@ -8,8 +8,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import timedelta
 from itertools import islice
+from typing import Literal
 
 from temporalio import client
+from temporalio.service import RPCError, RPCStatusCode
 
 from counterfoil.client.temporal import RPC_TIMEOUT, explained
 from counterfoil.core import schedules
@@ -47,6 +49,14 @@ def _calendars(schedule: Schedule, now: float) -> Iterator[client.ScheduleCalend
 
 def _ranges(values: Iterable[int]) -> list[client.ScheduleRange]:
     return [client.ScheduleRange(value) for value in sorted(set(values))]
+
+
+async def state(temporal: client.Client, id: str) -> Literal["active", "paused", "missing", "unknown"]:
+    try:
+        found = await temporal.get_schedule_handle(id).describe(rpc_timeout=RPC_TIMEOUT)
+    except RPCError as error:
+        return "missing" if error.status is RPCStatusCode.NOT_FOUND else "unknown"
+    return "paused" if found.schedule.state.paused else "active"
 
 
 async def put(temporal: client.Client, id: str, schedule: Schedule, now: float) -> None:

@@ -18,6 +18,7 @@ MOST_ROWS = 100_000
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20  # rows; a title may stand above it
+_NUMBER = re.compile(r"\W*\d")
 _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 
 
@@ -41,7 +42,20 @@ def read_rows(file: Path, needed: Collection[str]) -> list[Row]:
         raise Refused("It has no rows. A CSV file needs a header, and then a row for each run.")
     if len(rows) > MOST_ROWS:
         raise Refused(f"It has over {MOST_ROWS:,} rows. Split it.")
+    if not is_json and _holds_units(rows[0], rows[1:]):
+        raise Refused(
+            f"Line {rows[0].line} looks like units, or more headings: it has words where the other rows have "
+            "numbers. Remove it or, if it is work, move it down."
+        )
     return rows
+
+
+def _holds_units(first: Row, rest: list[Row]) -> bool:
+    def numeric(column: str) -> bool:
+        cells = [row.cells[column] for row in rest if column in row.cells]
+        return bool(cells) and all(map(_NUMBER.match, cells))
+
+    return not any(map(_NUMBER.match, first.cells.values())) and any(map(numeric, first.cells))
 
 
 def _text(file: Path) -> str:

@@ -1,7 +1,9 @@
 """Runs that start by the clock."""
 
+import asyncio
 from contextlib import suppress
 from datetime import datetime
+from typing import Literal
 
 from counterfoil.client.base import Connections
 from counterfoil.core.errors import Refused, SetupError
@@ -10,9 +12,13 @@ from counterfoil.core.schedules import Schedule
 from counterfoil.ledger import schedules
 from counterfoil.store.run_transaction import RunTransaction
 
+# `paused` and `missing` are in Temporal. `unknown`: Temporal did not answer.
+State = Literal["active", "revoked", "paused", "missing", "unknown"]
+
 
 class ScheduleView(Schedule):
-    next_at: datetime | None  # None while its owner is revoked
+    state: State
+    next_at: datetime | None  # None if it is known to start nothing
 
 
 class Schedules(Connections):
@@ -41,10 +47,24 @@ class Schedules(Connections):
                 with suppress(Refused):
                     await self.db.write(lambda tx: schedules.delete(tx, name, by))
             raise
-        return await self.db.read(lambda tx: _view(tx, schedules.find(tx, name) or schedule))
+        stored = await self.db.read(lambda tx: schedules.find(tx, name))
+        return (await self._views([stored or schedule]))[0]
 
     async def schedules(self) -> list[ScheduleView]:
-        return await self.db.read(lambda tx: [_view(tx, each) for each in schedules.every(tx)])
+        return await self._views(await self.db.read(schedules.every))
+
+    async def _views(self, found: list[Schedule]) -> list[ScheduleView]:
+        from counterfoil.client import calendars
+
+        try:
+            temporal, ids = (
+                (await self.workflows()).temporal,
+                (self.temporal_schedule_id(s.name) for s in found),
+            )
+            states: list[State] = [*await asyncio.gather(*(calendars.state(temporal, id) for id in ids))]
+        except SetupError:
+            states = ["unknown"] * len(found)
+        return await self.db.read(lambda tx: [_view(tx, *each) for each in zip(found, states, strict=True)])
 
     async def delete_schedule(self, name: str, *, by: Principal) -> None:
         """It starts nothing more, even if Temporal is down and keeps its copy. Its runs carry on."""
@@ -62,6 +82,7 @@ class Schedules(Connections):
         return f"{name}-{self.db.identity.id[:8]}"
 
 
-def _view(tx: RunTransaction, schedule: Schedule) -> ScheduleView:
-    next_at = None if tx.revoked([schedule.principal]) else next(schedules.times(schedule, tx.now), None)
-    return ScheduleView(**vars(schedule), next_at=next_at)
+def _view(tx: RunTransaction, schedule: Schedule, in_temporal: State) -> ScheduleView:
+    state: State = "revoked" if tx.revoked([schedule.principal]) else in_temporal
+    next_at = next(schedules.times(schedule, tx.now), None) if state in ("active", "unknown") else None
+    return ScheduleView(**vars(schedule), state=state, next_at=next_at)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from counterfoil.core import limits
 from counterfoil.core.calls import SEPARATOR, UNSETTLED, Call, State
-from counterfoil.core.errors import Refused
+from counterfoil.core.errors import Forbidden, Refused
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.principal import OPERATOR, Principal, check_name
 from counterfoil.core.runs import OPEN, End, Run, Thread
@@ -60,13 +60,13 @@ def check_agent(tx: RunTransaction, agent: str, task_queue: str) -> None:
 def require(tx: RunTransaction, who: Principal, doing: str, *roles: str, requester: bool = False) -> None:
     """Refuse unless this person has one of the roles or, where that is enough, asked for the run."""
     if tx.revoked([who]):
-        raise Refused(f"{who.id} has been revoked, and cannot {doing}.")
+        raise Forbidden(f"{who.id} has been revoked, and cannot {doing}.")
     if who.tenant is not None and who.tenant != tx.run.tenant:
-        raise Refused(f"{who.id} cannot {doing}: the run belongs to another tenant.")
+        raise Forbidden(f"{who.id} cannot {doing}: the run belongs to another tenant.")
     entitled = not set(roles).isdisjoint(who.roles) or (requester and who.person == tx.run.person)
     if (requester or roles) and not entitled:
         allowed = ["the requester"] * requester + [f"the role {role}" for role in roles]
-        raise Refused(f"{who.id} cannot {doing}: that is for {' or '.join(allowed)}.")
+        raise Forbidden(f"{who.id} cannot {doing}: that is for {' or '.join(allowed)}.")
 
 
 def create(tx: RunTransaction, run_id: str, agent: str, task: str, by: Principal, task_queue: str) -> bool:
@@ -76,7 +76,7 @@ def create(tx: RunTransaction, run_id: str, agent: str, task: str, by: Principal
     binding = digest([agent, task, by.id, by.roles, by.tenant], tx.identity.salt)
     tx.lock(DEPLOYMENT)  # orders this with a rival start, and with `revoke`
     if tx.revoked([by]):
-        raise Refused(f"{by.id} has been revoked, and cannot start runs.")
+        raise Forbidden(f"{by.id} has been revoked, and cannot start runs.")
     if (run := tx.get(Run, run_id)) is not None:
         if run.binding != binding:
             raise IdTaken(f"Run {run_id} exists with another agent, task or requester. Choose another id.")
@@ -151,8 +151,10 @@ def message(tx: RunTransaction, text: str, by: Principal) -> None:
     run, thread = tx.run, tx.run.threads[tx.run.id]
     require(tx, by, "send this run a message", requester=True)
     check_size("message", text)
-    if not set(run.principal.roles) <= set(by.roles):
-        raise Refused(f"Run {run.id} acts with roles that {by.id} no longer has. Start a new run.")
+    if lacking := ", ".join(sorted(set(run.principal.roles) - set(by.roles))):
+        raise Refused(
+            f"Run {run.id} acts with roles that {by.id} lacks: {lacking}. Give them, or start a new run."
+        )
     if run.erased_at or run.undoes or run.undos or (run.end and run.status != "completed"):
         raise Refused(f"Run {run.id} has ended and cannot go on. Start a new run.")
     if thread.told - thread.heard >= _MOST_UNHEARD:

@@ -7,7 +7,7 @@ from cronsim import CronSim, CronSimError
 from sqlalchemy import select
 
 from counterfoil.core.contract import TOOL_NAME
-from counterfoil.core.errors import NotFound, Refused
+from counterfoil.core.errors import Forbidden, NotFound, Refused
 from counterfoil.core.principal import OPERATOR, Principal
 from counterfoil.core.schedules import Schedule
 from counterfoil.core.values import digest
@@ -66,7 +66,7 @@ def create(tx: RunTransaction, schedule: Schedule) -> bool:
     runs.check_agent(tx, schedule.agent, schedule.task_queue)
     tx.lock(DEPLOYMENT)
     if tx.revoked([by]):
-        raise Refused(f"{by.id} has been revoked, and cannot schedule runs.")
+        raise Forbidden(f"{by.id} has been revoked, and cannot schedule runs.")
     if known := find(tx, name):
         if known != schedule.model_copy(update={"created_at": known.created_at}):
             raise Refused(f"Schedule {name} exists with other settings. Delete it, or choose another name.")
@@ -97,6 +97,8 @@ def delete(tx: RunTransaction, name: str, by: Principal) -> None:
     owner = schedule.principal
     entitled = by.person == owner.person or OPERATOR in by.roles
     if not entitled or by.tenant not in (None, owner.tenant) or tx.revoked([by]):
-        raise Refused(f"{by.id} cannot delete schedule {name}: that is for its owner or the role {OPERATOR}.")
+        raise Forbidden(
+            f"{by.id} cannot delete schedule {name}: that is for its owner or the role {OPERATOR}."
+        )
     tx.execute(deployment.delete().where(deployment.c.name == _PREFIX + name))
     tx.audit_deployment("schedule_deleted", actor=actor(by), schedule=name)
