@@ -60,9 +60,7 @@ def verify(tx: Transaction, against: Checkpoint | None = None) -> Report:
             rows = chains.get(name, [])
             problems = list(_check(tx.identity.keys, name, head, rows, kept.get(name)))
             if name == DEPLOYMENT:
-                broken = {problem.position for problem in problems}
-                listings = (row for row in rows if row.event == "run_listed" and row.position not in broken)
-                listed = {json.loads(row.body)["run"] for row in listings}
+                listed = {_listed_run(row) for row in rows if row.event == "run_listed"} - {""}
             report.problems += problems
             report.records += len(rows)
         seen |= heads.keys()
@@ -82,6 +80,13 @@ def _heads(tx: Transaction) -> Iterator[dict[str, DeploymentHead | None]]:
     }
 
 
+def _listed_run(row: Row[Any]) -> str:
+    try:
+        return str(json.loads(row.body)["run"])
+    except (ValueError, LookupError, TypeError):
+        return ""  # it was edited, which its MAC shows
+
+
 def _head(data: str) -> DeploymentHead | None:
     try:
         return DeploymentHead.model_validate_json(data)
@@ -94,7 +99,7 @@ def _check(
 ) -> Iterator[Problem]:
     if unknown := next((row for row in rows if not keys.knows(row.mac)), None):
         what = "It is signed with an unknown secret. If that was yours, add it to COUNTERFOIL_OLD_SECRETS."
-        yield from (Problem(name, row.position, what) for row in rows if row.position >= unknown.position)
+        yield Problem(name, unknown.position, what)
         return
     yield from _check_records(keys, name, rows)
     macs = {row.position: row.mac for row in rows}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from counterfoil.core import lifecycle, limits, quorum
 from counterfoil.core.calls import Call, State
-from counterfoil.core.errors import Refused
+from counterfoil.core.errors import Forbidden, Refused
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.items import VERBS, Action, Item, Note, Vote
 from counterfoil.core.lifecycle import Event, Situation
@@ -36,7 +36,7 @@ def judge(tx: RunTransaction, action: Action) -> Item:
     else:
         runs.require(tx, who, doing)
     if missing := [role for role in item.roles if role not in who.roles]:
-        raise Refused(f"{who.id} cannot {doing}: it needs the role {' and '.join(missing)}.")
+        raise Forbidden(f"{who.id} cannot {doing}: it needs the role {' and '.join(missing)}.")
     if note.reason or action.verb in ("reject", "resolve"):
         runs.check_size("reason", note.reason, limits.REASON_BYTES)
     if item.kind == "approval":
@@ -64,12 +64,14 @@ def _adds_a_vote(item: Item, who: Principal) -> bool:
 def _judge_vote(tx: RunTransaction, item: Item, action: Action) -> None:
     who = action.by
     if who.person == tx.run.person:
-        raise Refused(f"{who.id} asked for this run, so someone else must decide. The requester can cancel.")
+        raise Forbidden(
+            f"{who.id} asked for this run, so someone else must decide. The requester can cancel."
+        )
     if action.at >= (quorum.expires_at(item) or math.inf):
         raise Refused(f"Item {item.id} has expired.")
     objections = [quorum.objection(item, need, who) for need in item.requirements]
     if all(objections):
-        raise Refused(f"{who.id} cannot {action.verb} {item.id}: {', or '.join(map(str, objections))}.")
+        raise Forbidden(f"{who.id} cannot {action.verb} {item.id}: {', or '.join(map(str, objections))}.")
     if action.verb == "approve" and not _changes_args(item, action.note):
         if any(vote.by.person == who.person for vote in item.votes):
             raise Refused(f"{who.id} has already approved {item.id}. It needs another person.")
