@@ -21,8 +21,7 @@ TYPED = [shlex.split(line)[1:] for line in re.findall(r"^counterfoil .*", PAGE, 
 
 
 @contextmanager
-def dev(words, stop_with):
-    """Gives the sign-in link. Afterwards, nothing of the stack is left."""
+def started(words, stop_with=signal.SIGTERM):
     argv = [sys.executable, "-m", "counterfoil", *words, "--port", "0"]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -30,11 +29,19 @@ def dev(words, stop_with):
             while "Ready" not in said:
                 said += (line := process.stdout.readline())
                 assert line, said
-            address = Settings().dev.temporal_address
-            children = subprocess.run(["pgrep", "-P", str(process.pid)], capture_output=True).stdout.split()
-            yield re.search(r"http://\S+", said)[0]
+            yield process, said
         finally:
             process.send_signal(stop_with)
+
+
+@contextmanager
+def dev(words, stop_with):
+    """Gives the sign-in link. Afterwards, nothing of the stack is left."""
+    with started(words, stop_with) as (process, said):
+        address = Settings().dev.temporal_address
+        children = subprocess.run(["pgrep", "-P", str(process.pid)], capture_output=True).stdout.split()
+        assert "counterfoil login" in said
+        yield re.search(r"http://\S+", said)[0]
     assert process.returncode == 0
     assert Settings().dev.temporal_address is None
     with pytest.raises(ConnectionRefusedError):
@@ -50,11 +57,12 @@ def paid():
         return books.execute("SELECT invoice_id, amount_cents FROM payments").fetchall()
 
 
-def test_the_quickstart_works_and_a_parked_run_outlives_a_restart(cli, monkeypatch):
-    init, start, small, again, disputed, large, inbox, *approving = TYPED
+def test_the_quickstart_works_through_a_restart_and_a_death_in_the_middle_of_a_write(cli, monkeypatch):
+    init, start, small, again, disputed, large, inbox, *approving, fatal, recovered = TYPED
     cli(*init)
     monkeypatch.chdir(init[-1])
-    assert re.search(r"```python\n(.*?)```", PAGE, re.S)[1] in Path("app.py").read_text()
+    source = Path("app.py").read_text()
+    assert re.search(r"```python\n(.*?)```", PAGE, re.S)[1] in source
 
     with dev(start, signal.SIGINT) as link:
         assert "developer" in httpx.get(link, trust_env=False).text
@@ -66,10 +74,19 @@ def test_the_quickstart_works_and_a_parked_run_outlives_a_restart(cli, monkeypat
     item = re.search(r"it_\w+", cli(*inbox).out)[0]
     assert paid() == [("inv_1001", 12000)]
 
-    with dev(start, signal.SIGTERM):
+    death, receipt = re.search(r"put the line `(.*?)`", PAGE)[1], "return Receipt(payment_id"
+    fatal_end = f"if args.invoice_id == 'inv_1004': {death}\n    {receipt}"  # the parked run is paid first
+    Path("app.py").write_text(source.replace(receipt, fatal_end))
+    with started(start) as (process, _):
         for words in approving:
             assert cli(*(item if word == "ITEM" else word for word in words)).code == 0
-    assert paid() == [("inv_1001", 12000), ("inv_1002", 240000)]
+        cli(*fatal)
+        assert process.wait(60) == 1
+
+    Path("app.py").write_text(source)
+    with dev(start, signal.SIGTERM):
+        assert "found it in the back end" in cli(*recovered).out
+    assert paid() == [("inv_1001", 12000), ("inv_1002", 240000), ("inv_1004", 9500)]
 
 
 def test_the_starters_own_tests_pass_with_plain_pytest(cli):

@@ -8,6 +8,7 @@ import pytest
 from counterfoil import Principal, Refused
 from counterfoil.ledger import runs
 from counterfoil.store.tables import tokens
+from counterfoil.testing import call
 from counterfoil.web import api, codec, credentials, item_pages, run_pages
 from tests.support.bank import ANA, BO, SRE, rules
 from tests.web.office import AUDITOR, FAY, OUTSIDER, Office, pay_invoice, text_of
@@ -160,10 +161,32 @@ def test_sign_in_never_leads_off_the_site(office, to):
 def test_a_link_is_not_a_verified_identity_and_a_token_is(office):
     item = office.item(pay_invoice(currency="USD"))
     refused = office.browser(BO).submit(f"/items/{item.id}/approve")
-    assert (refused.status_code, "verified identity" in refused.text) == (409, True)
+    assert (refused.status_code, "verified identity" in refused.text) == (403, True)
     assert office.api(BO).post(f"/api/items/{item.id}/approve").is_success
     office.ended(item.run_id)
     assert office.paid(item.run_id) == [600_000]
+
+
+def test_what_only_another_person_may_do_is_forbidden(office):
+    """An auditor sees everything, and can change nothing."""
+    approval, uncertain = office.item(pay_invoice()), office.uncertain_item()
+    question = office.item(call("ask_user", question="Which account?"))
+    program, browser, run = office.api(AUDITOR), office.browser(AUDITOR), f"/runs/{approval.run_id}"
+    office.do(office.client.pause, question.run_id, by=ANA)
+    for path, body in {
+        f"/items/{approval.id}/approve": {},
+        f"/items/{approval.id}/reject": {"reason": "No."},
+        f"/items/{uncertain.id}/resolve": {"applied": True, "reason": "Seen."},
+        f"/items/{question.id}/answer": {"text": "Mine."},
+        f"/runs/{question.run_id}/resume": {},
+        f"{run}/messages": {"text": "Pay more."},
+        **{f"{run}/{verb}": {} for verb in ("cancel", "pause", "undo", "events/paid")},
+    }.items():
+        assert program.post(f"/api{path}", json=body).status_code == 403, path
+    for path in (f"/items/{approval.id}/approve", f"{run}/cancel"):
+        reply = browser.submit(path)
+        assert (reply.status_code, "ida cannot" in text_of(reply)) == (403, True)
+    assert {office.do(office.client.item, i.id).state for i in (approval, uncertain, question)} == {"open"}
 
 
 def test_a_form_from_elsewhere_or_without_its_token_does_nothing(office):

@@ -29,7 +29,7 @@ def test_a_run_started_over_http_pays_once_after_its_approval(office):
 
     [item] = wait_until(lambda: bo.get("/api/items?run_id=ticket-7").json()["items"])
     refusal = ana.post(f"/api/items/{item['id']}/approve")
-    assert (refusal.status_code, "someone else must decide" in refusal.text) == (409, True)
+    assert (refusal.status_code, "someone else must decide" in refusal.text) == (403, True)
     assert office.paid("ticket-7") == []
     assert bo.post(f"/api/items/{item['id']}/approve").is_success
     office.ended("ticket-7")
@@ -109,7 +109,7 @@ def test_an_event_delivered_twice_with_one_key_counts_once(office):
 
 def test_the_requester_can_pause_resume_cancel_and_say_more(office):
     ana, waiting, done = office.api(ANA), office.start(pay_invoice()), office.start()
-    assert office.api(BO).post(f"/api/runs/{waiting.id}/cancel").status_code == 409
+    assert office.api(BO).post(f"/api/runs/{waiting.id}/cancel").status_code == 403
     for verb in ("pause", "resume", "cancel"):
         assert ana.post(f"/api/runs/{waiting.id}/{verb}").status_code == 204
     assert office.ended(waiting.id).status == "cancelled"

@@ -7,8 +7,9 @@ from counterfoil.core.conversation import ModelRefused
 from counterfoil.core.errors import Refused
 from counterfoil.testing import call
 from counterfoil.web import edits, readable
+from counterfoil.web.server import dev_inbox
 from tests.support.bank import ANA, BO, SRE
-from tests.web.office import FAY, pay_invoice, text_of, wait_until
+from tests.web.office import FAY, OUTSIDER, pay_invoice, text_of, wait_until
 
 
 def test_an_approval_shows_all_that_a_decision_needs(office):
@@ -60,6 +61,25 @@ def test_a_page_offers_only_what_the_person_may_do(office):
     assert "someone else must decide" in text_of(page) and "/approve" not in page.text
     assert item.id not in office.browser(ANA).get("/").text
     assert "/cancel" not in office.browser(BO).get(f"/runs/{item.run_id}").text
+
+
+def test_someone_trying_it_alone_is_led_to_the_approver_who_is_missing(office):
+    item = office.item(pay_invoice(amount_cents=2_000_000))
+    assert 'href="/?scope=all">See what waits' in office.browser(OUTSIDER).get("/").text
+    voted = text_of(office.browser(BO).submit(f"/items/{item.id}/approve"))
+    assert "counterfoil login --as NAME --role finance" in voted and "--role supervisor" not in voted
+
+
+def test_a_development_inbox_keeps_its_address_over_a_restart_unless_that_is_taken(office):
+    def opened(port):
+        inbox = dev_inbox(office.client, office.inbox.site.policy, port=port)
+        return office.portal.wrap_async_context_manager(inbox)
+
+    with opened(office.inbox.port) as first:
+        assert first.port != office.inbox.port
+        browser = office.browser(BO, first)
+    with opened(first.port):
+        assert "Sign out" in browser.get("/").text
 
 
 def test_an_uncertain_item_shows_its_attempt_and_key_and_can_be_resolved(office):
@@ -152,6 +172,8 @@ def test_a_decision_made_while_no_worker_is_up_is_shown_as_queued(open_office):
         ({"order_id": 1234567}, "Order ID", "1234567"),
         ({"tax_id": 1234567}, "Tax ID", "1234567"),
         ({"lines": [{"sku": "A-1"}]}, "Lines · #1 · SKU", "A-1"),
+        ({"tax_rate": 0.2}, "Tax rate", "0.2"),
+        ({"amount_due": 1234.5}, "Amount due", "1,234.50"),
         ({"count": 0}, "Count", "0"),
         ({"urgent": False}, "Urgent", "No"),
         ({"memo": None}, "Memo", "not set"),
@@ -160,6 +182,11 @@ def test_a_decision_made_while_no_worker_is_up_is_shown_as_queued(open_office):
 def test_values_are_readable_and_no_unit_is_guessed(args, label, text):
     field = readable.fields(args)[0]
     assert (field.label, field.text) == (label, text)
+
+
+def test_a_list_puts_the_currency_only_beside_money():
+    args = {"total_items": 3, "tax_rate": 0.2, "amount_cents": 500, "currency": "EUR"}
+    assert [field.text for field in readable.headline(args)] == ["5.00 EUR", "3", "0.2"]
 
 
 def test_a_difference_names_what_was_added_removed_or_only_changed_its_type():

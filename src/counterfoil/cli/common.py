@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+WEB_PORT = 8400
+
 AppName = Annotated[str, typer.Argument(metavar="APP", help="file.py, whose `app` is taken, or module:name.")]
 As = Annotated[str, typer.Option("--as", metavar="NAME", help="Who is acting.")]
 AsOrUser = Annotated[

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from counterfoil.cli.common import As, AsJson, Roles, print_json, with_client
+from counterfoil.cli.common import WEB_PORT, As, AsJson, Roles, print_json, with_client
 
 if TYPE_CHECKING:
     from counterfoil.client import Client
@@ -13,18 +13,16 @@ commands = typer.Typer()
 tokens = typer.Typer(help="Bearer tokens for the HTTP API.", no_args_is_help=True)
 commands.add_typer(tokens, name="token", rich_help_panel="Operate")
 
-DEFAULT_PORT = 8400
-
 Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="The only tenant whose runs they reach.")]
 
 
-@commands.command(rich_help_panel="Start")
+@commands.command(rich_help_panel="Operate")
 def serve(
     app: Annotated[
         str | None, typer.Argument(metavar="[APP]", help="The app whose rules say who sees which runs.")
     ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = DEFAULT_PORT,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = WEB_PORT,
 ) -> None:
     """Serve the web inbox and the HTTP API."""
     import asyncio
@@ -60,7 +58,7 @@ def login(name: As, roles: Roles = None, tenant: Tenant = None) -> None:
     async def link(client: "Client") -> str:
         if WebSettings().oidc_issuer and not client.settings.dev.web_url:
             raise Refused("With COUNTERFOIL_OIDC_ISSUER set, the inbox takes no links. Use single sign-on.")
-        url = client.settings.web_url or client.settings.dev.web_url or f"http://localhost:{DEFAULT_PORT}"
+        url = client.settings.web_url or client.settings.dev.web_url or f"http://localhost:{WEB_PORT}"
         who = Principal(name, roles or (), tenant=tenant)
         return public_url(url) + await client.db.write(lambda tx: credentials.issue_link(tx, who))
 

@@ -13,7 +13,7 @@ from counterfoil.client.views import ItemView, Receipt, RunView, item_view, run_
 from counterfoil.core.errors import NotFound, Refused
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import OPEN
-from counterfoil.ledger.runs import EVENT_SENDER
+from counterfoil.ledger.runs import EVENT_SENDER, check_agent
 from counterfoil.store import listing
 from counterfoil.store.listing import Viewer
 from counterfoil.store.run_transaction import RunTransaction
@@ -26,8 +26,9 @@ from counterfoil.web.site import Here, Site
 _PROBLEMS = {
     400: "The body cannot be read.",
     401: "The token is missing, expired or revoked.",
+    403: "Only someone else may do this. Nothing changed.",
     404: "There is no such run or item, or you may not see it.",
-    409: "Refused, with the reason. Nothing changed.",
+    409: "The run or item is not in a state for this. Nothing changed.",
     413: "The body is too large.",
     422: "The request does not fit this description.",
     503: "The database, policy or Temporal is unavailable.",
@@ -72,9 +73,7 @@ async def me(viewer: Caller) -> Principal:
 async def start_run(site: Here, viewer: Caller, body: bodies.Start, response: Response) -> bodies.Started:
     """The same start again returns that run. Another with its id is refused."""
     # First, or a start that is bound to fail would tell which ids are taken, and leave no trace.
-    agents = await site.client.db.read(lambda tx: tx.setting(f"agents:{viewer.task_queue}"))
-    if agents is not None and body.agent not in agents:
-        raise Refused(f"There is no agent {body.agent!r}. Use one of: {', '.join(agents)}.")
+    await site.client.db.read(lambda tx: check_agent(tx, body.agent, site.client.settings.task_queue))
     run = await site.client.start(body.agent, body.task, by=viewer.who, id=body.id)
     response.status_code = 201 if run.new else 200
     response.headers["location"] = f"/api{run_path(run.id)}"

@@ -17,7 +17,7 @@ from counterfoil.web.access import ItemId, Person, find_item, require_item
 from counterfoil.web.edits import edits_in, typed_json
 from counterfoil.web.lists import ItemFilter, page_of_items
 from counterfoil.web.paths import item_path
-from counterfoil.web.render import page, see, typed_in
+from counterfoil.web.render import page, refused, see, typed_in
 from counterfoil.web.site import Here
 
 router = APIRouter(include_in_schema=False)
@@ -48,7 +48,7 @@ async def decide(request: Request, site: Here, viewer: Person, item_id: ItemId, 
         facts = await site.client.db.read(lambda tx: _facts(tx, viewer, item_id, ""))
         if facts["item"].id != item_id:  # edits to one revision are not offered for the next
             typed = {"reason": typed.get("reason", "")}
-        return page(request, "item.html", 409, problem=str(refusal), typed=typed | {"form": form}, **facts)
+        return refused(request, "item.html", refusal, typed | {"form": form}, **facts)
     return see(f"{item_path(item_id)}?decision={receipt.id}")
 
 

@@ -11,11 +11,11 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from counterfoil.core.decision import PolicyFault
-from counterfoil.core.errors import NotFound, Refused, SetupError
+from counterfoil.core.errors import Refused, SetupError
 from counterfoil.core.values import visible
 from counterfoil.web import api
 from counterfoil.web.access import NotSignedIn
-from counterfoil.web.render import page, see
+from counterfoil.web.render import page, see, status_of
 from counterfoil.web.site import OtherRules
 
 log = logging.getLogger("counterfoil.web")
@@ -58,7 +58,7 @@ async def explain(request: Request, error: Exception) -> Response:
             back = f"{path}?{query}".rstrip("?") if request.method == "GET" else path.rpartition("/")[0]
             return see(f"/sign-in?{urlencode({'to': back})}")
         case Refused():
-            return problem(request, 404 if isinstance(error, NotFound) else 409, str(error))
+            return problem(request, status_of(error), str(error))
         case HTTPException(status_code=405) if methods := _methods_at(request):
             return problem(request, 405, f"Use {' or '.join(methods)}.", {"allow": ", ".join(methods)})
         case HTTPException():

@@ -9,6 +9,7 @@ from decimal import Decimal
 from counterfoil.core.values import Json, canonical
 
 _MONEY = {"amount", "total", "subtotal", "price", "balance", "fee", "cost", "cents", "tax"}
+_OF_MONEY = {"due", "paid", "before", "after", "net", "gross"}  # `amount_due` is money; `tax_rate` is not
 # Currencies whose smallest unit is not a hundredth, although back ends often still call it a cent.
 _NO_CENTS = re.compile(
     "BHD|BIF|CLP|DJF|GNF|IQD|ISK|JOD|JPY|KMF|KRW|KWD|LYD|MGA|OMR|PYG|RWF|TND|UGX|VND|VUV|XAF|XOF|XPF", re.I
@@ -96,7 +97,7 @@ def _number(path: Path, value: float, currency: str) -> Field:
     """Only the name can say that a number is in cents, and no currency is shown but the one given."""
     name = words(path[-1]).lower().split() if path and isinstance(path[-1], str) else []
     exact = Decimal(str(value))
-    if _MONEY.isdisjoint(name) or name[-1] in ("id", "code", "number", "year", "center", "centre"):
+    if _MONEY.isdisjoint(name) or name[-1] not in _MONEY | _OF_MONEY:
         return Field(path, value, f"{exact:f}")
     if name[-1] == "cents" and isinstance(value, int) and not _NO_CENTS.fullmatch(currency):
         whole, cents = divmod(abs(value), 100)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import shlex
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -11,6 +12,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from counterfoil.core.errors import Forbidden, NotFound, Refused
 from counterfoil.core.values import visible
 from counterfoil.web import edits, paths, readable, timeline
 
@@ -60,13 +62,24 @@ _templates.globals |= {
     "item_path": paths.item_path,
     "run_path": paths.run_path,
 }
-_templates.filters |= {"words": readable.words}
+_templates.filters |= {"words": readable.words, "for_shell": shlex.quote}
 
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     state = {name: getattr(request.state, name, None) for name in ("who", "csrf")}
     defaults: dict[str, Any] = {"request": request, "problem": None, "typed": {}}
     return HTMLResponse(_templates.get_template(template).render(defaults | state | values), status)
+
+
+def status_of(refusal: Refused) -> int:
+    return 404 if isinstance(refusal, NotFound) else 403 if isinstance(refusal, Forbidden) else 409
+
+
+def refused(
+    request: Request, template: str, refusal: Refused, typed: dict[str, str], **values: Any
+) -> HTMLResponse:
+    """The page that a form was on, with the reason and with what had been typed."""
+    return page(request, template, status_of(refusal), problem=str(refusal), typed=typed, **values)
 
 
 def see(path: str) -> RedirectResponse:

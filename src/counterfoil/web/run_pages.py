@@ -16,7 +16,7 @@ from counterfoil.web.access import Person, RunId, open_run, require_run
 from counterfoil.web.edits import typed_json
 from counterfoil.web.lists import RunFilter, page_of_runs
 from counterfoil.web.paths import run_path
-from counterfoil.web.render import page, see, typed_in
+from counterfoil.web.render import page, refused, see, typed_in
 from counterfoil.web.site import Here, Site
 
 router = APIRouter(include_in_schema=False)
@@ -60,7 +60,7 @@ async def steer(request: Request, site: Here, viewer: Person, run_id: RunId, for
                 await client.send_event(run_id, typed.get("name", "").strip(), data, by=by)
     except Refused as refusal:
         facts = await _facts(site, viewer, run_id, 0)
-        return page(request, "run.html", 409, problem=str(refusal), typed=typed | {"form": form}, **facts)
+        return refused(request, "run.html", refusal, typed | {"form": form}, **facts)
     return see(run_path(run_id))
 
 

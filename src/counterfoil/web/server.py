@@ -41,8 +41,12 @@ class Inbox:
 
 @asynccontextmanager
 async def dev_inbox(client: Client, policy: Policy, *, port: int = 0) -> AsyncIterator[Inbox]:
-    """On loopback, with the worker's own policy. People sign in by one-time links."""
-    with _listen(LOOPBACK, port) as listener:
+    """On loopback, at `port` if it is free, with the worker's own policy. People sign in by links."""
+    try:
+        listener = _listen(LOOPBACK, port)
+    except SetupError:
+        listener = _listen(LOOPBACK, 0)
+    with listener:
         url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
         async with _serving(Site(client, policy, WebSettings.model_construct(), url), listener) as inbox:
             yield inbox

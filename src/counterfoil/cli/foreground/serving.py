@@ -3,6 +3,7 @@
 import traceback
 
 from counterfoil.app import App, load_app
+from counterfoil.cli.common import WEB_PORT
 from counterfoil.cli.foreground.signals import keep_working
 from counterfoil.cli.screen.text import Part, Screen, command
 from counterfoil.core.errors import ContractError
@@ -26,9 +27,10 @@ async def develop(app: App, port: int | None) -> None:
 
     logs.configure()
     settings, developer = Settings(), _developer(app)
+    web_port = WEB_PORT if port is None else 0  # the same after a restart, so that open pages carry on
     async with (
         embedded(app, settings, port=port) as stack,
-        dev_inbox(stack.worker.client, stack.worker.runtime.policy) as inbox,
+        dev_inbox(stack.worker.client, stack.worker.runtime.policy, port=web_port) as inbox,
     ):
         temporal, link = stack.temporal, await inbox.sign_in_link(developer)
         found_at = DevStack(
@@ -39,12 +41,13 @@ async def develop(app: App, port: int | None) -> None:
             lines: dict[str, Part] = {
                 "Inbox": (link, "cyan"),
                 "": f"Signs you in once, as {developer.id} ({', '.join(developer.roles)}).",
+                "As others": command("login", "--as", "NAME", "--role", "ROLE"),
                 "Temporal": f"{temporal.address}, with its UI at {temporal.ui_url}",
                 "State": str(settings.home.absolute()),
                 "Next": command("run", app.entry_agents[0], "what to do", "--wait"),
             }
             for label, value in lines.items():
-                screen.say((f"{label:<10}", "dim"), value)
+                screen.say((f"{label:<11}", "dim"), value)
             screen.say(("Ready", "bold green"), f": serving {', '.join(app.entry_agents)}. Ctrl-C stops it.")
             await keep_working(stack.worker)
 

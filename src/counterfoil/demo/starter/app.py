@@ -17,9 +17,8 @@ from counterfoil import Agent, App, Approval, Budget, NotApplied, ToolContext, T
 from counterfoil.core.conversation import Prompt, Proposal
 from counterfoil.testing import ScriptedModel, call, last_results
 
-MODEL = (
-    None  # For a real model, put its name here, as "anthropic:NAME" or "openai:NAME", and set its API key.
-)
+# For a real model, put its name here, as "anthropic:NAME" or "openai:NAME", and set its API key.
+MODEL = None
 
 
 class InvoiceId(BaseModel):
@@ -111,7 +110,8 @@ def open_books(path: str | Path) -> sqlite3.Connection:
         INSERT OR IGNORE INTO invoices VALUES
             ('inv_1001', 'Paper Mill', 12000, 0),
             ('inv_1002', 'Crane Hire', 240000, 0),
-            ('inv_1003', 'Swift Couriers', 8000, 1);
+            ('inv_1003', 'Swift Couriers', 8000, 1),
+            ('inv_1004', 'Window Works', 9500, 0);
     """)
     return books
 
@@ -133,7 +133,7 @@ def script(prompt: Prompt) -> Proposal | str:
             return f"(Scripted model) Paid, as payment {payment_id}."
         case [{"message": message}], _:
             return f"(Scripted model) Not paid. {message}"
-    return "(Scripted model) Name an invoice: inv_1001, inv_1002 or inv_1003."
+    return "(Scripted model) Name an invoice: inv_1001 to inv_1004."
 
 
 payables = Agent(
