@@ -41,7 +41,7 @@ async def take(rt: Runtime, request: Request) -> Next:
     def read(tx: RunTransaction) -> Stage | Next | None:
         return _prepare(rt, tx, request, known)
 
-    stage = await rt.db.read(read) or await rt.db.write(read)
+    stage = await rt.db.glance(read) or await rt.db.write(read)
     assert stage is not None
     if not isinstance(stage, Stage):
         return stage

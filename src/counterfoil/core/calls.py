@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from counterfoil.core.contract import Retry
 from counterfoil.core.decision import Plan
@@ -72,13 +72,13 @@ class Call(BaseModel):
     writes: bool = False
     ordered: bool = True  # runs alone, and only if the ordered calls before it succeeded
     private: bool = False  # the audit trail holds digests in place of its values
-    sensitive: list[str] = []
+    sensitive: list[str] = Field(default_factory=list)
 
-    args: JsonObject = {}
+    args: JsonObject = Field(default_factory=dict)
     given: JsonObject | None = None  # what was written, where defaults or validators changed it
     dry_run: bool = False
     fingerprint: str | None = None
-    edited_by: list[str] = []
+    edited_by: list[str] = Field(default_factory=list)
     undoes: str | None = None
     builtin: str | None = None
 
@@ -88,8 +88,8 @@ class Call(BaseModel):
     policy: str | None = None
     plan: Plan | None = None
     key: str | None = None
-    attempts: list[Attempt] = []
-    lookups: list[Lookup] = []
+    attempts: list[Attempt] = Field(default_factory=list)
+    lookups: list[Lookup] = Field(default_factory=list)
     forgiven: int = 0  # attempts that no longer count, as an operator asked for more
     hook_failures: int = 0
     retry_at: float = 0

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from counterfoil.core.budget import Spent
 from counterfoil.core.conversation import Reply
@@ -48,7 +48,7 @@ class Thread(BaseModel):
     end: End | None = None
 
     # Of a sub-agent.
-    spent: Spent = Spent()
+    spent: Spent = Field(default_factory=Spent)
     calls_before: int = 0  # in the run, when it began; all later ones are its own until it ends
     noticed: int = 0  # the run's messages that have already ended one of its waits
 
@@ -89,12 +89,14 @@ class Run(BaseModel):
     undo_from: int = 0  # the number of the last call there that is still to be considered
     undos: int = 0  # runs started to undo this one
 
-    threads: dict[str, Thread] = {}
-    waiting: dict[str, Waiting] = {}  # by call or thread
+    threads: dict[str, Thread] = Field(default_factory=dict)
+    waiting: dict[str, Waiting] = Field(default_factory=dict)  # by call or thread
     open_items: int = 0
-    events: list[tuple[str, str]] = []  # not yet awaited: the name, and where its data is stored
-    spent: Spent = Spent()
-    used: dict[str, ToolUse] = {}
+    events: list[tuple[str, str]] = Field(
+        default_factory=list
+    )  # not yet awaited: the name, and where its data is stored
+    spent: Spent = Field(default_factory=Spent)
+    used: dict[str, ToolUse] = Field(default_factory=dict)
     has_cut_results: bool = False
     changes: int = 0  # writes that succeeded, times the requester spoke, sleeps
     spoken: int = 0

@@ -80,6 +80,12 @@ class Database:
             self._readers.submit(self.run, lambda tx: work(tx.open(run_id)), writing=False)
         )
 
+    async def glance(self, work: Callable[[RunTransaction], T]) -> T:
+        """A read of a few rows. SQLite's readers never wait, so there it costs less than a hop to a thread."""
+        return (
+            self.run(work, writing=False) if self.engine.dialect.name == "sqlite" else await self.read(work)
+        )
+
     async def change(self, run_id: str, work: Callable[[RunTransaction], T]) -> T:
         return await self.write(lambda tx: work(tx.open(run_id)))
 

@@ -60,6 +60,7 @@ _OPEN_ITEMS = select(items.c.id, items.c.data).where(
     items.c.run_id == bindparam("run"), items.c.state == "open"
 )
 _TEXT = select(texts.c.text).where(texts.c.run_id == bindparam("run"), texts.c.name == bindparam("name"))
+_REVOKED = select(revoked.c.person).where(revoked.c.person.in_(bindparam("names", expanding=True)))
 _MAC = select(audit.c.mac).where(audit.c.chain == bindparam("run"), audit.c.position == bindparam("position"))
 
 
@@ -153,7 +154,7 @@ class RunTransaction(Transaction):
 
     def revoked(self, people: Iterable[Principal]) -> set[str]:
         names = [who.person for who in people]
-        return set(self.execute(select(revoked.c.person).where(revoked.c.person.in_(names))).scalars())
+        return set(self.execute(_REVOKED, names=names).scalars())
 
     def has_posted(self, kind: str) -> bool:
         """Whether work of this kind for the run is still in the outbox."""

@@ -42,6 +42,7 @@ _COPIED = {kind: [c.name for c in t.c if c.name not in _NOT_FIELDS] for kind, t 
 _SELECT = {kind: select(t.c.data).where(t.c.id == bindparam("id")) for kind, t in _HOMES.items()}
 _UPDATE = {kind: t.update().where(t.c.id == bindparam("key")) for kind, t in _HOMES.items()}
 _INSERT = {table: table.insert() for table in tables.metadata.tables.values()}
+_LOCK = select(func.pg_advisory_xact_lock(func.hashtextextended(bindparam("name"), 0)))
 _SETTING = select(tables.deployment.c.data).where(tables.deployment.c.name == bindparam("name"))
 
 
@@ -50,6 +51,17 @@ def clock(dialect: str) -> ColumnElement[float]:
     if dialect == "sqlite":
         return literal_column("(julianday('now') - 2440587.5) * 86400", Double)
     return literal_column("extract(epoch from clock_timestamp())::float8", Double)
+
+
+@cache
+def _now(dialect: str) -> Executable:
+    return select(clock(dialect))
+
+
+@cache
+def _upsert(dialect: str, table: Table) -> Executable:
+    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    return insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=dict(insert.excluded))
 
 
 @dataclass(frozen=True)
@@ -65,7 +77,13 @@ class Identity:
 class _Tracked:
     record: Any
     stored: str | None  # its JSON in the database; None if it is new
+    columns: JsonObject  # as last read or written
     extra: JsonObject
+
+
+def _columns(record: BaseModel) -> JsonObject:
+    columns = {name: getattr(record, name) for name in _COPIED[type(record)]}
+    return columns | {"open_to": quorum.open_to(record)} if isinstance(record, Item) else columns
 
 
 class Transaction:
@@ -81,7 +99,7 @@ class Transaction:
 
     @cached_property
     def now(self) -> float:
-        return float(self.scalar(select(clock(self.dialect))))
+        return float(self.scalar(_now(self.dialect)))
 
     def execute(self, statement: Executable, **values: Any) -> Any:
         return self.connection.execute(statement, values)
@@ -92,7 +110,7 @@ class Transaction:
     def lock(self, name: str) -> None:
         """Hold a name until the commit. SQLite has one writer at a time anyway."""
         if self.dialect == "postgresql":
-            self.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(name, 0))))
+            self.execute(_LOCK, name=name)
 
     def get(self, kind: type[R], id: str) -> R | None:
         if tracked := self._tracked.get((kind, id)):
@@ -106,11 +124,12 @@ class Transaction:
 
     def track(self, kind: type[R], id: str, data: str) -> R:
         if (kind, id) not in self._tracked:
-            self._tracked[kind, id] = _Tracked(kind.model_validate_json(data), data, {})
+            record = kind.model_validate_json(data)
+            self._tracked[kind, id] = _Tracked(record, data, _columns(record) if self.writing else {}, {})
         return self._tracked[kind, id].record  # type: ignore[no-any-return]
 
     def add(self, record: R) -> R:
-        self._tracked[type(record), record.id] = _Tracked(record, None, {})
+        self._tracked[type(record), record.id] = _Tracked(record, None, {}, {})
         return record
 
     def set_answer(self, call: Call, answer: str | None) -> None:
@@ -120,8 +139,8 @@ class Transaction:
         self._rows[table].append(row)
 
     def upsert(self, table: Table, **row: Any) -> None:
-        statement = (sqlite if self.dialect == "sqlite" else postgresql).insert(table).values(row)
-        self.execute(statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=row))
+        """Insert a row now, or replace the whole of the one with its key."""
+        self.connection.execute(_upsert(self.dialect, table), row)
 
     def setting(self, name: str, default: Json = None) -> Json:
         data = self.scalar(_SETTING, name=name)
@@ -156,16 +175,14 @@ class Transaction:
             data = tracked.record.model_dump_json(exclude_defaults=True)
             if data == tracked.stored and not tracked.extra:
                 continue
-            row = {name: getattr(tracked.record, name) for name in _COPIED[kind]} | {"data": data}
-            if kind is Item:
-                row["open_to"] = quorum.open_to(tracked.record)
+            columns = _columns(tracked.record)
             if tracked.stored is None:
                 blank = {"answer": None} if kind is Call else {}
-                self._rows[_HOMES[kind]].append(row | blank | tracked.extra)
-            else:
-                del row["id"]
-                self.connection.execute(_UPDATE[kind], row | tracked.extra | {"key": id})
-            tracked.stored, tracked.extra = data, {}
+                self._rows[_HOMES[kind]].append(columns | {"data": data} | blank | tracked.extra)
+            else:  # SQLite rewrites the indexes of every column that is set, changed or not
+                changed = {name: value for name, value in columns.items() if value != tracked.columns[name]}
+                self.connection.execute(_UPDATE[kind], changed | {"data": data, "key": id} | tracked.extra)
+            tracked.stored, tracked.columns, tracked.extra = data, columns, {}
         for table, rows in self._rows.items():
             self.connection.execute(_INSERT[table], rows)
         self._rows.clear()
