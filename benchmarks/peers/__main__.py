@@ -18,13 +18,16 @@ from counterfoil.worker.dev_server import dev_server
 
 ROOT = Path(__file__).parents[2]
 OURS = "counterfoil"
-ON_TEMPORAL = ["pydantic_temporal", "openai_temporal"]
+ON_TEMPORAL = ["pydantic_temporal", "openai_default", "openai_temporal"]
+FLOOR = "floor"
 NAMES = {
     OURS: "Counterfoil",
     "pydantic_temporal": "Pydantic AI on Temporal",
-    "openai_temporal": "OpenAI Agents on Temporal",
+    "openai_default": "OpenAI Agents on Temporal",
+    "openai_temporal": "OpenAI Agents on Temporal, local activities",
     "pydantic_dbos": "Pydantic AI on DBOS",
     "langgraph": "LangGraph",
+    FLOOR: "Bare activities",
 }
 TARGETS = {  # how many times better than the faster peer on Temporal
     (0, "calls/s"): 2,
@@ -89,8 +92,8 @@ async def collect(names, scenarios, rounds):
     return samples
 
 
-def advantage(figure, by_name, rival):
-    ours, theirs = statistics.median(by_name[OURS]), statistics.median(by_name[rival])
+def advantage(figure, by_name, rival, who=OURS):
+    ours, theirs = statistics.median(by_name[who]), statistics.median(by_name[rival])
     return ours / theirs if figure == "calls/s" else theirs / ours
 
 
@@ -103,7 +106,7 @@ def report(samples, names):
                 print(
                     f"| {scenario}: {figure} |", " | ".join(_cell(by_name.get(name)) for name in names), "|"
                 )
-    if not {OURS, *ON_TEMPORAL} <= set(names):
+    if not {OURS, FLOOR, *ON_TEMPORAL} <= set(names):
         return
     print()
     for (index, figure), target in TARGETS.items():
@@ -111,9 +114,12 @@ def report(samples, names):
             times = min(advantage(figure, by_name, rival) for rival in ON_TEMPORAL)
             verdict = "met" if times >= target else "MISSED"
             print(f"{SCENARIOS[index].name}, {figure}: {times:.2f}x better; target {target}x {verdict}")
+            on_defaults = min(advantage(figure, by_name, rival) for rival in ON_TEMPORAL[:2])
+            most = min(advantage(figure, by_name, rival, FLOOR) for rival in ON_TEMPORAL)
+            print(f"  without local activities: {on_defaults:.2f}x; bare activities reach {most:.2f}x")
     for scenario, figures in samples.items():
         for rival in names:
-            if (times := advantage("calls/s", figures["calls/s"], rival)) < 1:
+            if rival != FLOOR and (times := advantage("calls/s", figures["calls/s"], rival)) < 1:
                 print(f"We lose at {scenario}: {NAMES[rival]} is {1 / times:.2f}x faster")
 
 

@@ -28,11 +28,11 @@ class Books:
         return (await Runner.run(AGENTS[tools], parts, max_turns=1000)).final_output
 
 
-async def main():
+async def main(local=True):
     set_tracing_disabled(True)
     client = AsyncOpenAI(http_client=DefaultAioHttpClient(), max_retries=0)
     plugin = OpenAIAgentsPlugin(
-        model_params=ModelActivityParameters(use_local_activity=True),
+        model_params=ModelActivityParameters(use_local_activity=local),
         model_provider=OpenAIProvider(openai_client=client, use_responses=False),
         add_temporal_spans=False,
     )

@@ -50,12 +50,12 @@ def description(name):
 
 
 @cache
-def _session():
+def session():
     return aiohttp.ClientSession(os.environ["BACK_END_URL"])
 
 
 async def back_end(name, record_id, size):
-    async with _session().post(f"/tools/{name}", json={"record_id": record_id, "size": size}) as response:
+    async with session().post(f"/tools/{name}", json={"record_id": record_id, "size": size}) as response:
         return await response.json()
 
 
@@ -90,7 +90,7 @@ async def measure(run, temporal=None):
             described = await temporal.get_workflow_handle(ids[0]).describe()
             figures["history KiB"] = described.raw_info.history_size_bytes / 1024
         print(json.dumps({"scenario": scenario.name, "figures": figures}), flush=True)
-    await _session().close()
+    await session().close()
 
 
 async def _batch(run, scenario):
@@ -107,5 +107,5 @@ async def _batch(run, scenario):
 
 
 async def _writes():
-    async with _session().post("/writes") as response:
+    async with session().post("/writes") as response:
         return await response.json()
