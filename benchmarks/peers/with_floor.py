@@ -1,4 +1,4 @@
-"""What Temporal alone costs: our activities and their HTTP requests, with no model library, policy or ledger."""
+"""What Temporal alone costs: our activities and their HTTP requests, and nothing else."""
 
 import json
 from datetime import timedelta

@@ -20,7 +20,7 @@ class Payment(BaseModel):
 
 
 class Bank:
-    """`faults` are met by the next requests, in order: an exception to raise, or a coroutine function to run."""
+    """`faults` are met by the next requests, in order: an exception to raise, or a function to await."""
 
     def __init__(self, *faults):
         self.faults = list(faults)

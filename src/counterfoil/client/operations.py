@@ -63,7 +63,7 @@ class Operations(Connections):
         return touched
 
     async def erase(self, run_id: str, *, by: Principal) -> None:
-        """Remove an ended run's content for good. Its audit chain still verifies, and its business keys hold."""
+        """Remove an ended run's content for good. Its chain still verifies, and its business keys hold."""
         await self.db.change(run_id, lambda tx: erasure.erase(tx, by))
         await self.db.read(erasure.clear_journal)
 

@@ -81,7 +81,7 @@ class Database:
         )
 
     async def glance(self, work: Callable[[RunTransaction], T]) -> T:
-        """A read of a few rows. SQLite's readers never wait, so there it costs less than a hop to a thread."""
+        """A read of a few rows. SQLite's readers never wait, so there a hop to a thread costs more."""
         return (
             self.run(work, writing=False) if self.engine.dialect.name == "sqlite" else await self.read(work)
         )

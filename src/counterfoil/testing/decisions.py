@@ -32,7 +32,7 @@ async def decide(
     now: datetime | None = None,
     **input: Any,
 ) -> Decision:
-    """What policy says about this call. No hook runs: pass `resource`. Other keywords replace parts of `input`."""
+    """What policy says of this call. No hook runs: pass `resource`. Other keywords go into `input`."""
     agent = next((agent for agent in app.agents.values() if tool in agent.catalog), None)
     if agent is None:
         raise ContractError(f"The app has no tool {tool}. Use one of: {', '.join(app.tools)}.")
