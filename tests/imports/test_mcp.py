@@ -185,13 +185,13 @@ async def test_the_order_of_a_set_is_no_drift(tmp_path):
 async def test_the_server_gets_only_named_credentials_and_cannot_echo_them(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("TOKEN", "hunter2")
     monkeypatch.setenv("OTHER", "unnamed")
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.DEBUG, "counterfoil")
     bank = await import_scripted(tmp_path, env={"TOKEN": "${TOKEN}"})
     async with connected(bank) as tools:
         assert await call(tools["debug_env"]) == {"text": "token ${TOKEN}, other None"}
         assert str(await failure(call(tools["debug_env"], {"fail": True}))) == "token ${TOKEN}, other None"
-    await until(lambda: "my token is ${TOKEN}" in caplog.text)
-    assert "hunter2" not in caplog.text + bank.read_text()
+    await until(lambda: "my token is ${TOKEN}" in str([*map(vars, caplog.records)]))
+    assert "hunter2" not in str([*map(vars, caplog.records)]) + bank.read_text()
 
 
 async def test_a_reconciler_finds_the_write_of_a_server_that_exited(bank):

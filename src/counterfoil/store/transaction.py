@@ -60,7 +60,7 @@ def _now(dialect: str) -> Executable:
 
 @cache
 def _upsert(dialect: str, table: Table) -> Executable:
-    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    insert: sqlite.Insert | postgresql.Insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
     return insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=dict(insert.excluded))
 
 

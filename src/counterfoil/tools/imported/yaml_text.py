@@ -74,7 +74,7 @@ def parse(text: str, name: str) -> Document:
         lines = text.splitlines()
         if ":\xa0" in "".join(lines[line - 2 : line - 1]):  # that line was read as text, which runs on
             line -= 1
-        there = "".join(lines[line - 1 : line])
+        there = "".join(lines[line - 1 : line])[:500]  # some of the signs take quadratic time
         advice = next(advice for sign, advice in _SLIPS if re.search(sign, f"{there}\n{error.context}"))
         raise _error(name, line, f"this is not valid YAML ({error.problem}). {advice}") from None
     except yaml.reader.ReaderError as error:
