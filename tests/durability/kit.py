@@ -118,6 +118,16 @@ async def workflow_of(run):
     return (await temporal_of(run.client)).get_workflow_handle(run.id)
 
 
+async def idle(run):
+    """A workflow task that is handed out just as its worker stops is retried only after 10 s."""
+
+    async def nothing_is_pending():
+        described = (await (await workflow_of(run)).describe()).raw_description
+        return not (described.pending_activities or described.HasField("pending_workflow_task"))
+
+    await until(nothing_is_pending)
+
+
 async def closed_as(run):
     await (await run.client.workflows()).closed(run.id)
     return (await (await workflow_of(run)).describe()).status.name

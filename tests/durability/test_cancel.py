@@ -17,6 +17,7 @@ from tests.durability.kit import (
     Gate,
     closed_as,
     ended_calls,
+    idle,
     item_of,
     lose_reply,
     raising,
@@ -77,7 +78,7 @@ async def test_a_cancel_from_temporal_while_no_worker_runs_stops_the_next_write(
         started = [await stack.start() for _ in range(8)]
         for run in started:
             await waits_for(run, "hold")
-            await until(lambda run=run: is_idle(run))
+            await idle(run)
         await stack.stop_worker()
         await stack.client.release("tool:pay", by=SRE)
         for run in started:
@@ -104,11 +105,6 @@ async def test_a_cancel_from_temporal_overtakes_a_write_that_waits_for_a_worker(
         await stack.start_worker()
         assert [outcomes(await run.result()) for run in started] == [[STOPPED]] * 4
     assert bank.requests == []
-
-
-async def is_idle(run):
-    described = (await (await workflow_of(run)).describe()).raw_description
-    return not (described.pending_activities or described.HasField("pending_workflow_task"))
 
 
 async def test_a_cancel_leaves_an_uncertain_write_in_the_inbox_and_does_not_resend_it():

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from counterfoil import Approval
 from counterfoil.testing import Stack, call
-from tests.durability.kit import Gate, item_of, waits_for
+from tests.durability.kit import Gate, idle, item_of, waits_for
 from tests.support.bank import BO, CY, SRE, Bank, Payment, app_of, outcomes, pay, rules
 
 DENY = 'deny contains {"code": "not_authorized", "message": "Frozen."} if input.tool.name == "pay"'
@@ -24,6 +24,7 @@ class WithCurrency(Payment):
 async def approved_across(old, new):
     """The run, once its call has been proposed under one app and approved under another."""
     item = await item_of(run := await old.start(), "approval")
+    await idle(run)
     await old.start_worker(new)
     await old.client.approve(item.id, by=BO)
     return run
@@ -92,6 +93,7 @@ async def test_an_uncertain_write_is_resent_only_if_the_new_code_allows_it_too(c
         await stack.client.hold("all", by=SRE, reason="For the deploy.")
         gate.open()
         await waits_for(run, "hold")
+        await idle(run)
         await stack.start_worker(app_of([tool], pay(), policies=rules(tmp_path, rule) if rule else ()))
         await stack.client.release("all", by=SRE)
         expected = (["succeeded"], 2) if change == "nothing" else (["uncertain"], 1)

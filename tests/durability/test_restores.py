@@ -7,7 +7,7 @@ import pytest
 from counterfoil import Refused
 from counterfoil.testing import Stack, call
 from counterfoil.tools.builtin import ask_user
-from tests.durability.kit import Backup, Gate, closed_as, item_of, resolved, seen, waits_for
+from tests.durability.kit import Backup, Gate, closed_as, idle, item_of, resolved, seen, waits_for
 from tests.support.bank import ANA, BO, SRE, Bank, app_of, outcomes, pay, until
 
 ASK = call("ask_user", question="Anything else?")
@@ -36,6 +36,7 @@ async def test_a_restore_is_noticed_and_the_forgotten_write_is_not_repeated(retr
     async with Stack(app_of([bank.pay_tool(retry), ask_user], pay(), ASK)) as stack:
         run, backup = await backed_up_before_its_write(stack)
         await item_of(run, "question")
+        await idle(run)
         await restore(stack, backup)
         stuck = await item_of(run, "stuck")
         assert "restore" in stuck.why and len(bank.requests) == 1

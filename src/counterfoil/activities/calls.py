@@ -37,7 +37,7 @@ async def advance(rt: Runtime, call_id: str, mark: str | None) -> Next:
 
     try:
         while True:
-            scene = await rt.db.look(run_of(call_id), read)
+            scene = await rt.db.glance(lambda tx: read(tx.open(run_of(call_id))))
             if isinstance(scene, dict):
                 return scene
             if scene and scene.due and scene.step in _OUTSIDE:
