@@ -83,7 +83,7 @@ async def test_a_cancel_from_temporal_while_no_worker_runs_stops_the_next_write(
         await stack.client.release("tool:pay", by=SRE)
         for run in started:
             await from_temporal(run)
-        await asyncio.sleep(1)  # an outage this long makes a queued activity look for a cancel first
+        await asyncio.sleep(1)  # a write that has waited this long looks for a cancel first
         await stack.start_worker()
         assert [outcomes(await run.result()) for run in started] == [[STOPPED]] * 8
     assert bank.requests == []

@@ -1,5 +1,11 @@
 """The tool activity: takes a call through the lifecycle's steps until it ends or has to wait."""
 
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.service import RPCError
+
 from counterfoil.activities import builtins, gate, pauses, reconciliation
 from counterfoil.activities.runtime import Runtime
 from counterfoil.activities.scene import Scene, survey
@@ -7,7 +13,7 @@ from counterfoil.core.calls import Call, run_of
 from counterfoil.core.failures import TRANSIENT, Code, Failure
 from counterfoil.core.lifecycle import NO_REPLY, Outcome, Step
 from counterfoil.core.wire import Next
-from counterfoil.ledger import outcomes, restores
+from counterfoil.ledger import outcomes, restores, runs
 from counterfoil.ledger.inbox import open_item
 from counterfoil.ledger.status import conclude
 from counterfoil.store.run_transaction import NoSuchRun, RunTransaction
@@ -15,6 +21,8 @@ from counterfoil.store.run_transaction import NoSuchRun, RunTransaction
 _STOPPED = Failure(
     code=Code.NOT_AUTHORIZED, reason="stopped", message="The run stopped before it was retried."
 )
+_PROMPT = 1.0  # seconds
+_RPC_TIMEOUT = timedelta(seconds=2)
 _OUTSIDE = {Step.SEND: gate.send, Step.LOOK_UP: reconciliation.look_up}  # steps that leave the database
 
 
@@ -40,6 +48,9 @@ async def advance(rt: Runtime, call_id: str, mark: str | None) -> Next:
             scene = await rt.db.glance(lambda tx: read(tx.open(run_of(call_id))))
             if isinstance(scene, dict):
                 return scene
+            if scene and mark and await _cancelled_in_temporal(scene):
+                await rt.db.change(scene.run.id, lambda tx: runs.cancel(tx, None))
+                continue
             if scene and scene.due and scene.step in _OUTSIDE:
                 answer = await _OUTSIDE[scene.step](rt, scene)
             else:
@@ -48,6 +59,21 @@ async def advance(rt: Runtime, call_id: str, mark: str | None) -> Next:
                 return answer
     except NoSuchRun:
         return {}  # the turn activity, which holds the ticket, says what is wrong
+
+
+async def _cancelled_in_temporal(scene: Scene) -> bool:
+    """A write that has waited may be sent for before its workflow has acted on a cancel.
+
+    Its activity may have been queued through an outage, and a workflow hears a wake before a cancel.
+    """
+    waited = scene.situation.now - scene.call.proposed_at > _PROMPT
+    if waited and scene.call.writes and scene.step is Step.SEND and scene.due:
+        with suppress(RPCError):  # an outage of Temporal must not fail the step
+            found = (
+                await activity.client().get_workflow_handle(scene.run.id).describe(rpc_timeout=_RPC_TIMEOUT)
+            )
+            return found.raw_description.workflow_extended_info.cancel_requested
+    return False
 
 
 def _mismatch(tx: RunTransaction, mark: str) -> Next:
