@@ -8,6 +8,7 @@ timed on a fresh real run, beside a live worker with a scripted model. Figures a
 
 import argparse
 import asyncio
+import logging
 import os
 import secrets
 import statistics
@@ -143,7 +144,7 @@ ACTIONS = {
         "cancel {run} " + AS_SAM,
         ("/api/runs/{run}/cancel", {}),
     ),
-    "undo": ("ended", lambda c, s: c.undo(s["run"], by=SAM), "undo {run} " + AS_SAM, None),
+    "undo": ("ended", lambda c, s: c.undo(s["run"], by=SAM), None, None),
     "reverse": (
         "ended",
         lambda c, s: c.reverse(s["call"], by=SAM, reason="Bounced."),
@@ -275,4 +276,5 @@ if __name__ == "__main__":
     parser.add_argument("kinds", nargs="*", default=["sqlite", "postgresql"])
     parser.add_argument("--runs", type=int, default=100_000)
     options = parser.parse_args()
+    logging.disable(logging.WARNING)  # of the faults that put runs in these states
     asyncio.run(main(options.kinds, options.runs))

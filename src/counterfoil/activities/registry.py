@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -26,8 +25,6 @@ log = logging.getLogger(__name__)
 
 _HEARTBEAT_EVERY = 2.0
 _THINKING = "The call has ended. The model is taking its next turn."
-_PROMPT = timedelta(seconds=1)
-_RPC_TIMEOUT = timedelta(seconds=5)
 
 Work = Callable[[], Coroutine[Any, Any, Next]]
 
@@ -51,8 +48,6 @@ class Activities:
         """Serves every tool's name, including that of a tool which a deploy has removed."""
         request = activity.payload_converter().from_payload(arguments[0].payload)
         call_id, mark = request["id"], request["mark"]
-        if await _cancelled_while_queued(run_of(call_id)):
-            await self.record_cancel(request)
         step = await _attend(
             self._start(call_id, request, lambda: calls.advance(self._rt, call_id, mark), call=True)
         )
@@ -111,15 +106,6 @@ class Activities:
             return pauses.stuck(tx, about or subject, "internal", why, poll=60)
 
         return await self._rt.db.change(run_of(subject), park)
-
-
-async def _cancelled_while_queued(run_id: str) -> bool:
-    """After an outage, this activity may reach a worker before the workflow has heard of its cancel."""
-    info = activity.info()
-    if info.started_time - info.scheduled_time < _PROMPT:
-        return False
-    described = await activity.client().get_workflow_handle(run_id).describe(rpc_timeout=_RPC_TIMEOUT)
-    return described.raw_description.workflow_extended_info.cancel_requested
 
 
 async def _attend(task: asyncio.Task[Next], *details: str) -> Next:
