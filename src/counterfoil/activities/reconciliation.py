@@ -30,9 +30,9 @@ async def look_up(rt: Runtime, scene: Scene) -> Next | None:
     lookup = Lookup(began=scene.situation.now, attempts=len(scene.call.attempts), finding=finding_of(value))
     if isinstance(value, Declined):
         value = ToolError(value.code, value.message, retryable=False)
-    outcome, discreet = None, scene.call.private or bool(scene.call.sensitive)
+    outcome = None
     if lookup.finding != "not_applied":
-        outcome = outcome_of(value, writes=True, redact=rt.redact, ctx=ctx, discreet=discreet)
+        outcome = outcome_of(value, writes=True, redact=rt.redact, ctx=ctx, discreet=scene.call.discreet)
 
     def record(tx: RunTransaction) -> Next | None:
         call = tx.call(scene.call.id)

@@ -66,8 +66,7 @@ async def ask_hook(
             return value, rt.redact.within(plain(value))
         except ValueError as error:
             value = ToolError(Code.INTERNAL_ERROR, f"The tool's .{name} hook did not return JSON: {error}.")
-    discreet = scene.call.private or bool(scene.call.sensitive)
-    outcome = outcome_of(value, writes=False, redact=rt.redact, ctx=ctx, discreet=discreet)
+    outcome = outcome_of(value, writes=False, redact=rt.redact, ctx=ctx, discreet=scene.call.discreet)
     assert outcome.failure
     raise NoFacts(outcome.failure, outcome.retry_after)
 
@@ -196,7 +195,7 @@ def record_decision(tx: RunTransaction, scene: Scene, review: Review) -> None:
     for key, path in (("party", scene.tool.contract.party), ("amount", scene.tool.contract.amount)):
         if path and (call.private or not set(path.split(".")).isdisjoint(call.sensitive)):
             input[key] = cover(tx, input[key])
-    hidden = call.private or call.sensitive  # a rule's message may quote a value
+    reasons = [] if call.discreet else [reason.message for reason in decision.reasons]
     audit_call(
         tx,
         call,
@@ -206,5 +205,5 @@ def record_decision(tx: RunTransaction, scene: Scene, review: Review) -> None:
         needs={need.role: need.quorum for need in decision.requirements} or None,
         approvers=[approver["id"] for approver in review.input["approvals"]] or None,
         seconds=round(review.seconds, 4),
-        detail={"input": input, "reasons": [] if hidden else [reason.message for reason in decision.reasons]},
+        detail={"input": input, "reasons": reasons},
     )

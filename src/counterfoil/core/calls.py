@@ -123,6 +123,11 @@ class Call(BaseModel):
         return [a for a in self.attempts if a.effect in (None, "unknown") and not a.ruled_out]
 
     @property
+    def discreet(self) -> bool:
+        """Whether text that may quote its values must stay out of the audit trail and the logs."""
+        return self.private or bool(self.sensitive)
+
+    @property
     def written(self) -> JsonObject:
         return self.args if self.given is None else self.given
 

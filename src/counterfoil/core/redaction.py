@@ -20,6 +20,7 @@ _KEY_OF_DATA = re.compile(
     r"(PARTITION|SORT|PRIMARY|FOREIGN|ROUTING|CACHE|OBJECT|PROJECT|TENANT|PUBLIC|PUBLISHABLE)_KEY$"
 )
 _SHORTEST = 8  # anything shorter would match ordinary words
+_SHORTEST_QUOTE = 4  # anything shorter would match by chance
 _WORD = re.compile(r"[A-Za-z][a-z]{0,14}|[0-9]{1,15}|/[\w./-]+\.\w+")  # or a number, or a file's path
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 
@@ -163,6 +164,16 @@ def where_raised(error: BaseException) -> str:
         f"{type(each).__qualname__}: (text withheld, as it may quote sensitive values)"
         for each in reversed(chain)
     )
+
+
+def quotable(value: Json) -> set[str]:
+    """The strings and numbers in a sensitive value, as other text would quote them."""
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return {text for item in items for text in quotable(item)}
+    if value is None or isinstance(value, bool) or len(str(value)) < _SHORTEST_QUOTE:
+        return set()
+    return {str(value)}
 
 
 def mask(value: Json, names: Collection[str], cover: Callable[[Json], Json]) -> Json:

@@ -49,7 +49,7 @@ def shown(tx: RunTransaction, item: Item) -> Json:
     if item.kind != "approval":
         return None
     call = tx.call(item.subject)
-    hidden = item.preview is not None and (call.private or call.sensitive)  # it may quote any value
+    hidden = item.preview is not None and call.discreet  # it may quote any value
     return {
         "args": conceal(tx, call, item.args),
         "preview": cover(tx, item.preview) if hidden else item.preview,

@@ -1,14 +1,10 @@
 """What the audit trail says about people and calls."""
 
-from collections.abc import Iterator
-
 from counterfoil.core.calls import Call
 from counterfoil.core.principal import Principal
-from counterfoil.core.redaction import mask
+from counterfoil.core.redaction import mask, quotable
 from counterfoil.core.values import Json, JsonObject, digest
 from counterfoil.store.run_transaction import RunTransaction
-
-_SHORTEST_QUOTE = 4  # anything shorter would match by chance
 
 
 def actor(who: Principal) -> JsonObject:
@@ -28,16 +24,8 @@ def conceal(tx: RunTransaction, call: Call, value: Json) -> Json:
         return value
     marked: list[Json] = []
     mask([call.args, call.given], call.sensitive, marked.append)
-    secrets = {text for text in map(str, _leaves(marked)) if len(text) >= _SHORTEST_QUOTE}
+    secrets = quotable(marked)
     return _without_quotes(tx, mask(value, call.sensitive, lambda secret: cover(tx, secret)), secrets)
-
-
-def _leaves(value: Json) -> Iterator[Json]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif value is not None and not isinstance(value, bool):
-        yield value
 
 
 def _without_quotes(tx: RunTransaction, value: Json, secrets: set[str]) -> Json:

@@ -11,7 +11,7 @@ from counterfoil.client.views import CallView, run_view
 from counterfoil.core.calls import Call, State
 from counterfoil.core.errors import Refused
 from counterfoil.core.failures import Code
-from counterfoil.core.redaction import mask
+from counterfoil.core.redaction import mask, quotable
 from counterfoil.core.runs import OPEN
 from counterfoil.core.values import Json, JsonObject, compact
 from counterfoil.quality.backtest.recorded import decisions_in_run
@@ -48,10 +48,11 @@ def _case(tx: RunTransaction) -> Json:
     resources = {each.call: each.input["resource"] for each in decisions if each.input}
     denied = {each.call for each in decisions if each.verdict == "deny"}
     stubs: defaultdict[str, list[JsonObject]] = defaultdict(list)
-    calls, answers, secrets = [], [], set()
+    secrets: set[str] = set()
+    calls, answers = [], []
 
     def withhold(value: Json) -> str:
-        secrets.update(_texts(value))
+        secrets.update(quotable(value))
         return _WITHHELD
 
     for seen in view.calls:
@@ -116,14 +117,6 @@ def _add(stubs: list[JsonObject], stub: JsonObject) -> None:
 
 def _stated(values: JsonObject) -> JsonObject:
     return {key: value for key, value in values.items() if value}
-
-
-def _texts(value: Json) -> list[str]:
-    if isinstance(value, dict | list):
-        return [
-            text for item in (value.values() if isinstance(value, dict) else value) for text in _texts(item)
-        ]
-    return [str(value)] if type(value) in (str, int, float) and len(str(value)) >= 4 else []
 
 
 def _without(value: Json, secrets: list[str]) -> Json:
