@@ -8,7 +8,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from counterfoil.core.errors import SetupError
 
-DEV_FILE = "dev.json"
+DEV_FILE, DATABASE_FILE, SECRET_FILE = "dev.json", "counterfoil.db", "secret"  # in `home`
 
 
 class DevStack(BaseModel):

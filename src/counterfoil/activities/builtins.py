@@ -125,7 +125,7 @@ def _delegate(tx: RunTransaction, call: Call, size: int) -> Next:
         "status": end.status,
         **totals,
         "writes": [writes.entry(write, _ARGUMENT_BYTES) for write in made],
-        "output": end.reason or json.loads(tx.text(f"{call.id}/output") or "null"),
+        "output": end.reason or json.loads(tx.text(runs.output_name(call.id)) or "null"),
     }
     if end.status != "completed" or any(write.state is not State.SUCCEEDED for write in made):
         outcomes.hand_back_after(tx, call)

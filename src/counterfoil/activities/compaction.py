@@ -120,7 +120,7 @@ def _cut_results(tx: RunTransaction, thread: Thread, turn: Exchange, room: int) 
 
 def _drop(tx: RunTransaction, thread: Thread, new: Compaction, turns: Sequence[Exchange], room: int) -> None:
     new.dropped = turns[-1].turn
-    task = tx.text(runs.said_name(thread.id, 0)) or ""
+    task = runs.task_of(tx, thread.id) or ""
     new.task_bytes = size_of(task)
     _keep_words(tx, thread, new, turns, room // 2)
     parts = [

@@ -127,7 +127,7 @@ def _add_calls(tx: RunTransaction, new: NewTurn, allowed: int) -> list[Call]:
 
 def _finish(tx: RunTransaction, thread: Thread, new: NewTurn) -> None:
     if new.correction is None:
-        tx.put_text(f"{thread.id}/output", new.output, replace=True)
+        tx.put_text(runs.output_name(thread.id), new.output, replace=True)
         thread.corrections = thread.idle_turns = 0
         if thread.told > thread.heard:
             return  # a message came while the model was writing

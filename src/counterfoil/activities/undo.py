@@ -40,7 +40,7 @@ def _report(tx: RunTransaction, thread: Thread, run_id: str) -> None:
             report["not_undone"].append(entry | {"why": undoing.hindrance(tx, write) or _why_not(ours)})
         else:
             report["undone" if ours and not ours.failure else "reversed_before"].append(entry)
-    tx.put_text(f"{thread.id}/output", compact(report))
+    tx.put_text(runs.output_name(thread.id), compact(report))
     left = len(report["not_undone"])
     reason = f"Writes of {run_id} that could not be undone: {left}." if left else ""
     thread.end = End(status="completed", code="undo_incomplete" if left else "completed", reason=reason)

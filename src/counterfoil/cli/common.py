@@ -47,10 +47,11 @@ def deployed(settings: "Settings") -> bool:
     """False if opening the database would create a SQLite file."""
     from pathlib import Path
 
+    from counterfoil.settings import DATABASE_FILE
     from counterfoil.store.setup import database_url
 
     if settings.database_url is None:
-        return any(settings.home.glob("counterfoil.db"))
+        return any(settings.home.glob(DATABASE_FILE))
     url = database_url(settings)
     return url.get_backend_name() != "sqlite" or Path(url.database or "").exists()
 

@@ -174,7 +174,7 @@ async def start(client: Client, agent: str, entry: Entry, by: Principal) -> Outc
     try:
         run = await client.start(agent, entry.task, by=by, id=entry.run_id)
     except runs.IdTaken:
-        task = await client.db.look(entry.run_id, lambda tx: tx.text(runs.said_name(entry.run_id, 0)))
+        task = await client.db.look(entry.run_id, lambda tx: runs.task_of(tx, entry.run_id))
         if task in (None, entry.task):  # erased, or started by a colleague
             return "existing"
         return "respelt" if _same_values(task or "", entry.task) else "changed"

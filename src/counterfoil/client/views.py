@@ -161,9 +161,9 @@ def run_view(tx: RunTransaction, last_calls: int | None = None) -> RunView:
     calls = [call_view(call, answer) for call, answer in listing.calls_with_answers(tx, last_calls)]
     unsuccessful = listing.unsuccessful_writes(tx)
     shown = {call.id: call for call in calls}
-    output = tx.text(f"{run.id}/output") if run.status == "completed" else None
+    output = tx.text(runs.output_name(run.id)) if run.status == "completed" else None
     fields = {
-        "task": tx.text(runs.said_name(run.id, 0)) or "",
+        "task": runs.task_of(tx, run.id) or "",
         "output": output and json.loads(output),
         "summary": runs.summary(run, unsuccessful),
         "calls": calls,
@@ -181,7 +181,7 @@ def item_view(tx: RunTransaction, item: Item) -> ItemView:
     call = tx.get(Call, item.subject) if item.kind == "uncertain" else None
     fields = {
         "id": item.reference,
-        "task": clip(tx.text(runs.said_name(item.run_id, 0), item.run_id) or "", _TASK_BYTES_IN_ITEM),
+        "task": clip(runs.task_of(tx, item.run_id) or "", _TASK_BYTES_IN_ITEM),
         "needs": needs,
         "votes": [vars(vote) for vote in item.votes],
         "expires_at": quorum.expires_at(item),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from counterfoil.core import limits
-from counterfoil.core.calls import SEPARATOR, UNSETTLED, Call, State
+from counterfoil.core.calls import SEPARATOR, UNSETTLED, Call, State, run_of
 from counterfoil.core.errors import Forbidden, Refused
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.principal import OPERATOR, Principal, check_name
@@ -133,6 +133,15 @@ def is_signed(tx: RunTransaction, run_id: str, ticket: Ticket) -> bool:
 
 def said_name(thread: str, number: int) -> str:
     return f"{thread}/said/{number}"
+
+
+def output_name(thread: str) -> str:
+    return f"{thread}/output"
+
+
+def task_of(tx: RunTransaction, thread: str) -> str | None:
+    """The first thing that a run or a sub-agent was told. None once the run is erased."""
+    return tx.text(said_name(thread, 0), run_of(thread))
 
 
 def tell(tx: RunTransaction, thread: Thread, text: str) -> None:

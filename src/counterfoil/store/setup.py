@@ -12,7 +12,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from counterfoil.core.errors import SetupError
 from counterfoil.core.keys import Keyring
-from counterfoil.settings import Settings
+from counterfoil.settings import DATABASE_FILE, SECRET_FILE, Settings
 from counterfoil.store.database import BEGIN, Database, engine_for, unreachable
 from counterfoil.store.transaction import Identity, Transaction
 
@@ -81,7 +81,7 @@ def _migrate(connection: Connection) -> None:
 
 def database_url(settings: Settings) -> URL:
     if settings.database_url is None:
-        path = _home(settings) / "counterfoil.db"
+        path = _home(settings) / DATABASE_FILE
         path.touch(0o600)
         return URL.create("sqlite", database=str(path.resolve()))
     with suppress(ArgumentError, ValueError):
@@ -101,7 +101,7 @@ def deployment_secrets(settings: Settings) -> list[str]:
     if settings.secret:
         current = settings.secret.get_secret_value().strip()
     elif database_url(settings).get_backend_name() == "sqlite":
-        current = _generated_secret(_home(settings) / "secret")
+        current = _generated_secret(_home(settings) / SECRET_FILE)
     else:
         raise SetupError(f"With PostgreSQL, every process needs the same COUNTERFOIL_SECRET. {make_one}")
     if len(current) < _SHORTEST_SECRET:

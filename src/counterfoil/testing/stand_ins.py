@@ -18,6 +18,7 @@ from counterfoil.policies.engine import Policy
 from counterfoil.policies.input import PolicyInput
 from counterfoil.tools.builtin import Builtin
 from counterfoil.tools.tool import Function, Tool, ToolContext
+from counterfoil.tools.undo import undo_name
 
 KEEP: Any = object()
 
@@ -44,7 +45,7 @@ def stand_in(
         tool = copy.copy(entry)
         tool.function = _losing_replies(entry.function, entry.name, lost_replies)
         if undo := entry.hooks.get("undo"):
-            tool.hooks = entry.hooks | {"undo": _losing_replies(undo, f"{entry.name}_undo", lost_replies)}
+            tool.hooks = entry.hooks | {"undo": _losing_replies(undo, undo_name(entry.name), lost_replies)}
         if waits is not None:
             tool.contract = replace(entry.contract, late_window=min(entry.contract.late_window, waits))
         return tool

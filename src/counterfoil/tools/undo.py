@@ -10,6 +10,10 @@ from counterfoil.core.failures import Code, ToolError
 from counterfoil.tools.tool import Function, Tool, ToolContext
 
 
+def undo_name(tool: str) -> str:
+    return f"{tool}_undo"
+
+
 class Undo(Tool):
     """`NAME_undo`. Policy knows it; no model is ever offered it."""
 
@@ -17,7 +21,7 @@ class Undo(Tool):
         own = tool.contract
         super().__init__(
             tool.hooks["undo"],
-            name=f"{tool.name}_undo",
+            name=undo_name(tool.name),
             description=f"Undoes a call of {tool.name}.",
             arguments=tool.arguments,
             side_effect=own.side_effect,
@@ -29,7 +33,7 @@ class Undo(Tool):
         self.contract = replace(
             own,
             name=self.name,
-            renamed_from=own.renamed_from and f"{own.renamed_from}_undo",
+            renamed_from=own.renamed_from and undo_name(own.renamed_from),
             retry="never",  # that the write is safe to repeat says nothing about its undo
             amount=None if stale else own.amount,
             approval=tuple(replace(tier, above=None) for tier in own.approval) if stale else own.approval,

@@ -9,7 +9,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from counterfoil.core.errors import NotFound
 from counterfoil.core.items import Item
-from counterfoil.core.principal import Principal
+from counterfoil.core.principal import LINK, Principal
 from counterfoil.store import listing
 from counterfoil.store.listing import Viewer
 from counterfoil.store.run_transaction import RunTransaction
@@ -30,7 +30,7 @@ async def identify(site: Site, kind: credentials.Kind, secret: str | None) -> Vi
         return who
 
     who = await site.client.db.read(look) if secret else None
-    if who is None or (who.via == "link" and site.settings.oidc_issuer):
+    if who is None or (who.via == LINK and site.settings.oidc_issuer):
         raise NotSignedIn
     return Viewer(who, await site.policy.visibility(who), site.client.settings.task_queue)
 

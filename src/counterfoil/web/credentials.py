@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy import bindparam, select
 
 from counterfoil.core.errors import NotFound, Refused
-from counterfoil.core.principal import Principal
+from counterfoil.core.principal import LINK, Principal
 from counterfoil.core.values import canonical
 from counterfoil.ledger.trail import actor
 from counterfoil.store.run_transaction import RunTransaction
@@ -60,7 +60,7 @@ def issue(tx: RunTransaction, kind: Kind, who: Principal, lasts: timedelta, note
 
 def issue_link(tx: RunTransaction, who: Principal) -> str:
     """The path of a one-time link. Whoever made it chose the name, so it is not a verified identity."""
-    return f"/sign-in/link/{issue(tx, 'link', who.model_copy(update={'via': 'link'}), LINK_LASTS)}"
+    return f"/sign-in/link/{issue(tx, 'link', who.model_copy(update={'via': LINK}), LINK_LASTS)}"
 
 
 def issue_token(tx: RunTransaction, who: Principal, lasts: timedelta, note: str = "") -> str:

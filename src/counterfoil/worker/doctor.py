@@ -21,7 +21,7 @@ from counterfoil.core.errors import SetupError
 from counterfoil.core.keys import Keyring
 from counterfoil.policies.check import checked_bundle
 from counterfoil.policies.engine import open_policy
-from counterfoil.settings import Settings
+from counterfoil.settings import DATABASE_FILE, SECRET_FILE, Settings
 from counterfoil.store import listing, setup
 from counterfoil.store.database import Database, engine_for
 from counterfoil.store.run_transaction import HOLDS
@@ -73,7 +73,7 @@ def _read_database(settings: Settings) -> _Stored | Finding:
         return _Stored(where, schema, keys, alive, list(tx.setting(HOLDS, {})))
 
     try:
-        default = make_url("sqlite://").set(database=str((settings.home / "counterfoil.db").absolute()))
+        default = make_url("sqlite://").set(database=str((settings.home / DATABASE_FILE).absolute()))
         url = setup.database_url(settings) if settings.database_url else default
         if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
             raise SetupError(
@@ -110,7 +110,7 @@ def _database(settings: Settings, stored: _Stored | Finding) -> Iterator[Finding
 
 
 def _secret(settings: Settings, stored: _Stored) -> Finding:
-    file = settings.home / "secret"
+    file = settings.home / SECRET_FILE
     if not settings.secret and stored.where.startswith("sqlite") and not file.is_file():
         return Finding("secret", "failed", f"There is none. Set COUNTERFOIL_SECRET, or restore {file}.")
     try:

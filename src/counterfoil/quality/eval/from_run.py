@@ -14,6 +14,7 @@ from counterfoil.core.failures import Code
 from counterfoil.core.redaction import mask, quotable
 from counterfoil.core.runs import OPEN
 from counterfoil.core.values import Json, JsonObject, compact
+from counterfoil.ledger.answers import result_name
 from counterfoil.quality.backtest.recorded import decisions_in_run
 from counterfoil.quality.eval.cases import Error
 from counterfoil.store.run_transaction import RunTransaction
@@ -95,7 +96,7 @@ def _case(tx: RunTransaction) -> Json:
 def _outcome(tx: RunTransaction, call: Call, seen: CallView, resources: JsonObject) -> JsonObject:
     outcome = _stated({"resource": resources.get(call.id)})
     if call.state is State.SUCCEEDED:
-        whole = tx.text(f"{call.id}/result") if seen.answer.get("truncated") else None
+        whole = tx.text(result_name(call.id)) if seen.answer.get("truncated") else None
         outcome["preview" if call.dry_run else "result"] = json.loads(whole) if whole else seen.result
     elif call.attempts and call.failure:
         outcome["error"] = call.failure.model_dump(

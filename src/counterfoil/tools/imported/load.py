@@ -23,6 +23,7 @@ from counterfoil.tools.imported.server import Server
 from counterfoil.tools.imported.service import Service
 from counterfoil.tools.imported.yaml_text import Place
 from counterfoil.tools.tool import Options, Tool
+from counterfoil.tools.undo import undo_name
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +119,7 @@ class _Loader:
             with self._blame(name):
                 getattr(tool, kind)(hook_function(hook, remote, target))
             if kind == "undo":  # the app makes a tool of this hook
-                self.server.needs[f"{name}_undo"] = [target.origin]
+                self.server.needs[undo_name(name)] = [target.origin]
         with self._blame(name):
             tool.check_complete()
         if entry.retry == "idempotent_with_key" and not self._sends_key(remote):
