@@ -12,11 +12,11 @@ from itertools import chain
 
 from sqlalchemy import bindparam, func, select
 
-from counterfoil.activities.transcripts import Compaction, Transcript, compaction_name, size, size_of
+from counterfoil.activities.transcripts import Compaction, Transcript, compaction_name, size
 from counterfoil.core.calls import call_id
 from counterfoil.core.conversation import Exchange, Prompt, ToolSpec
 from counterfoil.core.runs import Thread
-from counterfoil.core.values import compact, plain
+from counterfoil.core.values import compact, plain, size_of
 from counterfoil.ledger import answers, runs, writes
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.tables import calls

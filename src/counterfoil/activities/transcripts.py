@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from counterfoil.core.conversation import Exchange
 from counterfoil.core.runs import Run, Thread
+from counterfoil.core.values import size_of
 from counterfoil.ledger.runs import said_name
 from counterfoil.ledger.writes import Totals
 from counterfoil.store.run_transaction import RunTransaction
@@ -81,10 +82,6 @@ def _opening(tx: RunTransaction, thread: Thread) -> Transcript:
         compaction = Compaction.model_validate_json(stored)
         return Transcript(compaction, (), size_of(compaction.preface))
     return Transcript()
-
-
-def size_of(*texts: str) -> int:
-    return sum(len(text) if text.isascii() else len(text.encode(errors="replace")) for text in texts)
 
 
 def size(exchange: Exchange) -> int:

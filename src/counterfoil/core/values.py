@@ -69,6 +69,15 @@ def storable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def size_of(*texts: str) -> int:
+    """In bytes of UTF-8."""
+    return sum(len(text) if text.isascii() else len(text.encode(errors="replace")) for text in texts)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def clip(text: str, size: int) -> str:
     """At most `size` bytes of the text, cut between characters."""
     return text.encode(errors="replace")[:size].decode(errors="ignore")

@@ -10,7 +10,7 @@ from counterfoil.core.errors import Forbidden, Refused
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.principal import OPERATOR, Principal, check_name
 from counterfoil.core.runs import OPEN, End, Run, Thread
-from counterfoil.core.values import canonical, digest
+from counterfoil.core.values import canonical, digest, size_of
 from counterfoil.core.wire import Start, Ticket
 from counterfoil.ledger import outcomes
 from counterfoil.ledger.inbox import close_item
@@ -38,7 +38,7 @@ class Launch(NamedTuple):
 def check_size(what: str, text: str, size: int = limits.TASK_BYTES) -> None:
     if not text.strip():
         raise Refused(f"The {what} is empty. Give some text.")
-    if len(text.encode(errors="replace")) > size:
+    if size_of(text) > size:
         raise Refused(f"The {what} is over {size:,} bytes. Shorten it, or let a tool fetch the bulk.")
 
 

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from counterfoil.core.conversation import Exchange, Prompt, Reply, ToolSpec
-from counterfoil.core.values import compact
+from counterfoil.core.values import compact, size_of
 
 
 def with_tokens(reply: Reply, prompt: Prompt) -> Reply:
@@ -19,7 +19,7 @@ def with_tokens(reply: Reply, prompt: Prompt) -> Reply:
 
 
 def _of_texts(*texts: str) -> int:
-    return (sum(len(text.encode(errors="replace")) for text in texts) + 3) // 4
+    return (size_of(*texts) + 3) // 4
 
 
 def _of_reply(reply: Reply) -> int:

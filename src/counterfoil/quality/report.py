@@ -66,10 +66,6 @@ def waives(tool: Tool, code: str) -> bool:
     return bool(str(tool.waive.get(code) or "").strip())
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def some(names: list[str], most: int = 4) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

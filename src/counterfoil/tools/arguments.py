@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from counterfoil.core import limits
 from counterfoil.core.errors import ContractError
-from counterfoil.core.values import Json, JsonObject, compact, plain
+from counterfoil.core.values import Json, JsonObject, compact, plain, size_of
 
 Sensitive: Any = Field(json_schema_extra={"x-sensitive": True})
 """Marks a field whose value stays out of logs, traces, notifications and the audit trail:
@@ -39,7 +39,7 @@ class Arguments(Protocol):
 
 def parse(text: str) -> JsonObject:
     """Read a model's argument text as a JSON object, with no repair."""
-    if len(text.encode(errors="replace")) > limits.ARGUMENT_BYTES:
+    if size_of(text) > limits.ARGUMENT_BYTES:
         raise InvalidArguments(f"The arguments are over {limits.ARGUMENT_BYTES:,} bytes. Send less.")
     try:
         value = _decode(text.strip() or "{}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from counterfoil.core.values import Json, canonical
+from counterfoil.core.values import Json, canonical, plural
 
 _MONEY = {"amount", "total", "subtotal", "price", "balance", "fee", "cost", "cents", "tax"}
 _OF_MONEY = {"due", "paid", "before", "after", "net", "gross"}  # `amount_due` is money; `tax_rate` is not
@@ -112,10 +112,6 @@ def span(seconds: float) -> str:
         if (count := int(seconds // length)) >= (2 if unit in ("day", "hour") else 1):
             return plural(count, unit)
     return "under a second"
-
-
-def plural(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 's'}"
 
 
 def ago(moment: datetime) -> str:

@@ -13,7 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from counterfoil.core.errors import Forbidden, NotFound, Refused
-from counterfoil.core.values import visible
+from counterfoil.core.values import plural, visible
 from counterfoil.web import edits, paths, readable, timeline
 
 _FOLDER = Path(__file__).parent / "templates"
@@ -56,6 +56,7 @@ _templates.globals |= {
     "style": Markup(_STYLE),
     "script": Markup(_SCRIPT),
     "with_query": _with_query,
+    "plural": plural,
     "readable": readable,
     "timeline": timeline,
     "inputs": edits.inputs,

@@ -4,8 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from counterfoil.core.values import plural
 from counterfoil.store.chain import Record
-from counterfoil.web.readable import plural, span, words
+from counterfoil.web.readable import span, words
 
 EFFECTS = {
     "succeeded": "succeeded",

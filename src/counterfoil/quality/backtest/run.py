@@ -14,12 +14,12 @@ from counterfoil.app import App
 from counterfoil.client import Client
 from counterfoil.core.decision import Decision, Plan, PolicyFault
 from counterfoil.core.errors import Refused
-from counterfoil.core.values import JsonObject, compact
+from counterfoil.core.values import JsonObject, compact, plural
 from counterfoil.policies.engine import Policy, open_policy
 from counterfoil.quality.backtest import recorded
 from counterfoil.quality.backtest.recorded import Recorded
 from counterfoil.quality.backtest.usage import PastUsage
-from counterfoil.quality.report import Report, counted
+from counterfoil.quality.report import Report
 from counterfoil.tools.tool import Tool
 
 Kind = Literal[
@@ -64,14 +64,14 @@ class BacktestReport(Report):
         for kind, count in counts.items():
             changes = [change for change in self.changes if change.kind == kind]
             tools = ", ".join(f"{tool} {n:,}" for tool, n in Counter(c.tool for c in changes).most_common())
-            yield f"{kind}: {counted(count, 'call')} ({tools})"
+            yield f"{kind}: {plural(count, 'call')} ({tools})"
             yield from (f"    {change.call}  {change.tool}  {change.why}" for change in changes[:10])
             if count > 10:
                 yield f"    ... and {count - 10:,} more; --json lists them all."
         if self.usage_rebuilt:
-            yield f"Usage was rebuilt from the ledger for {counted(self.usage_rebuilt, 'decision')}."
+            yield f"Usage was rebuilt from the ledger for {plural(self.usage_rebuilt, 'decision')}."
         summary = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-        yield f"{counted(self.decisions, 'decision')}: {summary or 'nothing would change'}."
+        yield f"{plural(self.decisions, 'decision')}: {summary or 'nothing would change'}."
 
 
 def own_opa(

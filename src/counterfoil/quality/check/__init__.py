@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from counterfoil.app import App
+from counterfoil.core.values import plural
 from counterfoil.policies.engine import check_rules, run_rule_tests
 from counterfoil.policies.problem import suggest
 from counterfoil.quality.check import arguments, catalog, contracts, results, wording
 from counterfoil.quality.probe.codes import FIXES as PROBE_FIXES
-from counterfoil.quality.report import Finding, Report, counted, own_tools, place, place_of, waives
+from counterfoil.quality.report import Finding, Report, own_tools, place, place_of, waives
 from counterfoil.tools.tool import Tool
 
 _OF_ONE_TOOL = (wording, arguments, results, contracts)
@@ -27,7 +28,7 @@ class CheckReport(Report):
     def lines(self) -> Iterator[str]:
         for finding in self.findings:
             yield from finding.lines()
-        yield counted(len(self.findings), "finding") + (f", {self.waived} waived." if self.waived else ".")
+        yield plural(len(self.findings), "finding") + (f", {self.waived} waived." if self.waived else ".")
 
 
 async def check(app: App) -> CheckReport:

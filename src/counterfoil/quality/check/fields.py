@@ -6,6 +6,7 @@ from functools import cached_property
 
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.quality.check.words import words
+from counterfoil.tools.imported.schema import types_of
 
 _DEEPEST = 3
 
@@ -35,7 +36,7 @@ class Field:
         return [value for form in self.forms for value in form.get("enum", ())]
 
     def may_be(self, *types: str) -> bool:
-        return any(kind in types for form in self.forms for kind in _types(form))
+        return any(kind in types for form in self.forms for kind in types_of(form))
 
     def has(self, *keywords: str) -> bool:
         return any(keyword in form for form in self.forms for keyword in keywords)
@@ -70,16 +71,11 @@ def forms_of(schema: Json, root: JsonObject, seen: tuple[str, ...] = ()) -> list
 
 def takes_anything(form: JsonObject) -> bool:
     """Any value at all, or an object with any keys and any values."""
-    if "object" in _types(form):
+    if "object" in types_of(form):
         return "properties" not in form and form.get("additionalProperties") in (True, {})
     return not form.keys() & {"type", "enum", "const", "properties"}
 
 
 def _items(forms: list[JsonObject], root: JsonObject) -> list[JsonObject]:
-    lists = (form for form in forms if "array" in _types(form) and "prefixItems" not in form)
+    lists = (form for form in forms if "array" in types_of(form) and "prefixItems" not in form)
     return [item for form in lists for item in forms_of(form.get("items", {}), root)]
-
-
-def _types(form: JsonObject) -> list[str]:
-    stated = form.get("type", [])
-    return [stated] if isinstance(stated, str) else list(stated)

@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 
 from pydantic import BaseModel, computed_field
 
-from counterfoil.core.values import visible
+from counterfoil.core.values import plural, visible
 from counterfoil.quality.eval.cases import Kind
-from counterfoil.quality.report import Report, counted
+from counterfoil.quality.report import Report
 
 
 class TrialResult(BaseModel):
@@ -121,7 +121,7 @@ class EvalReport(Report):
         yield from _table(("Ambiguous pair", "Split", "Case"), splits)
         yield from _table(("Error", "Same call again"), [(c, str(rate)) for c, rate in self.repeated.items()])
         yield ""
-        yield f"{counted(len(self.cases), 'case')}, {sum(map(self.falls_short, self.cases))} failed."
+        yield f"{plural(len(self.cases), 'case')}, {sum(map(self.falls_short, self.cases))} failed."
 
     def junit(self) -> bytes:
         root = ElementTree.Element("testsuites")

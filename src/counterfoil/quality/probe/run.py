@@ -9,6 +9,7 @@ from counterfoil.app import App
 from counterfoil.core.errors import ContractError, Refused, SetupError
 from counterfoil.core.lifecycle import REPEAT_SAFE
 from counterfoil.core.redaction import Redactor
+from counterfoil.core.values import plural
 from counterfoil.policies.problem import suggest
 from counterfoil.quality.probe import inputs
 from counterfoil.quality.probe.bench import Bench, Fault
@@ -16,7 +17,7 @@ from counterfoil.quality.probe.codes import FIXES
 from counterfoil.quality.probe.environment import TestEnvironment
 from counterfoil.quality.probe.fuzzing import fuzz
 from counterfoil.quality.probe.retries import lose_a_reply, overlap
-from counterfoil.quality.report import Finding, Report, counted, own_tools, place_of, waives
+from counterfoil.quality.report import Finding, Report, own_tools, place_of, waives
 from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool
 
@@ -37,9 +38,9 @@ class ProbeReport(Report):
             yield from finding.lines()
         for name, reason in self.skipped.items():
             yield f"Skipped {name}: {reason.rstrip('.')}."
-        tried = f"{counted(len(self.probed), 'tool')} and {counted(sum(self.probed.values()), 'input')}"
+        tried = f"{plural(len(self.probed), 'tool')} and {plural(sum(self.probed.values()), 'input')}"
         waived = f", {self.waived} waived" if self.waived else ""
-        yield f"{tried}: {counted(len(self.findings), 'finding')}{waived}."
+        yield f"{tried}: {plural(len(self.findings), 'finding')}{waived}."
 
 
 async def probe(
