@@ -50,27 +50,31 @@ def nodes(tree: Json) -> Iterator[JsonObject]:
             pending += node
 
 
-def usage_windows(trees: Iterable[JsonObject]) -> frozenset[Window]:
-    """The windows of `input.usage` that the rules can read.
+def input_paths(trees: Iterable[JsonObject]) -> Iterator[list[str | None]]:
+    """The keys that follow each use of the word `input`, with None for one that is not spelt out.
 
-    All access to the input starts at the word `input`, so no alias needs following: wherever that
-    word is not followed by a path that rules windows out, every window counts.
+    All access to the input starts at that word, so no alias needs following.
     """
-    windows: set[Window] = set()
-    spelt_out = set()
+    with_a_path: set[int] = set()
     for node in nodes(list(trees)):
         if node.get("type") == "ref" and is_input(node["value"][0]):
-            path = [part["value"] if part["type"] == "string" else None for part in node["value"][1:]]
-            match path:
-                case ["usage", _, str(window), *_]:
-                    windows |= ALL_WINDOWS & {window}
-                case [str(field), *_] if field != "usage":
-                    pass
-                case _:
-                    return ALL_WINDOWS
-            spelt_out.add(id(node["value"][0]))
-        elif is_input(node) and id(node) not in spelt_out:
-            return ALL_WINDOWS
+            yield [part["value"] if part["type"] == "string" else None for part in node["value"][1:]]
+            with_a_path.add(id(node["value"][0]))
+        elif is_input(node) and id(node) not in with_a_path:
+            yield []
+
+
+def usage_windows(trees: Iterable[JsonObject]) -> frozenset[Window]:
+    """The windows of `input.usage` that the rules can read: all of them, unless each path rules some out."""
+    windows: set[Window] = set()
+    for path in input_paths(trees):
+        match path:
+            case ["usage", _, str(window), *_]:
+                windows |= ALL_WINDOWS & {window}
+            case [str(field), *_] if field != "usage":
+                pass
+            case _:
+                return ALL_WINDOWS
     return frozenset(windows)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,7 +14,7 @@ from counterfoil.core.values import Json, JsonObject
 from counterfoil.policies.compiler import compile_rules
 from counterfoil.policies.input import PolicyInput
 from counterfoil.policies.sources import read_sources
-from counterfoil.policies.syntax import is_input, nodes
+from counterfoil.policies.syntax import input_paths
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.tables import audit, calls, contracts
 from counterfoil.store.transaction import Transaction
@@ -116,14 +117,4 @@ async def paths_read(folders: Sequence[Path]) -> set[InputPath]:
     """The parts of `input` that the rules can read. A path ends where it is no longer spelt out."""
     sources = read_sources(folders)
     trees = (await compile_rules(sources))[0] if sources.rules else []
-    paths: set[InputPath] = set()
-    spelt_out = set()
-    for node in nodes(trees):
-        if node.get("type") == "ref" and is_input(node["value"][0]):
-            parts = [*node["value"][1:], {"type": "end"}]
-            length = next(index for index, part in enumerate(parts) if part["type"] != "string")
-            paths.add(tuple(part["value"] for part in parts[:length]))
-            spelt_out.add(id(node["value"][0]))
-        elif is_input(node) and id(node) not in spelt_out:
-            paths.add(())
-    return paths
+    return {tuple(map(str, takewhile(lambda key: key is not None, path))) for path in input_paths(trees)}
