@@ -50,6 +50,10 @@ class Settings(BaseSettings):
             raise SetupError(f"COUNTERFOIL_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None
 
     @property
+    def inbox_url(self) -> str | None:
+        return self.web_url or self.dev.web_url
+
+    @property
     def dev(self) -> DevStack:
         """Where `counterfoil dev` said that it runs, in this home."""
         path = self.home / DEV_FILE

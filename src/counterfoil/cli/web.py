@@ -58,7 +58,7 @@ def login(name: As, roles: Roles = None, tenant: Tenant = None) -> None:
     async def link(client: "Client") -> str:
         if WebSettings().oidc_issuer and not client.settings.dev.web_url:
             raise Refused("With COUNTERFOIL_OIDC_ISSUER set, the inbox takes no links. Use single sign-on.")
-        url = client.settings.web_url or client.settings.dev.web_url or f"http://localhost:{WEB_PORT}"
+        url = client.settings.inbox_url or f"http://localhost:{WEB_PORT}"
         who = Principal(name, roles or (), tenant=tenant)
         return public_url(url) + await client.db.write(lambda tx: credentials.issue_link(tx, who))
 

@@ -38,6 +38,11 @@ POLL_SECONDS = 0.5
 CONNECT_SECONDS = 5.0  # a sidecar may start a little after the worker
 
 
+def source_of_rules(folders: Sequence[Path], settings: Settings) -> str:
+    """Workers publish this, and a web server compares it with its own."""
+    return "outside" if settings.opa_url else "app" if folders else "none"
+
+
 @asynccontextmanager
 async def open_policy(
     tools: Sequence[Tool] | None, folders: Sequence[Path], settings: Settings

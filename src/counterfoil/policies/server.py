@@ -14,6 +14,7 @@ from counterfoil.core.errors import SetupError
 from counterfoil.policies.bundle import Bundle
 from counterfoil.policies.client import Opa
 from counterfoil.programs import Child, find, free_port
+from counterfoil.programs.ports import LOOPBACK
 
 log = logging.getLogger("counterfoil.policy")
 
@@ -91,7 +92,7 @@ async def _failure(child: Child, opa: Opa) -> str:
 
 async def _start(archive: Path, opa: Opa) -> Child:
     for _ in range(3):  # another program can take the port first
-        address = f"127.0.0.1:{free_port()}"
+        address = f"{LOOPBACK}:{free_port()}"
         opa.move_to(f"http://{address}")
         argv = [
             *(str(await find("opa")), "run", "--server", "--addr", address, "--bundle", str(archive)),

@@ -10,6 +10,7 @@ from fastapi import Depends, Request
 from counterfoil.app import App
 from counterfoil.client import Client
 from counterfoil.core.errors import SetupError
+from counterfoil.policies.engine import source_of_rules
 from counterfoil.policies.policy import Policy
 from counterfoil.settings import Settings
 from counterfoil.store.transaction import Transaction
@@ -30,7 +31,7 @@ class Rules:
     def check(self, tx: Transaction, *, starting: bool = False) -> None:
         queue = self.settings.task_queue
         theirs = tx.setting(f"rules:{queue}")
-        ours = "outside" if self.settings.opa_url else "app" if self.app and self.app.policies else "none"
+        ours = source_of_rules(self.app.policies if self.app else [], self.settings)
         if theirs is None and not (self.app or self.settings.opa_url or starting):
             raise OtherRules(f"No worker has served {queue} yet. Start one, or use `counterfoil serve APP`.")
         if theirs == "outside" and ours != theirs:

@@ -1,7 +1,6 @@
 """Temporal's development server, on loopback and on disk."""
 
 import asyncio
-import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from temporalio.service import ConnectConfig, RPCError, ServiceClient
 from counterfoil.core.errors import SetupError
 from counterfoil.programs import Child, find, free_port
 from counterfoil.programs.locks import try_lock
-from counterfoil.programs.ports import LOOPBACK
+from counterfoil.programs.ports import LOOPBACK, is_free
 
 _TUNING = {
     # A stock server costs about 100 ms an activity: each waits for a queue that is polled 20 times a second.
@@ -70,12 +69,10 @@ def _usable(port: int | None) -> int:
     """Checked first, or whatever already listens there would be taken for our server."""
     if not port:
         return free_port()
-    try:
-        socket.create_server((LOOPBACK, port)).close()
-    except (OSError, OverflowError) as error:
+    if not is_free(port):
         raise SetupError(
             f"Temporal cannot listen on port {port}: it is in use or not allowed. Choose another port."
-        ) from error
+        )
     return port
 
 

@@ -1,6 +1,5 @@
 """A whole deployment in one process and one folder: Temporal, OPA, SQLite and a worker, on loopback."""
 
-import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from temporalio.envconfig import ClientConfig
 
 from counterfoil.app import App
 from counterfoil.core.errors import SetupError
-from counterfoil.programs.ports import LOOPBACK
+from counterfoil.programs.ports import is_free
 from counterfoil.settings import DEV_FILE, DevStack, Settings
 from counterfoil.store.setup import database_url
 from counterfoil.worker.dev_server import DevServer, dev_server
@@ -29,7 +28,7 @@ class Embedded:
 async def embedded(app: App, settings: Settings, *, port: int | None = None) -> AsyncIterator[Embedded]:
     """Temporal takes `port`, or any free port if that is 0."""
     _refuse_another_deployment(settings)
-    if port is None and _is_free(_USUAL_PORT) and _is_free(_USUAL_UI_PORT):
+    if port is None and is_free(_USUAL_PORT) and is_free(_USUAL_UI_PORT):
         port = _USUAL_PORT
     async with dev_server(settings.home, port=port) as temporal:
         here = {"temporal_address": temporal.address, "temporal_ui_url": temporal.ui_url}
@@ -67,11 +66,3 @@ def _refuse_another_deployment(settings: Settings) -> None:
             "`dev` keeps its own SQLite database, but COUNTERFOIL_DATABASE_URL names a shared one. "
             "Unset that, or use `counterfoil worker APP`."
         )
-
-
-def _is_free(port: int) -> bool:
-    try:
-        socket.create_server((LOOPBACK, port)).close()
-    except OSError:
-        return False
-    return True

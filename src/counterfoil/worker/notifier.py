@@ -113,7 +113,7 @@ async def _send_due(rt: Runtime, queue: str, channel: Channel) -> None:
 
 async def _send(rt: Runtime, channel: Channel, item: Item, data: JsonObject) -> bool:
     title = _PREFIXES.get(data["event"], "") + _TITLES[item.kind]
-    body = _body(item, rt.settings.web_url or rt.settings.dev.web_url)
+    body = _body(item, rt.settings.inbox_url)
     if not (sent := await asyncio.to_thread(channel.apprise.notify, body, title, body_format="text")):
         log.warning("notification_failed", extra={"run_id": item.run_id, "tries": data["tries"]})
     return bool(sent)

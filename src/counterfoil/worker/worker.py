@@ -15,7 +15,7 @@ from counterfoil.core.conversation import Model
 from counterfoil.core.errors import SetupError
 from counterfoil.core.redaction import Redactor
 from counterfoil.models import build_model, schema_problems
-from counterfoil.policies.engine import open_policy
+from counterfoil.policies.engine import open_policy, source_of_rules
 from counterfoil.settings import Settings
 from counterfoil.store import tables
 from counterfoil.store.setup import deployment_secrets
@@ -77,9 +77,7 @@ def _publish_catalog(tx: Transaction, app: App, settings: Settings) -> None:
     """So that clients can refuse an unknown name at once, and auditors can read a contract by its digest."""
     task_queue = settings.task_queue
     tx.lock("catalog")
-    tx.put_setting(
-        f"rules:{task_queue}", "outside" if settings.opa_url else "app" if app.policies else "none"
-    )
+    tx.put_setting(f"rules:{task_queue}", source_of_rules(app.policies, settings))
     tx.put_setting(f"agents:{task_queue}", app.entry_agents)
     tx.put_setting(f"agents:{task_queue}:all", list(app.agents))
     tx.put_setting(f"tools:{task_queue}", list(app.tools))

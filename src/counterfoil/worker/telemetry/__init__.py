@@ -60,4 +60,4 @@ class Links(Interceptor):
         input.unsafe_extern_functions[WEB_URL] = self._web_url
 
     def _web_url(self) -> str | None:
-        return self._settings.web_url or self._settings.dev.web_url  # `dev` says so after its worker starts
+        return self._settings.inbox_url  # `dev` says so after its worker starts
