@@ -7,7 +7,7 @@ import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from counterfoil.policies.engine import build_bundle
+from counterfoil.policies.check import build_bundle
 from counterfoil.programs import Child, find, free_port
 from counterfoil.worker.dev_server import dev_server
 

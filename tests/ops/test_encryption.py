@@ -3,7 +3,7 @@ from temporalio.api.workflowservice.v1 import SignalWorkflowExecutionRequest
 from temporalio.client import Client
 
 from counterfoil import Budget
-from counterfoil.client.encryption import codec_for
+from counterfoil.client.encryption import Codec
 from counterfoil.core.keys import Keyring
 from counterfoil.testing import Stack
 from tests.ops.kit import attributes_of, closed, details_of, events_of, history_bytes
@@ -15,15 +15,15 @@ PAYLOAD = Payload(metadata={"encoding": b"json/plain"}, data=b'"hello"')
 
 
 async def test_only_a_keyring_with_the_secret_decrypts_and_only_what_is_intact():
-    sealed, again = await codec_for(Keyring(OLD)).encode([PAYLOAD, PAYLOAD])
+    sealed, again = await Codec(Keyring(OLD)).encode([PAYLOAD, PAYLOAD])
     assert b"hello" not in sealed.SerializeToString()
     assert sealed.data != again.data
-    assert await codec_for(Keyring(NEW, [OLD])).decode([sealed, PAYLOAD]) == [PAYLOAD, PAYLOAD]
+    assert await Codec(Keyring(NEW, [OLD])).decode([sealed, PAYLOAD]) == [PAYLOAD, PAYLOAD]
     again.data = again.data[:-1] + bytes([again.data[-1] ^ 1])
     cut = Payload(metadata=sealed.metadata, data=b"x")
     unread = [
-        *await codec_for(Keyring(NEW)).decode([sealed]),
-        *await codec_for(Keyring(OLD)).decode([again, cut]),
+        *await Codec(Keyring(NEW)).decode([sealed]),
+        *await Codec(Keyring(OLD)).decode([again, cut]),
     ]
     assert all(b"does not decrypt" in payload.data for payload in unread)
 
@@ -52,7 +52,7 @@ async def test_a_waiting_run_survives_a_change_of_secret(tmp_path):
         run = stack.client.run(run.id)
         assert (await closed(run)).status == "completed"
         result = (await events_of(run))[-1].workflow_execution_completed_event_attributes.result.payloads
-    assert b"completed" in (await codec_for(Keyring(NEW)).decode(result))[0].data
+    assert b"completed" in (await Codec(Keyring(NEW)).decode(result))[0].data
     assert len(bank.payments) == 1
 
 
@@ -65,7 +65,7 @@ async def test_a_signal_that_does_not_decrypt_is_audited_and_a_plain_one_still_c
     async with Stack(app_of([bank.pay_tool(approval="always")], pay()), encrypt_payloads=True) as stack:
         item = await next_item(run := await stack.start(by=ANA))
         no_codec = await Client.connect(stack.settings.temporal_address)
-        [foreign] = await codec_for(Keyring(OLD)).encode([PAYLOAD])
+        [foreign] = await Codec(Keyring(OLD)).encode([PAYLOAD])
         await no_codec.workflow_service.signal_workflow_execution(
             SignalWorkflowExecutionRequest(
                 namespace="default",

@@ -8,7 +8,9 @@ import pytest
 from pydantic import create_model
 
 from counterfoil.core.errors import SetupError
-from counterfoil.policies.engine import check_rules, open_policy, run_rule_tests
+from counterfoil.policies.check import check_rules
+from counterfoil.policies.compiler import run_rule_tests
+from counterfoil.policies.engine import open_policy
 from counterfoil.settings import Settings
 from counterfoil.tools.tool import Tool, tool
 from tests.policies.support import DENY, TOOLS, write_rules

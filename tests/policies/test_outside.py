@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from counterfoil.core.decision import PolicyFault
 from counterfoil.core.errors import SetupError
 from counterfoil.policies.bundle import BASE
-from counterfoil.policies.engine import build_bundle
+from counterfoil.policies.check import build_bundle
 from counterfoil.policies.input import WINDOW_SECONDS
 from counterfoil.programs import Child, find, free_port
 from tests.policies.support import DENY, TOOLS, call, until, verdicts, write_rules

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from counterfoil.policies.engine import check_rules, open_policy, run_rule_tests
+from counterfoil.policies.check import check_rules
+from counterfoil.policies.compiler import run_rule_tests
+from counterfoil.policies.engine import open_policy
 from counterfoil.settings import Settings
 from counterfoil.tools.builtin import result_read
 from counterfoil.tools.tool import tool

@@ -13,7 +13,7 @@ from counterfoil.core.calls import Call
 from counterfoil.core.conversation import Model
 from counterfoil.core.redaction import Redactor
 from counterfoil.core.runs import Run
-from counterfoil.policies.engine import Policy
+from counterfoil.policies.policy import Policy
 from counterfoil.settings import Settings
 from counterfoil.store.database import Database
 from counterfoil.tools.tool import Tool

@@ -21,7 +21,7 @@ def bundle(
     import asyncio
 
     from counterfoil.app import load_app
-    from counterfoil.policies.engine import build_bundle
+    from counterfoil.policies.check import build_bundle
 
     loaded = load_app(app)
     revision = asyncio.run(build_bundle(list(loaded.tools.values()), loaded.policies, out))

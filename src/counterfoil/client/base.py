@@ -74,8 +74,8 @@ class Connections:
                 self._workflows = await Workflows.connect(self.settings, self.db)
             return self._workflows
 
-    async def worker_is_up(self, task_queue: str | None = None) -> bool:
-        queue = task_queue or self.settings.task_queue
+    async def worker_is_up(self) -> bool:
+        queue = self.settings.task_queue
         return await self.db.read(lambda tx: listing.worker_is_up(tx, queue, lifecycle.WORKER_LOST_AFTER))
 
     async def _change(self, run_id: str, change: Callable[[RunTransaction], T]) -> T:

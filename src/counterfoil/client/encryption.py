@@ -16,12 +16,9 @@ _NONCE_BYTES = 12
 _UNREADABLE = b'"This payload does not decrypt with COUNTERFOIL_SECRET or COUNTERFOIL_OLD_SECRETS."'
 
 
-def codec_for(keys: Keyring) -> PayloadCodec:
+class Codec(PayloadCodec):
     """Encrypts with the current secret, and decrypts with that or an old one."""
-    return _Codec(keys)
 
-
-class _Codec(PayloadCodec):
     def __init__(self, keys: Keyring) -> None:
         self._ciphers = {id.encode(): AESGCM(key) for id, key in keys.derive("payloads").items()}
         self._current = keys.ids[0].encode()

@@ -62,9 +62,9 @@ async def describe_namespace(temporal: Client) -> DescribeNamespaceResponse:
 def _converter(settings: Settings, keys: Keyring | None) -> DataConverter:
     if not (keys and settings.encrypt_payloads):
         return DataConverter(failure_converter_class=_Failures)
-    from counterfoil.client.encryption import codec_for
+    from counterfoil.client.encryption import Codec
 
-    return DataConverter(payload_codec=codec_for(keys), failure_converter_class=_SealedFailures)
+    return DataConverter(payload_codec=Codec(keys), failure_converter_class=_SealedFailures)
 
 
 class _Failures(DefaultFailureConverter):

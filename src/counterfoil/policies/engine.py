@@ -10,27 +10,13 @@ from urllib.parse import urlsplit
 
 from counterfoil.core.decision import PolicyFault
 from counterfoil.core.errors import SetupError
-from counterfoil.policies.check import build_bundle, check_rules, checked_bundle
+from counterfoil.policies.check import checked_bundle
 from counterfoil.policies.client import Opa
-from counterfoil.policies.compiler import run_rule_tests
-from counterfoil.policies.explain import Explanation, Fired
 from counterfoil.policies.policy import Policy
-from counterfoil.policies.problem import Problem
 from counterfoil.policies.server import background, supervised
 from counterfoil.policies.sources import stamp
 from counterfoil.settings import Settings
 from counterfoil.tools.tool import Tool
-
-__all__ = [
-    "Explanation",
-    "Fired",
-    "Policy",
-    "Problem",
-    "build_bundle",
-    "check_rules",
-    "open_policy",
-    "run_rule_tests",
-]
 
 log = logging.getLogger("counterfoil.policy")
 

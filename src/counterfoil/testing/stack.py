@@ -18,7 +18,7 @@ from counterfoil.client import Client, RunHandle
 from counterfoil.core.conversation import Model
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
-from counterfoil.policies.engine import Policy
+from counterfoil.policies.policy import Policy
 from counterfoil.settings import Settings
 from counterfoil.testing.stand_ins import KEEP, HurriedPolicy, stand_in
 from counterfoil.worker.dev_server import dev_server

@@ -14,8 +14,8 @@ from counterfoil.app import Agent, App
 from counterfoil.core.conversation import Model
 from counterfoil.core.decision import Decision
 from counterfoil.core.errors import ContractError
-from counterfoil.policies.engine import Policy
 from counterfoil.policies.input import PolicyInput
+from counterfoil.policies.policy import Policy
 from counterfoil.tools.builtin import Builtin
 from counterfoil.tools.tool import Function, Tool, ToolContext
 from counterfoil.tools.undo import undo_name

@@ -25,7 +25,7 @@ async def convert(
     from google.protobuf import json_format
     from temporalio.api.common.v1 import Payloads
 
-    from counterfoil.client.encryption import codec_for
+    from counterfoil.client.encryption import Codec
 
     if not viewer.visibility.everything or viewer.visibility.tenant is not None:
         raise HTTPException(403, "A payload may be any run's, so this is for those who may see every run.")
@@ -35,7 +35,7 @@ async def convert(
         payloads = list(json_format.Parse(await request.body(), Payloads()).payloads)
     except (json_format.ParseError, ValueError):
         raise HTTPException(400, 'Send Temporal payloads, as {"payloads": [...]}.') from None
-    codec = codec_for(site.client.db.identity.keys)
+    codec = Codec(site.client.db.identity.keys)
     if direction == "decode":
         payloads = await codec.decode(payloads)
     elif site.client.settings.encrypt_payloads:  # otherwise the workers could not read it

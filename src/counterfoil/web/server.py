@@ -13,7 +13,8 @@ from counterfoil.app import App
 from counterfoil.client import Client
 from counterfoil.core.errors import SetupError
 from counterfoil.core.principal import Principal
-from counterfoil.policies.engine import Policy, open_policy
+from counterfoil.policies.engine import open_policy
+from counterfoil.policies.policy import Policy
 from counterfoil.programs.ports import LOOPBACK
 from counterfoil.settings import Settings
 from counterfoil.web import credentials

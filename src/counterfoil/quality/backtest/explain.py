@@ -12,7 +12,8 @@ from counterfoil.core.calls import run_of
 from counterfoil.core.decision import PolicyFault
 from counterfoil.core.errors import Refused
 from counterfoil.core.values import JsonObject, compact
-from counterfoil.policies.engine import Fired, Policy
+from counterfoil.policies.explain import Fired
+from counterfoil.policies.policy import Policy
 from counterfoil.quality.backtest.recorded import InputPath, Recorded, decisions_in_run, paths_read
 from counterfoil.quality.backtest.run import in_words, own_opa
 from counterfoil.quality.report import Report, place

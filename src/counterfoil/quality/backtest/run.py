@@ -15,7 +15,8 @@ from counterfoil.client import Client
 from counterfoil.core.decision import Decision, Plan, PolicyFault
 from counterfoil.core.errors import Refused
 from counterfoil.core.values import JsonObject, compact, plural
-from counterfoil.policies.engine import Policy, open_policy
+from counterfoil.policies.engine import open_policy
+from counterfoil.policies.policy import Policy
 from counterfoil.quality.backtest import recorded
 from counterfoil.quality.backtest.recorded import Recorded
 from counterfoil.quality.backtest.usage import PastUsage

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from counterfoil.app import App
 from counterfoil.core.values import plural
-from counterfoil.policies.engine import check_rules, run_rule_tests
+from counterfoil.policies.check import check_rules
+from counterfoil.policies.compiler import run_rule_tests
 from counterfoil.policies.problem import suggest
 from counterfoil.quality.check import arguments, catalog, contracts, results, wording
 from counterfoil.quality.probe.codes import FIXES as PROBE_FIXES
