@@ -11,12 +11,13 @@ from typer.core import TyperGroup
 
 from counterfoil.core.errors import CounterfoilError
 
-# The order of the help. A command that is not named comes last in its `rich_help_panel`.
+# The order of the help. A command that is not named comes last.
 _PANELS = {
     "Start": "demo init dev",
     "Runs": "run runs show explain message event pause resume cancel undo schedule",
     "Inbox": "inbox approve reject answer resolve retry login",
-    "Operate": "worker serve migrate doctor hold release holds reverse revoke reinstate restored audit erase",
+    "Operate": "worker serve migrate doctor hold release holds reverse revoke reinstate restored audit erase "
+    "policy token",
     "Tools": "check probe eval backtest import",
 }
 
@@ -28,7 +29,7 @@ class _Menu(TyperGroup):
         panels = {panel: names.split() for panel, names in _PANELS.items()}
         for name, command in self.commands.items():
             if not (command.hidden or any(name in names for names in panels.values())):
-                panels.setdefault(getattr(command, "rich_help_panel", None) or "Tools", []).append(name)
+                panels["Tools"].append(name)
         widest = max(map(len, self.commands))
         for panel, names in panels.items():
             with formatter.section(panel):

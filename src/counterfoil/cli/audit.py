@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 trail = typer.Typer(name="audit", help="Verify and export the audit trail.", no_args_is_help=True)
-commands.add_typer(trail, rich_help_panel="Operate")
+commands.add_typer(trail)
 
 _MOST_SHOWN = 50
 
@@ -90,7 +90,7 @@ def export(
     with_client(lambda client: client.db.read(write))
 
 
-@commands.command(rich_help_panel="Operate")
+@commands.command()
 def erase(run: str, name: As, roles: Roles = None) -> None:
     """Remove an ended run's content for good. Its audit chain and business keys stay."""
     with_client(lambda client: client.erase(run, by=person(name, roles)))

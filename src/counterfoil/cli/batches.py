@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import typer
 
-from counterfoil.cli.common import print_json, with_client
+from counterfoil.cli.common import FAILED, PARKED, print_json, with_client
 
 if TYPE_CHECKING:
     from counterfoil.client import Client
@@ -62,9 +62,9 @@ def run_each(
     if any(row["outcome"] == "changed" for row in rows):
         raise typer.Exit(1)
     if wait and any(row["status"] in ("failed", "cancelled") for row in rows):
-        raise typer.Exit(3)
+        raise typer.Exit(FAILED)
     if wait and any(row["status"] != "completed" for row in rows):
-        raise typer.Exit(5)
+        raise typer.Exit(PARKED)
 
 
 async def _each(doing: str, entries: Sequence["Entry"], work: Callable[["Entry"], Awaitable[T]]) -> list[T]:

@@ -9,7 +9,7 @@ from counterfoil.cli.common import AppName, report
 
 commands = typer.Typer()
 policy = typer.Typer(help="Policy for an outside OPA.", no_args_is_help=True)
-commands.add_typer(policy, name="policy", rich_help_panel="Operate")
+commands.add_typer(policy, name="policy")
 
 
 @policy.command()

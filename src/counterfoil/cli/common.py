@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 WEB_PORT = 8400
+FAILED, CANCELLED, PARKED = 3, 4, 5  # exit codes
 
 AppName = Annotated[str, typer.Argument(metavar="APP", help="file.py, whose `app` is taken, or module:name.")]
 As = Annotated[str, typer.Option("--as", metavar="NAME", help="Who is acting.")]

@@ -12,21 +12,21 @@ Target = Annotated[str, typer.Argument(metavar="TARGET", help="tool:NAME, agent:
 Person = Annotated[str, typer.Argument(metavar="PERSON", help="Their id.")]
 
 
-@commands.command(rich_help_panel="Operate")
+@commands.command()
 def hold(target: Target, name: As, reason: Reason, roles: Roles = None) -> None:
     """The kill switch: hold a tool, an agent or everything."""
     with_client(lambda client: client.hold(target, by=person(name, roles), reason=reason))
     report(f"Holding {target}. Writes in flight will finish, and the rest wait for `counterfoil release`.")
 
 
-@commands.command(rich_help_panel="Operate")
+@commands.command()
 def release(target: Target, name: As, roles: Roles = None) -> None:
     """Lift a hold, so that the runs behind it carry on."""
     with_client(lambda client: client.release(target, by=person(name, roles)))
     report(f"Released {target}.")
 
 
-@commands.command(rich_help_panel="Operate")
+@commands.command()
 def holds(as_json: AsJson = False) -> None:
     """List the holds in force."""
     from datetime import UTC, datetime
@@ -46,7 +46,7 @@ def holds(as_json: AsJson = False) -> None:
         report("Nothing is held.")
 
 
-@commands.command(rich_help_panel="Operate")
+@commands.command()
 def reverse(
     call: Annotated[str, typer.Argument(metavar="CALL", help="A call's id, as `show` lists it.")],
     name: As,
@@ -58,7 +58,7 @@ def reverse(
     report(f"Recorded {call} as reversed. Its business key and its amount are free again.")
 
 
-@commands.command(rich_help_panel="Operate")
+@commands.command()
 def revoke(leaver: Person, name: As, roles: Roles = None) -> None:
     """Cancel a person's runs, strike their unused votes and bar them."""
     touched = with_client(lambda client: client.revoke(leaver, by=person(name, roles)))
@@ -67,14 +67,14 @@ def revoke(leaver: Person, name: As, roles: Roles = None) -> None:
         report(f"  {run_id}")
 
 
-@commands.command(rich_help_panel="Operate")
+@commands.command()
 def reinstate(leaver: Person, name: As, roles: Roles = None) -> None:
     """Let a revoked person act again."""
     with_client(lambda client: client.reinstate(leaver, by=person(name, roles)))
     report(f"Reinstated {leaver}. Their cancelled runs and struck votes stay so.")
 
 
-@commands.command(rich_help_panel="Operate")
+@commands.command()
 def restored(name: As, roles: Roles = None) -> None:
     """Say that the database was restored from a backup.
 

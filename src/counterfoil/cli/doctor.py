@@ -11,7 +11,7 @@ commands = typer.Typer()
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 
 
-@commands.command(rich_help_panel="Operate")
+@commands.command()
 def doctor(
     app: Annotated[str | None, typer.Argument(metavar="[APP]", help="Check this app's rules too.")] = None,
     as_json: AsJson = False,

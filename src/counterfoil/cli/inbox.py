@@ -30,7 +30,7 @@ commands = typer.Typer()
 ItemId = Annotated[str, typer.Argument(metavar="ITEM", help="An item's id, as `inbox` lists it.")]
 
 
-@commands.command(rich_help_panel="Inbox")
+@commands.command()
 def inbox(
     item_id: Annotated[str | None, typer.Argument(metavar="ITEM", help="Show this item in full.")] = None,
     kind: Annotated[
@@ -71,7 +71,7 @@ def inbox(
     with_client(look)
 
 
-@commands.command(rich_help_panel="Inbox")
+@commands.command()
 def approve(
     item_id: ItemId,
     name: As,
@@ -133,13 +133,13 @@ def _parse_edits(pairs: list[str], args: dict[str, Any]) -> dict[str, Any]:
     return edits
 
 
-@commands.command(rich_help_panel="Inbox")
+@commands.command()
 def reject(item_id: ItemId, name: As, reason: Reason, roles: Roles = None, as_json: AsJson = False) -> None:
     """Turn a call down. The model is told the reason."""
     _decide(lambda client: client.reject(item_id, by=person(name, roles), reason=reason), as_json)
 
 
-@commands.command(rich_help_panel="Inbox")
+@commands.command()
 def answer(
     item_id: ItemId,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="The answer.")],
@@ -151,7 +151,7 @@ def answer(
     _decide(lambda client: client.answer(item_id, text, by=person(name, roles)), as_json)
 
 
-@commands.command(rich_help_panel="Inbox")
+@commands.command()
 def resolve(
     item_id: ItemId,
     name: As,
@@ -175,7 +175,7 @@ def resolve(
     )
 
 
-@commands.command(rich_help_panel="Inbox")
+@commands.command()
 def retry(
     item_id: ItemId, name: As, roles: Roles = None, reason: Reason = "", as_json: AsJson = False
 ) -> None:

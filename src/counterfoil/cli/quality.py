@@ -20,7 +20,7 @@ commands = typer.Typer()
 _POLICIES = typer.Option("--policies", metavar="DIR", help="A folder of rules; repeat for more.")
 
 
-@commands.command(rich_help_panel="Tools")
+@commands.command()
 def check(app: AppName, as_json: AsJson = False) -> None:
     """Find faults in tools' names, descriptions, schemas and contracts, and in the rules."""
     import asyncio
@@ -33,7 +33,7 @@ def check(app: AppName, as_json: AsJson = False) -> None:
     _finish(report, as_json)
 
 
-@commands.command(rich_help_panel="Tools")
+@commands.command()
 def probe(
     app: AppName,
     tool: Annotated[
@@ -62,7 +62,7 @@ def probe(
     _finish(report, as_json)
 
 
-@commands.command("eval", rich_help_panel="Tools")
+@commands.command("eval")
 def evaluate(
     app: Annotated[str | None, typer.Argument(metavar="APP", help="file.py or module:name.")] = None,
     cases: Annotated[Path | None, typer.Argument(metavar="CASES", help="A YAML file of cases.")] = None,
@@ -121,7 +121,7 @@ def evaluate(
             _write(junit, report.junit())
 
 
-@commands.command(rich_help_panel="Tools")
+@commands.command()
 def backtest(
     app: AppName,
     policies: Annotated[list[Path], _POLICIES],
@@ -148,7 +148,7 @@ def backtest(
     _finish(report, as_json)
 
 
-@commands.command(rich_help_panel="Runs")
+@commands.command()
 def explain(
     call: Annotated[str, typer.Argument(metavar="CALL", help="A call's id, as `show` lists it.")],
     app: Annotated[

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from counterfoil.cli.common import (
+    CANCELLED,
+    FAILED,
+    PARKED,
     After,
     AsJson,
     AsOrUser,
@@ -36,12 +39,11 @@ Wait = Annotated[
 UntilParked = Annotated[
     bool, typer.Option("--until-parked", help="As --wait, but also stop, with exit code 5, if the run parks.")
 ]
-_EXIT_CODES = {"completed": 0, "failed": 3, "cancelled": 4}
-_PARKED = 5
+_EXIT_CODES = {"completed": 0, "failed": FAILED, "cancelled": CANCELLED}
 _CALLS_SHOWN = 50
 
 
-@commands.command(rich_help_panel="Runs")
+@commands.command()
 def run(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")],
     task: Annotated[
@@ -145,10 +147,10 @@ async def _watch(client: "Client", run_id: str, until_parked: bool, as_json: boo
         print_json(view)
     else:
         show_outcome(screen, view)
-    raise typer.Exit(_EXIT_CODES.get(view.status, _PARKED))
+    raise typer.Exit(_EXIT_CODES.get(view.status, PARKED))
 
 
-@commands.command(rich_help_panel="Runs")
+@commands.command()
 def runs(
     status: Annotated[
         Literal["running", "waiting", "completed", "failed", "cancelled"] | None,
@@ -174,7 +176,7 @@ def runs(
         report_more(found[limit - 1].id)
 
 
-@commands.command(rich_help_panel="Runs")
+@commands.command()
 def show(
     run_id: RunId,
     last: Annotated[
@@ -203,7 +205,7 @@ def show(
     with_client(look)
 
 
-@commands.command(rich_help_panel="Runs")
+@commands.command()
 def message(
     run_id: RunId,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="What to say.")],
@@ -220,7 +222,7 @@ def message(
     with_client(send)
 
 
-@commands.command(rich_help_panel="Runs")
+@commands.command()
 def event(
     run_id: RunId,
     event: Annotated[str, typer.Argument(metavar="EVENT", help="The name that the run waits for.")],
@@ -241,14 +243,14 @@ def event(
     with_client(send)
 
 
-@commands.command(rich_help_panel="Runs")
+@commands.command()
 def pause(run_id: RunId, name: AsOrUser = None, roles: Roles = None) -> None:
     """Have a run start nothing new until it is resumed."""
     with_client(lambda client: client.pause(run_id, by=person(name, roles)))
     report(f"Paused run {run_id}. A write in flight will finish.")
 
 
-@commands.command(rich_help_panel="Runs")
+@commands.command()
 def resume(run_id: RunId, name: AsOrUser = None, roles: Roles = None) -> None:
     """Let a paused run carry on."""
 
@@ -260,7 +262,7 @@ def resume(run_id: RunId, name: AsOrUser = None, roles: Roles = None) -> None:
     with_client(carry_on)
 
 
-@commands.command(rich_help_panel="Runs")
+@commands.command()
 def cancel(run_id: RunId, name: AsOrUser = None, roles: Roles = None) -> None:
     """End a run. A write in flight finishes and is recorded."""
 

@@ -9,9 +9,7 @@ from counterfoil.cli.common import AsJson, AsOrUser, Roles, person, print_json, 
 if TYPE_CHECKING:
     from counterfoil.client.schedules import ScheduleView
 
-commands = typer.Typer(
-    name="schedule", help="Start runs by the clock.", rich_help_panel="Runs", no_args_is_help=True
-)
+commands = typer.Typer(name="schedule", help="Start runs by the clock.", no_args_is_help=True)
 
 _CAVEATS = {
     "revoked": "its owner is revoked",

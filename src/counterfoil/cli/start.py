@@ -12,7 +12,7 @@ commands = typer.Typer()
 _STARTER = ("app.py", "policies/rules.rego", "test_app.py.template")
 
 
-@commands.command(rich_help_panel="Start")
+@commands.command()
 def demo(
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Give the supervisor's approval without asking.")
@@ -39,7 +39,7 @@ def demo(
     raise typer.Exit(0 if books_are_right else 1)
 
 
-@commands.command(rich_help_panel="Start")
+@commands.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write it.")] = Path(),
 ) -> None:

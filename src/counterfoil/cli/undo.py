@@ -4,7 +4,17 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from counterfoil.cli.common import AsJson, AsOrUser, Roles, RunId, person, print_json, with_client
+from counterfoil.cli.common import (
+    FAILED,
+    PARKED,
+    AsJson,
+    AsOrUser,
+    Roles,
+    RunId,
+    person,
+    print_json,
+    with_client,
+)
 
 if TYPE_CHECKING:
     from counterfoil.client import Client, RunView
@@ -12,7 +22,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
-@commands.command(rich_help_panel="Runs")
+@commands.command()
 def undo(run_id: RunId, name: AsOrUser = None, roles: Roles = None, as_json: AsJson = False) -> None:
     """Undo a run's writes, last first.
 
@@ -29,7 +39,7 @@ def undo(run_id: RunId, name: AsOrUser = None, roles: Roles = None, as_json: AsJ
         print_json(view)
     else:
         _show(view)
-    raise typer.Exit(5 if view.ended_at is None else 0 if view.code == "completed" else 3)
+    raise typer.Exit(PARKED if view.ended_at is None else 0 if view.code == "completed" else FAILED)
 
 
 def _show(view: "RunView") -> None:

@@ -11,12 +11,12 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 tokens = typer.Typer(help="Bearer tokens for the HTTP API.", no_args_is_help=True)
-commands.add_typer(tokens, name="token", rich_help_panel="Operate")
+commands.add_typer(tokens, name="token")
 
 Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="The only tenant whose runs they reach.")]
 
 
-@commands.command(rich_help_panel="Operate")
+@commands.command()
 def serve(
     app: Annotated[
         str | None, typer.Argument(metavar="[APP]", help="The app whose rules say who sees which runs.")
@@ -47,7 +47,7 @@ def serve(
     until_signalled(until_stopped())
 
 
-@commands.command(rich_help_panel="Inbox")
+@commands.command()
 def login(name: As, roles: Roles = None, tenant: Tenant = None) -> None:
     """Print a one-time link that signs a person in to the web inbox, where single sign-on is not set up."""
     from counterfoil.core.errors import Refused

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
-@commands.command(rich_help_panel="Start")
+@commands.command()
 def dev(
     app: AppName,
     port: Annotated[
@@ -32,7 +32,7 @@ def dev(
     until_signalled(develop(load(app), port))
 
 
-@commands.command(rich_help_panel="Operate")
+@commands.command()
 def worker(app: AppName) -> None:
     """Serve an app until SIGTERM, which lets writes in flight finish."""
     from counterfoil.cli.foreground.serving import load, work
@@ -41,7 +41,7 @@ def worker(app: AppName) -> None:
     until_signalled(work(load(app)))
 
 
-@commands.command(rich_help_panel="Operate")
+@commands.command()
 def migrate() -> None:
     """Create the database's schema, or bring it up to date."""
 
