@@ -1,4 +1,4 @@
-"""Everything that a client says to Temporal."""
+"""What a client says to Temporal about a run's workflows."""
 
 from contextlib import suppress
 from functools import partial

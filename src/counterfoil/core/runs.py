@@ -92,9 +92,8 @@ class Run(BaseModel):
     threads: dict[str, Thread] = Field(default_factory=dict)
     waiting: dict[str, Waiting] = Field(default_factory=dict)  # by call or thread
     open_items: int = 0
-    events: list[tuple[str, str]] = Field(
-        default_factory=list
-    )  # not yet awaited: the name, and where its data is stored
+    # Not yet awaited: each one's name, and where its data is stored.
+    events: list[tuple[str, str]] = Field(default_factory=list)
     spent: Spent = Field(default_factory=Spent)
     used: dict[str, ToolUse] = Field(default_factory=dict)
     has_cut_results: bool = False

@@ -50,7 +50,7 @@ class Proposed(TypedDict):
 class Wait(TypedDict):
     kind: str
     why: str
-    seconds: float | None  # None: until woken
+    seconds: float  # until the workflow asks again, unless it is woken first
     parked: bool
     item: NotRequired[str]
     until: NotRequired[int]  # when the wait runs out, in seconds since the epoch

@@ -14,8 +14,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from counterfoil import Agent, App, Approval, Budget, NotApplied, ToolContext, ToolError, tool
-from counterfoil.core.conversation import Prompt, Proposal
-from counterfoil.testing import ScriptedModel, call, last_results
+from counterfoil.testing import Prompt, Proposal, ScriptedModel, call, last_results
 
 # For a real model, put its name here, as "anthropic:NAME" or "openai:NAME", and set its API key.
 MODEL = None
