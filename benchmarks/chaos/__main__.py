@@ -55,10 +55,13 @@ async def main(options, folder):
             await postgres.restart()  # it may be down
         seconds = time.monotonic() - began
         await asyncio.sleep(TIMEOUT + LATE_WINDOW)  # whatever is still on its way lands
-        calls = [call for id in soak.runs for call in (await client.show(id)).calls]
+        views = [await client.show(id) for id in soak.runs]
         items = await client.db.read(lambda tx: tx.execute(select(tables.items.c.tool)).scalars().all())
     print(f"\nSeed {options.seed}: {len(soak.planned):,} writes in {len(soak.runs):,} runs, {seconds:.0f} s.")
-    return report(soak, backend, {call.args["ref"]: call.state for call in calls}, items)
+    if unfinished := [view.id for view in views if view.status != "completed"]:
+        print(f"Runs that did not complete: {len(unfinished)}.", *unfinished[:10])
+    states = {call.args["ref"]: call.state for view in views for call in view.calls}
+    return report(soak, backend, states, items) and not unfinished and len(soak.planned) >= options.writes
 
 
 def report(soak, backend, states, items):

@@ -9,7 +9,7 @@ class Verdict:
     """Each list holds the references of the payments at fault."""
 
     duplicates: list[str] = field(default_factory=list)  # in the books more than once
-    lost: list[str] = field(default_factory=list)  # asked for, and no call of it ended
+    lost: list[str] = field(default_factory=list)  # no call of it ended, or it was given up without cause
     false_successes: list[str] = field(default_factory=list)
     false_failures: list[str] = field(default_factory=list)
     true_failures: Counter = field(default_factory=Counter)  # by retry mode
@@ -34,6 +34,8 @@ def judge(planned, states, books):
             verdict.false_successes.append(ref)
         elif state != "succeeded" and paid:
             verdict.false_failures.append(ref)
-        elif state != "succeeded":
-            verdict.true_failures[mode_of(tool)] += 1
+        elif state == "failed" and mode_of(tool) == "never":
+            verdict.true_failures["never"] += 1
+        elif state != "succeeded":  # nothing here denies a call, and the other modes may send again
+            verdict.lost.append(ref)
     return verdict

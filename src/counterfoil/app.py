@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -47,7 +48,9 @@ class Agent:
 
     def __post_init__(self) -> None:
         if not TOOL_NAME.fullmatch(self.name):
-            raise ContractError(f"Agent {self.name!r}: a name is up to 64 letters, digits, _ or -.")
+            raise ContractError(
+                f"Agent {self.name!r}: a name is a letter, then up to 63 letters, digits, _ or -."
+            )
         for entry in self.tools:
             if not isinstance(entry, Tool | Agent):
                 raise ContractError(f"Agent {self.name}: {entry!r} is not a tool. Decorate it with @tool.")
@@ -142,7 +145,17 @@ def load_app(target: str) -> App:
 
 
 def load_module(target: str) -> ModuleType:
-    source = target.partition(":")[0]
+    """Says where a contract or syntax error is, as no traceback will."""
+    try:
+        return _import(target.partition(":")[0])
+    except ContractError as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        raise ContractError(f"{frames[-1].filename}:{frames[-1].lineno}: {error}") from None
+    except SyntaxError as error:
+        raise ContractError(f"{error.filename}:{error.lineno}: {error.msg}. Fix that line.") from None
+
+
+def _import(source: str) -> ModuleType:
     if source.endswith(".py"):
         path = Path(source).resolve()
         if not path.is_file():

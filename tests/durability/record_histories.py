@@ -110,7 +110,7 @@ async def reset(start):
 
 
 async def rolled_over(start):
-    await start([Bank().pay_tool()], *(pay(cents=cents) for cents in range(1, 11)))
+    await start([Bank().pay_tool()], *(pay(cents=cents) for cents in range(1, _ROLL_OVER_AT // 6 + 4)))
 
 
 async def undone(start):

@@ -14,6 +14,7 @@ from counterfoil.ledger import runs
 from counterfoil.testing import ScriptedModel, Stack, call
 from counterfoil.worker import sweeper
 from tests.durability.kit import (
+    Backup,
     Gate,
     closed_as,
     ended_calls,
@@ -246,6 +247,37 @@ async def test_pausing_and_unpausing_an_activity_sends_nothing_again():
         assert max(event.activity_task_started_event_attributes.attempt for event in events) > 1
         with pytest.raises(RPCError):
             await service.unpause_activity(UnpauseActivityRequest(**target))
+    assert len(bank.requests) == 1
+
+
+async def test_an_activity_retried_during_its_turn_notices_that_the_database_has_lost_its_write():
+    """A pause stands in for a killed worker: either way the workflow has not heard of the write."""
+    bank, loading, thinking = Bank(), Gate(), Gate()
+    tool = bank.pay_tool()
+    tool.resource(loading.then({}))
+    async with Stack(app_of([tool], pay(), thinking.then("Paid."))) as stack:
+        run, temporal = await stack.start(), await temporal_of(stack.client)
+        target = {"namespace": "default", "execution": WorkflowExecution(workflow_id=run.id), "type": "pay"}
+
+        async def pending():
+            return (await (await workflow_of(run)).describe()).raw_description.pending_activities[0]
+
+        async def has_beaten():
+            return len((await pending()).heartbeat_details.payloads)
+
+        async def has_let_go():
+            return not (await pending()).HasField("last_started_time") or (await pending()).attempt > 1
+
+        await loading.reached.wait()
+        backup = Backup(stack)
+        loading.open()
+        await thinking.reached.wait()
+        await until(has_beaten)
+        await temporal.workflow_service.pause_activity(PauseActivityRequest(**target))
+        await until(has_let_go)
+        backup.restore()
+        await temporal.workflow_service.unpause_activity(UnpauseActivityRequest(**target))
+        await until(lambda: len(bank.requests) > 1 or stack.client.inbox(run_id=run.id, kind="stuck"))
     assert len(bank.requests) == 1
 
 

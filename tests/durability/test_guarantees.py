@@ -38,3 +38,8 @@ def test_the_soaks_judge_finds_each_kind_of_wrong():
     found = verdict.duplicates, verdict.lost, verdict.false_successes, verdict.false_failures
     assert found == (["twice"], ["hanging", "forgotten"], ["boasted"], ["denied"])
     assert verdict.true_failures == {"never": 1} and not verdict.clean
+
+
+def test_the_soaks_judge_does_not_pass_a_runtime_that_gives_up():
+    planned = {"refused": "never", "abandoned": "reconcile_blocking"}
+    assert judge(planned, {"refused": "rejected", "abandoned": "failed"}, {}).lost == [*planned]

@@ -249,6 +249,21 @@ def test_a_long_late_window_costs_few_look_ups():
     assert len(world.call.lookups) < 60
 
 
+@pytest.mark.parametrize(("finding", "end"), [("found", State.SUCCEEDED), ("declined", State.FAILED)])
+def test_the_refusal_of_an_earlier_attempt_does_not_fail_one_that_may_still_land(finding, end):
+    world = World(random.Random(0), "reconcile")
+    call = world.call
+    for request, outcome in enumerate([Outcome("none", BUSY), Outcome("unknown", NO_REPLY)]):
+        world.send()
+        world.requests[request].over = world.now
+        lifecycle.finish(call, call.attempts[-1], outcome, world.now)
+    lifecycle.learn(call, Lookup(began=world.now, attempts=2, finding="declined"), world.situation)
+    assert lifecycle.next_step(call, world.situation)[0] is Step.LOOK_UP
+    world.now += TIMEOUT + LATE_WINDOW
+    lifecycle.learn(call, Lookup(began=world.now, attempts=2, finding=finding), world.situation)
+    assert call.state is end
+
+
 def test_a_function_that_stays_blocked_goes_to_a_person_and_is_never_resent():
     world = World(random.Random(0), "idempotent_with_key")
     world.send()

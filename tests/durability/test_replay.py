@@ -40,3 +40,4 @@ def test_the_histories_cover_every_kind_of_run_and_name_no_machine():
         assert f"EVENT_TYPE_WORKFLOW_EXECUTION_{event}" in text
     assert "CHILD_WORKFLOW_EXECUTION_COMPLETED" in text and "TIMER_FIRED" in text
     assert not re.search(r"\d@\w|\.py\b", text)
+    assert any(path.stem == "rolled_over-2" for path in FILES), "The run is too short to roll over."

@@ -7,7 +7,17 @@ import pytest
 from counterfoil import Refused
 from counterfoil.testing import Stack, call
 from counterfoil.tools.builtin import ask_user
-from tests.durability.kit import Backup, Gate, closed_as, idle, item_of, resolved, seen, waits_for
+from tests.durability.kit import (
+    Backup,
+    Gate,
+    closed_as,
+    idle,
+    item_of,
+    resolved,
+    seen,
+    waits_for,
+    workflow_of,
+)
 from tests.support.bank import ANA, BO, SRE, Bank, app_of, outcomes, pay, until
 
 ASK = call("ask_user", question="Anything else?")
@@ -78,6 +88,45 @@ async def test_a_database_that_loses_the_intent_of_a_write_in_flight_parks_the_r
         assert (await run.wait()).status == "waiting"
         await stack.client.retry((await item_of(run, "stuck")).id, by=SRE)
         assert outcomes(await run.result()) == ["succeeded"]
+    assert len(bank.requests) == 1
+
+
+@pytest.mark.parametrize("during", ["the next turn", "the next call's hook"])
+async def test_a_database_that_loses_a_finished_write_in_the_middle_of_a_later_step_parks_the_run(during):
+    bank, first, later = Bank(), Gate(), Gate()
+    tool = bank.pay_tool("reconcile")
+
+    @tool.resource
+    async def load(args, ctx):
+        await (first if args.cents == 1 else later).hold()
+        return {}
+
+    step = later.then("Paid.") if during == "the next turn" else pay(cents=2)
+    async with Stack(app_of([tool], pay(cents=1), step)) as stack:
+        run = await stack.start()
+        await first.reached.wait()
+        backup = Backup(stack)
+        first.open()
+        await later.reached.wait()
+        backup.restore()
+        later.open()
+        assert (await run.wait()).status == "waiting"
+        stuck = await item_of(run, "stuck")
+        assert "restore" in stuck.why
+        await stack.client.retry(stuck.id, by=SRE)
+        await seen(run, lambda view: outcomes(view)[0] == "succeeded")
+    assert len(bank.requests) == 1
+
+
+async def test_a_cancel_from_temporal_notices_a_restore_and_does_not_call_a_forgotten_write_unsent():
+    bank = Bank()
+    async with Stack(app_of([bank.pay_tool(), ask_user], pay(), ASK)) as stack:
+        run, backup = await backed_up_before_its_write(stack)
+        await item_of(run, "question")
+        await idle(run)
+        backup.restore()
+        await (await workflow_of(run)).cancel()
+        assert outcomes(await run.result()) == ["uncertain"]
     assert len(bank.requests) == 1
 
 

@@ -7,11 +7,11 @@ from datetime import timedelta
 import pytest
 from pydantic import SecretStr
 
-from counterfoil import Refused
+from counterfoil import Agent, Refused
 from counterfoil.core.errors import SetupError
-from counterfoil.testing import Stack
+from counterfoil.testing import ScriptedModel, Stack, call
 from counterfoil.worker import agreement
-from tests.durability.kit import another_worker, closed_as, item_of
+from tests.durability.kit import Backup, Gate, another_worker, closed_as, idle, item_of
 from tests.support.bank import BO, SRE, Bank, app_of, outcomes, pay
 
 
@@ -33,6 +33,25 @@ async def test_of_workers_that_start_together_with_their_own_databases_one_serve
         starts = [another_worker(stack, task_queue=queue, **elsewhere(tmp_path, name)) for name in "abc"]
         results = await asyncio.gather(*map(workers.enter_async_context, starts), return_exceptions=True)
     assert sorted(type(result).__name__ for result in results) == ["SetupError", "SetupError", "Worker"]
+
+
+async def test_a_starting_worker_parks_a_run_whose_waiting_sub_agent_the_database_has_lost():
+    bank, gate = Bank(), Gate()
+    tool = bank.pay_tool(approval="always")
+    payer = Agent("payer", model=ScriptedModel(pay(), "Paid."), tools=[tool], description="Pays.")
+    async with Stack(app_of([payer], gate.then(call("payer", task="Pay.")))) as stack:
+        run = await stack.start()
+        await gate.reached.wait()
+        backup = Backup(stack)
+        gate.open()
+        await item_of(run, "approval")
+        await idle(stack.client.run(f"{run.id}~1.1"))
+        await stack.stop_worker()
+        backup.restore()
+        await stack.client.restored(by=SRE)
+        await stack.start_worker()
+        assert "restore" in (await item_of(run, "stuck")).why
+    assert bank.requests == []
 
 
 async def test_a_replaced_database_starts_and_parks_the_runs_that_it_lacks(tmp_path, monkeypatch):

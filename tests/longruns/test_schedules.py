@@ -111,7 +111,7 @@ async def test_a_schedule_that_cannot_work_is_refused_and_the_same_one_is_accept
             ({"time_zone": "London"}, "no time zone"),
             ({"time_zone": "../../etc"}, "no time zone"),
             ({"agent": "clark"}, "no agent"),
-            ({"name": "a b"}, "name is up to"),
+            ({"name": "a b"}, "name is a letter"),
             ({"task": " "}, "empty"),
         ]:
             with pytest.raises(Refused, match=cause):

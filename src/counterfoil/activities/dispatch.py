@@ -151,9 +151,9 @@ async def run(rt: Runtime, scene: Scene, claim: Claim, args: Any) -> Next | None
     invocation = Invocation(function, args, ctx, claim.began + tool.contract.timeout.total_seconds())
 
     def outcome() -> Outcome:
-        call, discreet = scene.call, scene.call.private or bool(scene.call.sensitive)
+        call = scene.call
         return outcome_of(
-            invocation.value(), writes=call.writes, redact=rt.redact, ctx=ctx, discreet=discreet
+            invocation.value(), writes=call.writes, redact=rt.redact, ctx=ctx, discreet=call.discreet
         )
 
     async def store_when_it_exits() -> None:

@@ -47,14 +47,18 @@ class Activities:
     async def tool_call(self, arguments: Sequence[RawValue]) -> Any:
         """Serves every tool's name, including that of a tool which a deploy has removed."""
         request = activity.payload_converter().from_payload(arguments[0].payload)
+        # The workflow hears of the call's end only after the turn, so heartbeats keep the mark till then.
+        if kept := activity.info().heartbeat_details:
+            request["mark"] = kept[-1]
         call_id, mark = request["id"], request["mark"]
         step = await _attend(
-            self._start(call_id, request, lambda: calls.advance(self._rt, call_id, mark), call=True)
+            self._start(call_id, request, lambda: calls.advance(self._rt, call_id, mark), call=True), *kept
         )
         if "ticket" not in request or step.keys() != {"mark"}:
             return step
         with suppress(ApplicationError):  # the call is done, so let the turn fail under its own name
-            turn = await _attend(self._start_turn(request | step | {"id": thread_of(call_id)}), _THINKING)
+            thinking = self._start_turn(request | step | {"id": thread_of(call_id)})
+            turn = await _attend(thinking, _THINKING, step["mark"])
             return {"mark": turn.pop("mark", step["mark"]), "turn": turn}
         return step
 
@@ -90,17 +94,19 @@ class Activities:
                 except (DatabaseDown, Draining):
                     raise
                 except Exception as error:
-                    return await self._stuck(request["id"], call, error)
+                    return await self._stuck(request["id"], request["mark"], call, error)
 
         return self._rt.spawn(guarded())
 
-    async def _stuck(self, subject: str, call: bool, error: Exception) -> Next:
+    async def _stuck(self, subject: str, mark: str, call: bool, error: Exception) -> Next:
         """A fault of our own, or in a custom model, must not leave the run silently going nowhere."""
         discreet = any(t.sensitive or t.contract.audit == "metadata" for t in self._rt.app.tools.values())
         about = {"run_id": run_of(subject), "call_id": subject}
         log_fault("activity_failed", error, self._rt.redact, discreet=discreet, **about)
 
         def park(tx: RunTransaction) -> Next:
+            if not tx.has_seen(mark):
+                return {}  # the workflow keeps its mark, so its next step finds the database behind
             about = tx.get(Call, subject) if call else None
             why = f"The worker hit a {type(error).__name__}; its log has the details"
             return pauses.stuck(tx, about or subject, "internal", why, poll=60)

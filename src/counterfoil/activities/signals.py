@@ -17,13 +17,17 @@ async def record_decisions(rt: Runtime, request: Request) -> Next:
     def record(tx: RunTransaction) -> Next:
         if not runs.exists(tx, run_of(request["id"])):
             return {}
-        if request["mark"].startswith(tx.identity.id) and not tx.has_seen(request["mark"]):
-            restores.notice_mismatch(tx)
+        _notice_restore(tx, request["mark"])
         for signal in request["signals"]:
             actions.receive(tx, signal, partial(_edit, rt))
         return {}
 
     return await rt.db.write(record)
+
+
+def _notice_restore(tx: RunTransaction, mark: str) -> None:
+    if mark.startswith(tx.identity.id) and not tx.has_seen(mark):
+        restores.notice_mismatch(tx)
 
 
 def _edit(rt: Runtime, tx: RunTransaction, call: Call, edits: JsonObject) -> None:
@@ -39,6 +43,7 @@ def _edit(rt: Runtime, tx: RunTransaction, call: Call, edits: JsonObject) -> Non
 async def record_cancel(rt: Runtime, request: Request) -> Next:
     def record(tx: RunTransaction) -> Next:
         if runs.exists(tx, run_of(request["id"])):
+            _notice_restore(tx, request["mark"])  # or a forgotten write would end as never sent
             runs.cancel(tx, None)
             return {}
         return {"end": {"status": "cancelled", "code": "cancelled", "summary": "Cancelled in Temporal."}}

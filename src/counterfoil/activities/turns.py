@@ -1,6 +1,7 @@
 """The model turn. It always answers with where the thread stands now, so a reset just catches up."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from counterfoil.activities import budgets, compaction, pauses, replies, starts, undo
@@ -41,6 +42,16 @@ async def take(rt: Runtime, request: Request) -> Next:
     def read(tx: RunTransaction) -> Stage | Next | None:
         return _prepare(rt, tx, request, known)
 
+    async def commit(change: Callable[[RunTransaction], Next]) -> Next:
+        """The database may have been put back while the model was asked. A fresh mark would hide that."""
+
+        def checked(tx: RunTransaction) -> Next:
+            if starts.in_order(tx, run_of(request["id"]), request):
+                return change(tx)
+            return starts.deal_with(tx, request, rt.settings.task_queue)
+
+        return await rt.db.write(checked)
+
     stage = await rt.db.glance(read) or await rt.db.write(read)
     assert stage is not None
     if not isinstance(stage, Stage):
@@ -50,10 +61,10 @@ async def take(rt: Runtime, request: Request) -> Next:
         reply = await model.ask(stage.prompt)
     except (ModelUnavailable, ModelRefused) as error:
         fault, cause = error, clip(rt.redact(str(error)), 2000)
-        answer = await rt.db.change(stage.run.id, lambda tx: _without_model(tx, stage, fault, cause))
+        answer = await commit(lambda tx: _without_model(tx, stage, fault, cause))
     else:
         turn = replies.read(stage.run, stage.thread, stage.agent, model.name, time.monotonic() - began, reply)
-        answer = await rt.db.change(stage.run.id, lambda tx: replies.store(rt.app, tx, turn))
+        answer = await commit(lambda tx: replies.store(rt.app, tx, turn))
     if "end" not in answer:
         rt.transcripts.keep(stage.run, stage.thread, stage.transcript)
     return answer

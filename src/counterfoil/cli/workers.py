@@ -26,19 +26,21 @@ def dev(
     ] = None,
 ) -> None:
     """Run Temporal, OPA, a worker and the web inbox on this machine."""
-    from counterfoil.cli.foreground.serving import develop, load
+    from counterfoil.app import load_app
+    from counterfoil.cli.foreground.serving import develop
     from counterfoil.cli.foreground.signals import until_signalled
 
-    until_signalled(develop(load(app), port))
+    until_signalled(develop(load_app(app), port))
 
 
 @commands.command()
 def worker(app: AppName) -> None:
     """Serve an app until SIGTERM, which lets writes in flight finish."""
-    from counterfoil.cli.foreground.serving import load, work
+    from counterfoil.app import load_app
+    from counterfoil.cli.foreground.serving import work
     from counterfoil.cli.foreground.signals import until_signalled
 
-    until_signalled(work(load(app)))
+    until_signalled(work(load_app(app)))
 
 
 @commands.command()

@@ -246,7 +246,9 @@ def learn(call: Call, lookup: Lookup, situation: Situation) -> None:
     elif call.state is not S.UNCERTAIN or lookup.attempts != len(call.attempts):
         return
     elif lookup.finding == "declined":
-        rule_out(call, E.FAIL)
+        # Attempts share a key, so the refusal may be an earlier one's, with the latest still on its way.
+        if len(call.attempts) == 1 or lookup.began >= settles_at(call, situation):
+            rule_out(call, E.FAIL)
     elif lookup.finding == "not_applied" and lookup.began >= settles_at(call, situation):
         rule_out(call, E.RETRY)
 

@@ -117,5 +117,10 @@ class Run(BaseModel):
         return self.principal.tenant
 
     @property
+    def takes_messages(self) -> bool:
+        over = self.end is not None and self.status != "completed"
+        return not (over or self.erased_at or self.undoes or self.undos)
+
+    @property
     def stopping(self) -> bool:
         return self.end is not None

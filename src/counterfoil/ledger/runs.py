@@ -164,7 +164,7 @@ def message(tx: RunTransaction, text: str, by: Principal) -> None:
         raise Refused(
             f"Run {run.id} acts with roles that {by.id} lacks: {lacking}. Give them, or start a new run."
         )
-    if run.erased_at or run.undoes or run.undos or (run.end and run.status != "completed"):
+    if not run.takes_messages:
         raise Refused(f"Run {run.id} has ended and cannot go on. Start a new run.")
     if thread.told - thread.heard >= _MOST_UNHEARD:
         raise Refused(f"Run {run.id} has {_MOST_UNHEARD} messages that it has not read. Wait for it.")

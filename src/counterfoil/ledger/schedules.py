@@ -60,7 +60,7 @@ def create(tx: RunTransaction, schedule: Schedule) -> bool:
     """Record a schedule, or find that this very one exists. Returns whether it is new."""
     name, by = schedule.name, schedule.principal
     if not TOOL_NAME.fullmatch(name):
-        raise Refused(f"A schedule's name is up to 64 letters, digits, _ or -; got {name[:70]!r}.")
+        raise Refused(f"A schedule's name is a letter, then up to 63 letters, digits, _ or -: {name[:70]!r}.")
     _check_times(schedule, tx.now)
     runs.check_size("task", schedule.task)
     runs.check_agent(tx, schedule.agent, schedule.task_queue)

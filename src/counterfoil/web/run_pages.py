@@ -82,7 +82,7 @@ async def _facts(site: Site, viewer: Viewer, run_id: str, until: int) -> dict[st
             "until": until,
             "may_steer": steers,
             "may_send_event": steers or (going and EVENT_SENDER in who.roles),
-            "may_message": own and (going or run.status == "completed") and not run.erased_at,
+            "may_message": own and run.takes_messages,
         }
 
     return await site.client.db.read(read) | {"temporal_link": site.temporal_link(run_id)}

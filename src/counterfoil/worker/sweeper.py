@@ -14,7 +14,7 @@ from counterfoil.activities.runtime import Runtime
 from counterfoil.client import Client
 from counterfoil.client.temporal import RPC_TIMEOUT, explained
 from counterfoil.core import wire
-from counterfoil.core.calls import SEPARATOR
+from counterfoil.core.calls import State
 from counterfoil.core.runs import OPEN, End, Run
 from counterfoil.ledger import restores, runs
 from counterfoil.ledger.status import START, WAKE
@@ -107,9 +107,9 @@ class Sweeper:
         with explained("The sweeper will try again."):
             while pages.current_page is None or pages.next_page_token:
                 await pages.fetch_next_page()
-                ids = {each.id for each in pages.current_page or () if SEPARATOR not in each.id}
-                for run_id in await self._rt.db.read(partial(_unknown, ids)):
-                    await workflows.signal(run_id, wire.WAKE)
+                ids = {each.id for each in pages.current_page or ()}
+                for thread in await self._rt.db.read(partial(_unknown, ids)):
+                    await workflows.signal(thread, wire.WAKE)
 
     async def settle_writes(self) -> None:
         queue = self._rt.settings.task_queue
@@ -124,4 +124,8 @@ class Sweeper:
 
 
 def _unknown(ids: set[str], tx: RunTransaction) -> set[str]:
-    return ids.difference(tx.execute(select(tables.runs.c.id).where(tables.runs.c.id.in_(ids))).scalars())
+    """Sub-agents count too: while one works, its parent's workflow does not act on a wake."""
+    run, call = tables.runs.c, tables.calls.c
+    roots = select(run.id).where(run.id.in_(ids))
+    delegated = select(call.id).where(call.id.in_(ids), call.state == State.SUSPENDED)
+    return ids.difference(tx.execute(roots.union_all(delegated)).scalars())

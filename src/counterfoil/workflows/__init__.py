@@ -1,1 +1,1 @@
-"""The one generic workflow. It knows ids and names, and never users' code or a model library."""
+"""The workflows. They know ids and names, and never users' code or a model library."""

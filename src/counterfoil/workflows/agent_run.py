@@ -51,7 +51,7 @@ class AgentRun:
     @workflow.run
     async def run(self, start: Any = None) -> Any:
         intake.check(start)
-        self._display = Display(start)
+        self._display = Display()
         recorder, loop = asyncio.create_task(self._record()), asyncio.create_task(self._loop())
 
         def may_close() -> bool:

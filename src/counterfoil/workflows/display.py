@@ -14,7 +14,7 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey, TypedSearchAttributes
 
 from counterfoil.core.calls import run_of
-from counterfoil.core.wire import Ended, Proposed, Start, Wait
+from counterfoil.core.wire import Ended, Proposed, Wait
 
 AGENT = SearchAttributeKey.for_keyword("CounterfoilAgent")
 PRINCIPAL = SearchAttributeKey.for_keyword("CounterfoilPrincipal")
@@ -49,7 +49,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>&~|#!:@]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.")
 
 
 class Display:
-    def __init__(self, start: Start) -> None:
+    def __init__(self) -> None:
         known = workflow.info().typed_search_attributes
         # Temporal fails the task of a workflow that sets an attribute which is not registered.
         self._indexed = known.get(AGENT) is not None

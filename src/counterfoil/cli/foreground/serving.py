@@ -1,12 +1,9 @@
 """`worker` and `dev`, from start to stop."""
 
-import traceback
-
-from counterfoil.app import App, load_app
+from counterfoil.app import App
 from counterfoil.cli.common import WEB_PORT
 from counterfoil.cli.foreground.signals import keep_working
 from counterfoil.cli.screen.text import Part, Screen, command
-from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import OPERATOR, Principal
 from counterfoil.settings import DevStack, Settings
 from counterfoil.worker import logs
@@ -58,16 +55,3 @@ def _developer(app: App) -> Principal:
     named = [role for tier in tiers for role in (tier.role, tier.escalate_to) if role]
     named += [role for tool in app.tools.values() for role in tool.contract.roles]
     return Principal("developer", [OPERATOR, "approver", *named])
-
-
-def load(target: str) -> App:
-    """Say where a contract error is, as no traceback will."""
-    try:
-        return load_app(target)
-    except ContractError as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-        if not frames:
-            raise
-        raise ContractError(f"{frames[-1].filename}:{frames[-1].lineno}: {error}") from None
-    except SyntaxError as error:
-        raise ContractError(f"{error.filename}:{error.lineno}: {error.msg}. Fix that line.") from None
