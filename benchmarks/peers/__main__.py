@@ -12,23 +12,12 @@ from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
+from benchmarks.peers.contestants import FLOOR, NAMES, ON_TEMPORAL, OURS
 from benchmarks.peers.services import services
 from benchmarks.peers.workload import SCENARIOS
 from counterfoil.worker.dev_server import dev_server
 
 ROOT = Path(__file__).parents[2]
-OURS = "counterfoil"
-ON_TEMPORAL = ["pydantic_temporal", "openai_default", "openai_temporal"]
-FLOOR = "floor"
-NAMES = {
-    OURS: "Counterfoil",
-    "pydantic_temporal": "Pydantic AI on Temporal",
-    "openai_default": "OpenAI Agents on Temporal",
-    "openai_temporal": "OpenAI Agents on Temporal, local activities",
-    "pydantic_dbos": "Pydantic AI on DBOS",
-    "langgraph": "LangGraph",
-    FLOOR: "Bare activities",
-}
 TARGETS = {  # how many times better than the faster peer on Temporal
     (0, "calls/s"): 2,
     (0, "CPU ms a call"): 3,

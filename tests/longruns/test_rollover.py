@@ -34,7 +34,7 @@ async def executions(stack, workflow_id):
             return count
 
 
-async def test_twenty_decisions_count_once_each_across_rollovers(rolling):
+async def test_twenty_decisions_count_once_each_across_rollovers(rolling, caplog):
     bank = Bank()
     tool = bank.pay_tool(approval=Approval(quorum=4))
     voters = [Principal(f"voter{n}", roles=["approver"]) for n in range(4)]
@@ -56,6 +56,7 @@ async def test_twenty_decisions_count_once_each_across_rollovers(rolling):
         assert [payment["cents"] for payment in bank.payments] == [1, 2, 3, 4, 5]
         await workflows.closed(run.id)
         assert await executions(stack, run.id) > 5
+    assert "invalid command sequence" not in str([*map(vars, caplog.records)])
 
 
 async def test_deadlines_budgets_and_messages_outlast_rollovers(rolling):

@@ -100,6 +100,7 @@ async def test_three_gated_calls_get_three_items_and_no_answer_lands_on_the_wron
     bank = Bank()
     async with parked(gated(bank, [pay(cents=1), pay(cents=2), pay(cents=3)])) as (client, run, _):
         items = {item.args["cents"]: item for item in await client.inbox()}
+        assert list(items) == [1, 2, 3]
         await client.reject(items[3].id, by=BO, reason="Too much.")
         await client.approve(items[2].id, by=CY)
         assert ((await run.wait()).status, bank.requests) == ("waiting", [])

@@ -137,7 +137,8 @@ async def _ask_ahead(rt: Runtime, scene: Scene) -> None:
                 found.append(survey(rt, tx, call))
         return [s for s in found if s.step is Step.SEND and s.due and not (s.item or s.precedent.answer)]
 
-    for ahead in await rt.db.look(scene.run.id, later):
+    others = await rt.db.look(scene.run.id, later)
+    for ahead in [scene, *others] if others else []:  # this call first, as the inbox lists the oldest first
         # Whatever goes wrong here is met again, and dealt with, when that call's own time comes.
         with suppress(InvalidArguments, NoFacts, PolicyFault):
             await _ask_early(rt, ahead)

@@ -52,16 +52,11 @@ class AgentRun:
     async def run(self, start: Any = None) -> Any:
         intake.check(start)
         self._display = Display()
-        recorder, loop = asyncio.create_task(self._record()), asyncio.create_task(self._loop())
-
-        def may_close() -> bool:
-            may_carry = _SIGNALS_AT_ONCE if self._end is None else 0
-            return loop.done() and not self._cancel_unrecorded and len(self._signals) <= may_carry
-
-        while not may_close():
+        loop = asyncio.create_task(self._loop())
+        recorder = asyncio.create_task(self._record(loop))
+        while not recorder.done():
             with suppress(asyncio.CancelledError):  # a write in flight must still finish and be recorded
-                await workflow.wait_condition(may_close)
-        recorder.cancel()
+                await workflow.wait_condition(recorder.done)
         loop.result()
         if self._end is None:
             workflow.continue_as_new(self._start | {"signals": self._signals})
@@ -157,13 +152,18 @@ class AgentRun:
         except (WorkflowAlreadyStartedError, ChildWorkflowError):
             await workflow.sleep(1, summary=f"before looking at sub-agent {call['tool']} again")
 
-    async def _record(self) -> None:
-        """Has decisions and a cancel verified and recorded, in the order in which they came."""
+    async def _record(self, loop: asyncio.Task[None]) -> None:
+        """Has decisions and a cancel recorded, in the order of arrival, until the workflow may close."""
         while True:
-            await workflow.wait_condition(lambda: bool(self._signals) or self._cancel_unrecorded)
+            await workflow.wait_condition(
+                lambda: bool(self._signals) or self._cancel_unrecorded or loop.done()
+            )
+            may_carry = _SIGNALS_AT_ONCE if self._end is None else 0
             if self._cancel_unrecorded:
                 self._end = (await self._activity(wire.RECORD_CANCEL, self._id)).get("end", self._end)
                 self._cancel_recorded = True
+            elif loop.done() and len(self._signals) <= may_carry:
+                return
             else:
                 batch = self._signals[:_SIGNALS_AT_ONCE]
                 await self._activity(wire.RECORD_DECISION, self._id, signals=batch)
