@@ -6,11 +6,14 @@ import secrets
 import pytest
 from anyio.from_thread import start_blocking_portal
 
+from tests.support.environment import make_changes_atomic
+
 _SETTINGS = ("COUNTERFOIL_", "TEMPORAL_", "OTEL_", "PG", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_")
 
 
 def pytest_configure():
     """Keep the tests away from the developer's own deployment and model accounts."""
+    make_changes_atomic()
     for name in list(os.environ):
         if name.startswith(_SETTINGS) or name.endswith("_API_KEY"):
             del os.environ[name]

@@ -127,7 +127,8 @@ async def test_a_policy_fault_a_refused_edit_of_the_rules_and_a_hold_show(addres
         await (await stack.start()).wait()
         rules(tmp_path, "deny contains if {")
         await until(lambda: stack.worker.runtime.policy.reload_error)
-        await stack.client.hold("all", by=Principal("sre", roles=["operator"]), reason="Until it is mended.")
+        sre = Principal("sre", roles=["operator"])
+        await stack.client.hold("tool:result_read", by=sre, reason="One that leaves the stuck call alone.")
         scrape = await Scrape.of(address)
     assert scrape("policy_faults_total", kind="error") == scrape("open_items", kind="stuck") == 1
     assert scrape("policy_stale") == scrape("holds") == 1
