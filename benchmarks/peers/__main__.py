@@ -46,11 +46,10 @@ async def contest(python, name, scenarios, environment):
             cwd=folder,
             env=environment,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
         )
-        output, errors = await process.communicate()
+        output, _ = await process.communicate()
     if process.returncode:
-        sys.exit(f"{NAMES[name]} failed:\n{errors.decode()[-3000:]}")
+        sys.exit(f"{NAMES[name]} failed.")
     return [json.loads(line) for line in output.splitlines() if line.startswith(b"{")]
 
 

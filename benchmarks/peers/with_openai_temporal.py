@@ -1,8 +1,9 @@
 """Model calls run as local activities, which is the plugin's fastest documented setting."""
 
+import os
 from datetime import timedelta
 
-from agents import Agent, OpenAIProvider, Runner, set_tracing_disabled
+from agents import Agent, OpenAIProvider, Runner
 from openai import AsyncOpenAI, DefaultAioHttpClient
 from temporalio import activity, workflow
 from temporalio.openai_agents import ModelActivityParameters, OpenAIAgentsPlugin
@@ -29,7 +30,8 @@ class Books:
 
 
 async def main(local=True):
-    set_tracing_disabled(True)
+    # Otherwise it uploads traces. The plugin's own trace provider ignores `set_tracing_disabled`.
+    os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
     client = AsyncOpenAI(http_client=DefaultAioHttpClient(), max_retries=0)
     plugin = OpenAIAgentsPlugin(
         model_params=ModelActivityParameters(use_local_activity=local),
