@@ -7,10 +7,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event
+from sqlalchemy import URL, Engine, NullPool, create_engine, event, text
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
 from counterfoil.core.errors import SetupError
+from counterfoil.store.prepared import Cursor, Prepared
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.transaction import Identity, Transaction
 
@@ -22,7 +23,9 @@ _READERS = 4
 _READ_ONLY = "25006"  # PostgreSQL's code when a failover has left us on a standby
 
 # Whatever the server's default: a read that follows a lock must see what the last holder committed.
-BEGIN = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED"}
+_BEGIN = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED"}
+BEGIN = Prepared(lambda dialect: text(_BEGIN[dialect]))
+COMMIT, _ROLLBACK = Prepared(text("COMMIT")), Prepared(text("ROLLBACK"))
 
 
 class DatabaseDown(SetupError):
@@ -37,7 +40,8 @@ def engine_for(url: URL) -> Engine:
         "hide_parameters": True,
     }
     if url.get_backend_name() == "sqlite":
-        engine = create_engine(url, connect_args={"timeout": 30, "check_same_thread": False}, **options)
+        arguments = {"timeout": 30, "check_same_thread": False}
+        engine = create_engine(url, connect_args=arguments, paramstyle="named", **options)
         setup = ["PRAGMA journal_mode=WAL", "PRAGMA synchronous=FULL", "PRAGMA secure_delete=ON"]
     else:
         engine = create_engine(
@@ -66,7 +70,7 @@ class Database:
         sqlite = engine.dialect.name == "sqlite"
         self._writers = ThreadPoolExecutor(1 if sqlite else _POSTGRES_WRITERS, "counterfoil-write")
         self._readers = ThreadPoolExecutor(_READERS, "counterfoil-read")
-        self._connections: dict[int, Connection] = {}
+        self._cursors: dict[int, Cursor] = {}
 
     async def read(self, work: Callable[[RunTransaction], T]) -> T:
         return await asyncio.wrap_future(self._readers.submit(self.run, work, writing=False))
@@ -91,23 +95,22 @@ class Database:
 
     def run(self, work: Callable[[RunTransaction], T], *, writing: bool) -> T:
         """Run a transaction on this thread."""
-        may_be_stale = threading.get_ident() in self._connections
+        may_be_stale = threading.get_ident() in self._cursors
         committing = False
         try:
-            connection = self._connection()
-            tx = RunTransaction(connection, self.identity, writing=writing)
+            tx = RunTransaction(self._cursor(), self.identity, writing=writing)
             if not writing:
                 return work(tx)
-            connection.exec_driver_sql(BEGIN[tx.dialect])
+            tx.rows(BEGIN)
             try:
                 result = work(tx)
                 tx.flush()
             except BaseException:
-                if not connection.invalidated:
-                    connection.exec_driver_sql("ROLLBACK")
+                if not tx.connection.invalidated:
+                    tx.rows(_ROLLBACK)
                 raise
             committing = True
-            connection.exec_driver_sql("COMMIT")
+            tx.rows(COMMIT)
         except DBAPIError as error:
             self._disconnect()
             if not _is_outage(error):
@@ -125,21 +128,21 @@ class Database:
             except Exception:
                 log.exception("observer_failed")
 
-    def _connection(self) -> Connection:
+    def _cursor(self) -> Cursor:
         thread = threading.get_ident()
-        if thread not in self._connections:
-            self._connections[thread] = self.engine.connect()
-        return self._connections[thread]
+        if thread not in self._cursors:
+            self._cursors[thread] = Cursor(self.engine.connect())
+        return self._cursors[thread]
 
     def _disconnect(self) -> None:
-        if connection := self._connections.pop(threading.get_ident(), None):
-            connection.invalidate()
+        if cursor := self._cursors.pop(threading.get_ident(), None):
+            cursor.connection.invalidate()
 
     def close(self) -> None:
         self._writers.shutdown()
         self._readers.shutdown()
-        while self._connections:
-            self._connections.popitem()[1].close()
+        while self._cursors:
+            self._cursors.popitem()[1].connection.close()
 
 
 def _is_outage(error: DBAPIError) -> bool:

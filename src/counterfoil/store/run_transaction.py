@@ -2,9 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from functools import cache
 
-from sqlalchemy import Executable, bindparam, select
+from sqlalchemy import Select, bindparam, select
 
 from counterfoil.core.calls import TOOK_EFFECT, Call
 from counterfoil.core.errors import NotFound
@@ -12,6 +11,7 @@ from counterfoil.core.items import Item
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Turn
 from counterfoil.core.values import Json, JsonObject, storable
+from counterfoil.store.prepared import Prepared
 from counterfoil.store.tables import (
     audit,
     calls,
@@ -24,51 +24,53 @@ from counterfoil.store.tables import (
     turns,
     workers,
 )
-from counterfoil.store.transaction import Transaction, clock
+from counterfoil.store.transaction import CLOCK, Transaction
 
 HOLDS = "holds"
 
 _CALLS = select(calls.c.id, calls.c.data).order_by(calls.c.number)
-_OF_TURN = _CALLS.where(calls.c.thread == bindparam("thread"), calls.c.turn == bindparam("turn"))
-_OPEN_CALLS = _CALLS.where(calls.c.run_id == bindparam("run"), calls.c.ended_at.is_(None))
-_OPEN_BEFORE = (
-    select(calls.c.id)
-    .where(calls.c.thread == bindparam("thread"), calls.c.turn == bindparam("turn"))
-    .where(calls.c.number < bindparam("number"), calls.c.ended_at.is_(None))
-    .limit(1)
+_IN_TURN = (calls.c.thread == bindparam("thread")) & (calls.c.turn == bindparam("turn"))
+_OF_TURN = Prepared(_CALLS.where(_IN_TURN))
+_OPEN_CALLS = Prepared(_CALLS.where(calls.c.run_id == bindparam("run"), calls.c.ended_at.is_(None)))
+_OPEN_BEFORE = Prepared(
+    select(calls.c.id).where(_IN_TURN, calls.c.number < bindparam("number"), calls.c.ended_at.is_(None)).limit(1)
 )
 _TWINS = (
     select(calls.c.id, calls.c.data)
     .where(calls.c.fingerprint == bindparam("fingerprint"), calls.c.ended_at.is_not(None))
     .order_by(calls.c.number.desc())
 )
-_LATEST_TWINS = _TWINS.limit(20)
+_LATEST_TWINS = Prepared(_TWINS.limit(20))
 _TWIN_WITH_EFFECT = _TWINS.where(calls.c.state.in_(TOOK_EFFECT)).limit(1)
-_ANSWER = select(calls.c.answer).where(calls.c.id == bindparam("id"))
-_ANSWERS = (
+_ANSWER = Prepared(select(calls.c.answer).where(calls.c.id == bindparam("id")))
+_ANSWERS = Prepared(
     select(calls.c.turn, calls.c.answer)
     .where(calls.c.thread == bindparam("thread"), calls.c.turn > bindparam("after"))
     .order_by(calls.c.turn, calls.c.number)
 )
-_TURNS = (
+_TURNS = Prepared(
     select(turns.c.data)
     .where(turns.c.run_id == bindparam("run"), turns.c.thread == bindparam("thread"))
     .where(turns.c.number > bindparam("after"))
     .order_by(turns.c.number)
 )
-_OPEN_ITEMS = select(items.c.id, items.c.data).where(
-    items.c.run_id == bindparam("run"), items.c.state == "open"
+_OPEN_ITEMS = Prepared(
+    select(items.c.id, items.c.data).where(items.c.run_id == bindparam("run"), items.c.state == "open")
 )
-_TEXT = select(texts.c.text).where(texts.c.run_id == bindparam("run"), texts.c.name == bindparam("name"))
-_REVOKED = select(revoked.c.person).where(revoked.c.person.in_(bindparam("names", expanding=True)))
-_MAC = select(audit.c.mac).where(audit.c.chain == bindparam("run"), audit.c.position == bindparam("position"))
+_TEXT = Prepared(select(texts.c.text).where(texts.c.run_id == bindparam("run"), texts.c.name == bindparam("name")))
+_REVOKED = Prepared(select(revoked.c.person).where(revoked.c.person == bindparam("person")))
+_MAC = Prepared(
+    select(audit.c.mac).where(audit.c.chain == bindparam("run"), audit.c.position == bindparam("position"))
+)
 
 
-@cache
-def _opening(dialect: str, writing: bool) -> Executable:
+def _opening(dialect: str) -> Select[str, float, str]:
     holds = select(deployment.c.data).where(deployment.c.name == HOLDS).scalar_subquery()
-    statement = select(runs.c.data, clock(dialect), holds).where(runs.c.id == bindparam("id"))
-    return statement.with_for_update(of=runs) if writing else statement
+    return select(runs.c.data, CLOCK[dialect], holds).where(runs.c.id == bindparam("id"))
+
+
+_TO_READ = Prepared(_opening)
+_TO_WRITE = Prepared(lambda dialect: _opening(dialect).with_for_update(of=runs))
 
 
 class NoSuchRun(NotFound):
@@ -80,11 +82,11 @@ class RunTransaction(Transaction):
     holds: dict[str, JsonObject]  # kill switches in force: `tool:NAME`, `agent:NAME` or `all`
 
     def open(self, run_id: str) -> "RunTransaction":
-        row = run_id.isprintable() and self.execute(_opening(self.dialect, self.writing), id=run_id).first()
-        if not row:
+        found = run_id.isprintable() and self.rows(_TO_WRITE if self.writing else _TO_READ, id=run_id)
+        if not found:
             raise NoSuchRun(f"There is no run {run_id[:200]!r}. `counterfoil runs` lists them.")
-        self.run, self.now = self.track(Run, run_id, row[0]), row[1]
-        self.holds = json.loads(row[2]) if row[2] else {}
+        [(data, self.now, holds)] = found
+        self.run, self.holds = self.track(Run, run_id, data), json.loads(holds) if holds else {}
         return self
 
     def call(self, id: str) -> Call:
@@ -108,7 +110,7 @@ class RunTransaction(Transaction):
         return list(self.find(Call, _OPEN_CALLS, run=self.run.id))
 
     def has_open_call_before(self, call: Call) -> bool:
-        return self.scalar(_OPEN_BEFORE, thread=call.thread, turn=call.turn, number=call.number) is not None
+        return self.value(_OPEN_BEFORE, thread=call.thread, turn=call.turn, number=call.number) is not None
 
     def open_items(self, subject: str | None = None) -> list[Item]:
         if not self.run.open_items:
@@ -124,14 +126,14 @@ class RunTransaction(Transaction):
         return next(self.find(Call, _TWIN_WITH_EFFECT, fingerprint=call.fingerprint), None)
 
     def answer(self, call_id: str) -> str:
-        return str(self.scalar(_ANSWER, id=call_id))
+        return str(self.value(_ANSWER, id=call_id))
 
     def answers(self, thread: str, after: int) -> list[tuple[int, str | None]]:
         """The turn and the answer of each call after that turn, in order."""
-        return list(self.execute(_ANSWERS, thread=thread, after=after))
+        return list(self.rows(_ANSWERS, thread=thread, after=after))
 
     def turns(self, thread: str, after: int) -> list[Turn]:
-        rows = self.execute(_TURNS, run=self.run.id, thread=thread, after=after)
+        rows = self.rows(_TURNS, run=self.run.id, thread=thread, after=after)
         return [Turn.model_validate_json(data) for (data,) in rows]
 
     def add_turn(self, thread: str, turn: Turn) -> None:
@@ -139,7 +141,7 @@ class RunTransaction(Transaction):
         self.insert(turns, run_id=self.run.id, thread=thread, number=turn.number, data=data)
 
     def text(self, name: str, run_id: str | None = None) -> str | None:
-        stored = self.scalar(_TEXT, run=run_id or self.run.id, name=name)
+        stored = self.value(_TEXT, run=run_id or self.run.id, name=name)
         return None if stored is None else str(json.loads(stored))
 
     def put_text(self, name: str, text: str, *, replace: bool = False) -> None:
@@ -153,8 +155,7 @@ class RunTransaction(Transaction):
         return dict(self.execute(select(workers.c.id, workers.c.seen).where(workers.c.id.in_(ids))).all())
 
     def revoked(self, people: Iterable[Principal]) -> set[str]:
-        names = [who.person for who in people]
-        return set(self.execute(_REVOKED, names=names).scalars())
+        return {who.person for who in people if self.rows(_REVOKED, person=who.person)}
 
     def has_posted(self, kind: str) -> bool:
         """Whether work of this kind for the run is still in the outbox."""
@@ -174,7 +175,7 @@ class RunTransaction(Transaction):
         if mark == self.mark:
             return True
         database, position, tail = mark.split(":")
-        mac = self.scalar(_MAC, run=self.run.id, position=int(position))
+        mac = self.value(_MAC, run=self.run.id, position=int(position))
         return database == self.identity.id and mac is not None and mac.endswith(tail)
 
     def flush_if_writing(self) -> None:

@@ -13,7 +13,8 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from counterfoil.core.errors import SetupError
 from counterfoil.core.keys import Keyring
 from counterfoil.settings import DATABASE_FILE, SECRET_FILE, Settings
-from counterfoil.store.database import BEGIN, Database, engine_for, unreachable
+from counterfoil.store.database import BEGIN, COMMIT, Database, engine_for, unreachable
+from counterfoil.store.prepared import Cursor
 from counterfoil.store.transaction import Identity, Transaction
 
 SCHEMA_VERSION = "0001"
@@ -28,7 +29,7 @@ def open_database(settings: Settings) -> Database:
     keys, engine = Keyring(current, old), engine_for(url)
     try:
         with engine.connect() as connection:
-            tx = Transaction(connection, Identity("", "", keys), writing=True)
+            tx = Transaction(Cursor(connection), Identity("", "", keys), writing=True)
             known = tx.setting("identity") if schema_version(connection) == SCHEMA_VERSION else None
             if known is None or keys.ids[0] not in known["keys"]:
                 known = _prepare(tx)
@@ -38,7 +39,7 @@ def open_database(settings: Settings) -> Database:
 
 
 def _prepare(tx: Transaction) -> dict[str, str]:
-    tx.connection.exec_driver_sql(BEGIN[tx.dialect])
+    tx.rows(BEGIN)
     if tx.dialect == "postgresql":
         tx.connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
     tx.lock("schema")
@@ -52,7 +53,7 @@ def _prepare(tx: Transaction) -> dict[str, str]:
             "or list it in COUNTERFOIL_OLD_SECRETS if you are changing secrets."
         )
     tx.put_setting("identity", known | {"keys": sorted({*known["keys"], ours[0]})})
-    tx.connection.exec_driver_sql("COMMIT")
+    tx.rows(COMMIT)
     return known  # type: ignore[no-any-return]
 
 

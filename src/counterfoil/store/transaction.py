@@ -2,15 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from sqlalchemy import (
-    ColumnElement,
-    Connection,
+    ClauseElement,
     Double,
     Executable,
     Table,
@@ -28,6 +27,7 @@ from counterfoil.core.keys import Keyring
 from counterfoil.core.runs import Run
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.store import chain, tables
+from counterfoil.store.prepared import Cursor, Prepared
 
 R = TypeVar("R", Run, Call, Item, Action)
 
@@ -39,29 +39,25 @@ _HOMES: dict[type[BaseModel], Table] = {
 }
 _NOT_FIELDS = ("data", "answer", "open_to")
 _COPIED = {kind: [c.name for c in t.c if c.name not in _NOT_FIELDS] for kind, t in _HOMES.items()}
-_SELECT = {kind: select(t.c.data).where(t.c.id == bindparam("id")) for kind, t in _HOMES.items()}
-_UPDATE = {kind: t.update().where(t.c.id == bindparam("key")) for kind, t in _HOMES.items()}
-_INSERT = {table: table.insert() for table in tables.metadata.tables.values()}
-_LOCK = select(func.pg_advisory_xact_lock(func.hashtextextended(bindparam("name"), 0)))
-_SETTING = select(tables.deployment.c.data).where(tables.deployment.c.name == bindparam("name"))
+_SELECT = {kind: Prepared(select(t.c.data).where(t.c.id == bindparam("id"))) for kind, t in _HOMES.items()}
+_UPDATE = {kind: Prepared(t.update().where(t.c.id == bindparam("key"))) for kind, t in _HOMES.items()}
+_INSERT = {table: Prepared(table.insert().inline()) for table in tables.metadata.tables.values()}
+_LOCK = Prepared(select(func.pg_advisory_xact_lock(func.hashtextextended(bindparam("name"), 0))))
+_SETTING = Prepared(select(tables.deployment.c.data).where(tables.deployment.c.name == bindparam("name")))
+
+CLOCK = {
+    "sqlite": literal_column("(julianday('now') - 2440587.5) * 86400", Double),
+    "postgresql": literal_column("extract(epoch from clock_timestamp())::float8", Double),
+}
+_NOW = Prepared(lambda dialect: select(CLOCK[dialect]))
 
 
-@cache
-def clock(dialect: str) -> ColumnElement[float]:
-    if dialect == "sqlite":
-        return literal_column("(julianday('now') - 2440587.5) * 86400", Double)
-    return literal_column("extract(epoch from clock_timestamp())::float8", Double)
-
-
-@cache
-def _now(dialect: str) -> Executable:
-    return select(clock(dialect))
-
-
-@cache
-def _upsert(dialect: str, table: Table) -> Executable:
+def _upsert(table: Table, dialect: str) -> ClauseElement:
     insert: sqlite.Insert | postgresql.Insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
     return insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=dict(insert.excluded))
+
+
+_UPSERT = {table: Prepared(partial(_upsert, table)) for table in tables.metadata.tables.values()}
 
 
 @dataclass(frozen=True)
@@ -87,19 +83,20 @@ def _columns(record: BaseModel) -> JsonObject:
 
 
 class Transaction:
-    def __init__(self, connection: Connection, identity: Identity, *, writing: bool) -> None:
-        self.connection = connection
-        self.dialect = connection.dialect.name
+    def __init__(self, cursor: Cursor, identity: Identity, *, writing: bool) -> None:
+        self.connection = cursor.connection
+        self.dialect = self.connection.dialect.name
         self.identity = identity
         self.writing = writing
         self.recorded: list[chain.Record] = []
         self.posted: set[str] = set()  # the kinds of outbox work added
+        self._cursor = cursor
         self._tracked: dict[tuple[type, str], _Tracked] = {}
         self._rows: defaultdict[Table, list[JsonObject]] = defaultdict(list)
 
     @cached_property
     def now(self) -> float:
-        return float(self.scalar(_now(self.dialect)))
+        return float(self.value(_NOW))
 
     def execute(self, statement: Executable, **values: Any) -> Any:
         return self.connection.execute(statement, values)
@@ -107,20 +104,31 @@ class Transaction:
     def scalar(self, statement: Executable, **values: Any) -> Any:
         return self.connection.execute(statement, values).scalar()
 
+    def rows(self, statement: Prepared, **values: Any) -> Sequence[Any]:
+        return self._cursor.run(statement, values)
+
+    def value(self, statement: Prepared, **values: Any) -> Any:
+        rows = self._cursor.run(statement, values)
+        return rows[0][0] if rows else None
+
     def lock(self, name: str) -> None:
         """Hold a name until the commit. SQLite has one writer at a time anyway."""
         if self.dialect == "postgresql":
-            self.execute(_LOCK, name=name)
+            self.rows(_LOCK, name=name)
 
     def get(self, kind: type[R], id: str) -> R | None:
         if tracked := self._tracked.get((kind, id)):
             return tracked.record  # type: ignore[no-any-return]
-        data = self.scalar(_SELECT[kind], id=id) if id.isprintable() else None
+        data = self.value(_SELECT[kind], id=id) if id.isprintable() else None
         return None if data is None else self.track(kind, id, data)
 
-    def find(self, kind: type[R], statement: Executable, **values: Any) -> Iterator[R]:
+    def find(self, kind: type[R], statement: Executable | Prepared, **values: Any) -> Iterator[R]:
         """The records that a select of (id, data) finds, with this transaction's changes to them."""
-        return (self.track(kind, id, data) for id, data in self.execute(statement, **values).all())
+        if isinstance(statement, Prepared):
+            rows = self.rows(statement, **values)
+        else:
+            rows = self.execute(statement, **values).all()
+        return (self.track(kind, id, data) for id, data in rows)
 
     def track(self, kind: type[R], id: str, data: str) -> R:
         if (kind, id) not in self._tracked:
@@ -140,10 +148,10 @@ class Transaction:
 
     def upsert(self, table: Table, **row: Any) -> None:
         """Insert a row now, or replace the whole of the one with its key."""
-        self.connection.execute(_upsert(self.dialect, table), row)
+        self._cursor.run(_UPSERT[table], row)
 
     def setting(self, name: str, default: Json = None) -> Json:
-        data = self.scalar(_SETTING, name=name)
+        data = self.value(_SETTING, name=name)
         return default if data is None else json.loads(data)
 
     def put_setting(self, name: str, value: Json) -> None:
@@ -181,8 +189,8 @@ class Transaction:
                 self._rows[_HOMES[kind]].append(columns | {"data": data} | blank | tracked.extra)
             else:  # SQLite rewrites the indexes of every column that is set, changed or not
                 changed = {name: value for name, value in columns.items() if value != tracked.columns[name]}
-                self.connection.execute(_UPDATE[kind], changed | {"data": data, "key": id} | tracked.extra)
+                self._cursor.run(_UPDATE[kind], changed | {"data": data, "key": id} | tracked.extra)
             tracked.stored, tracked.columns, tracked.extra = data, columns, {}
         for table, rows in self._rows.items():
-            self.connection.execute(_INSERT[table], rows)
+            self._cursor.run(_INSERT[table], *rows)
         self._rows.clear()
