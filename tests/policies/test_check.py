@@ -7,15 +7,19 @@ from types import SimpleNamespace
 import pytest
 from pydantic import create_model
 
+from counterfoil import Agent, App
 from counterfoil.core.errors import SetupError
 from counterfoil.policies.check import check_rules
 from counterfoil.policies.compiler import run_rule_tests
 from counterfoil.policies.engine import open_policy
+from counterfoil.quality.check import check
 from counterfoil.settings import Settings
+from counterfoil.testing import ScriptedModel, Stack
 from counterfoil.tools.tool import Tool, tool
 from tests.policies.support import DENY, TOOLS, write_rules
 
 REFUND = 'input.tool.name == "order_refund"'
+AGENTS = ["refunds", "support"]
 
 HELPERS = """
 import input.args as given
@@ -27,6 +31,9 @@ DATA = """
 limits: {daily: 100, quoted: "100"}
 caps: {order_refund: 1, order_serch: 2}
 sound_caps: {order_refund: 1, default: 2}
+desks: {north: [refunds], south: [suport]}
+quotas: {refunds: 1, suport: 2, default: 3}
+sound_desks: {north: [refunds], south: [support]}
 speeds: [slow, fast, overnight]
 tiers: [{above: 10, role: clerk}, {above: 100, role: boss}]
 """
@@ -58,6 +65,13 @@ SLIPS = [
     (f"{DENY} data.caps[input.tool.name] > 1", "unknown-tool", "order_serch"),
     (f'{DENY} startswith(input.tool.name, "ordr_")', "unknown-tool", "ordr_"),
     (f'{DENY} {{ some e in input.run.earlier; e.tool == "serch" }}', "unknown-tool", "serch"),
+    (f'{DENY} input.run.agent == "refnds"', "unknown-agent", "Did you mean refunds?"),
+    (f'{DENY} not input.run.agent in {{"refunds", "sales"}}', "unknown-agent", "no agent 'sales'"),
+    (f"{DENY} input.run.turn > data.quotas[input.run.agent]", "unknown-agent", "Did you mean support?"),
+    (f'{DENY} startswith(input.run.agent, "refnd")', "unknown-agent", "No agent's name matches"),
+    ('see_agents contains "refnds" if "clerk" in input.principal.roles', "unknown-agent", "refunds?"),
+    ("see_agents contains a if some a in data.desks[input.principal.id]", "unknown-agent", "'suport'"),
+    (f'{DENY} {{ input.run.agent == "refunds"; input.run.agent == "support" }}', "never-true", "agent in"),
     (f'{DENY} input.tool.side_effect == "finacial"', "unknown-value", "Did you mean financial?"),
     (f'{DENY} input.run.earlier[_].side_effect == "reed"', "unknown-value", "read"),
     (f'{DENY} input.args.speed == "fats"', "unknown-value", "fast"),
@@ -139,6 +153,10 @@ require_approval contains {{"role": t.role, "exclude": [input.principal.id]}} if
 unused_function(x) := x
 require_approval contains entry if entry := {{"role": "finance"}}
 default max_attempts := 3
+{DENY} {{ input.run.agent in {{"refunds", "support"}}; input.run.agent == "support" }}
+see_agents contains agent if some agent in data.sound_desks[input.principal.id]
+see_agents contains role if some role in input.principal.roles
+see_agents contains concat("", ["retired"])
 see_everything if "boss" in input.principal.roles
 """
 
@@ -147,7 +165,7 @@ see_everything if "boss" in input.principal.roles
 def slips_found(tmp_path_factory):
     folder = write_rules(tmp_path_factory.mktemp("slips"), HELPERS + "\n".join(text for text, _, _ in SLIPS))
     (folder / "data.yaml").write_text(DATA)
-    return asyncio.run(check_rules(TOOLS, [folder]))
+    return asyncio.run(check_rules(TOOLS, [folder], agents=AGENTS))
 
 
 @pytest.mark.parametrize("slip", SLIPS, ids=lambda slip: slip[0].removeprefix(DENY))
@@ -160,12 +178,12 @@ def test_a_slip_is_found_with_its_line_and_fix(slip, slips_found):
     assert problem.file.endswith("rules.rego")
 
 
-@pytest.mark.parametrize("tools", [TOOLS, None])
-async def test_sound_rules_pass(tools, tmp_path):
+@pytest.mark.parametrize(("tools", "agents"), [(TOOLS, AGENTS), (None, None)])
+async def test_sound_rules_pass(tools, agents, tmp_path):
     write_rules(tmp_path, SOUND)
     (tmp_path / "data.yaml").write_text(DATA)
     (tmp_path / "money.rego").write_text("package lib.money\nlarge(x) if x > 9\nspare := 1\n")
-    assert await check_rules(tools, [tmp_path]) == []
+    assert await check_rules(tools, [tmp_path], agents=agents) == []
 
 
 async def test_without_a_catalog_only_the_catalog_goes_unchecked(tmp_path):
@@ -217,6 +235,18 @@ async def test_a_problem_refuses_start_up_in_one_line(tmp_path):
     write_rules(tmp_path, f"{DENY} input.args.amount_cent > 1")
     with pytest.raises(SetupError, match=r"^[^\n]*rules.rego:2: .* Did you mean amount_cents\?$"):
         async with open_policy(TOOLS, [tmp_path], Settings()):
+            pass
+
+
+async def test_a_misspelt_agent_stops_the_worker_and_fails_the_check_but_a_sub_agent_is_known(tmp_path):
+    write_rules(tmp_path, f'{DENY} input.run.agent in {{"refnds", "helper"}}')
+    helper = Agent("helper", model=ScriptedModel(), description="Helps.")
+    app = App(agents=[Agent("refunds", model=ScriptedModel(), tools=[helper])], policies=tmp_path)
+    assert [f.reason for f in (await check(app)).findings if f.code == "unknown-agent"] == [
+        "There is no agent 'refnds'."
+    ]
+    with pytest.raises(SetupError, match=r"Did you mean refunds\?$"):
+        async with Stack(app):
             pass
 
 

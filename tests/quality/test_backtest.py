@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from counterfoil import Approval, Client, Principal, Refused, ToolError
+from counterfoil.core.errors import SetupError
 from counterfoil.quality.backtest import recorded
 from counterfoil.quality.backtest.explain import explain
 from counterfoil.quality.backtest.run import backtest
@@ -92,6 +93,11 @@ PRIVATE = ("private", "not_judged")
 async def test_the_live_rules_change_nothing(history, client):
     report = await assert_backtest(client, app, history.live, allow=["not_judged"])
     assert (report.decisions, [change.tool for change in report.changes]) == (8, ["salary_pay"])
+
+
+async def test_a_candidate_that_misspells_an_agent_is_refused(changes):
+    with pytest.raises(SetupError, match="Did you mean desk"):
+        await changes(deny('input.run.agent == "dsk"'))
 
 
 async def test_each_kind_of_change_is_listed_once_for_a_call(changes):

@@ -1,7 +1,7 @@
 """The start-up check on users' rules, and the bundle of those that pass it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from counterfoil.core.errors import SetupError
@@ -20,13 +20,17 @@ from counterfoil.tools.tool import Tool
 _MOST_SHOWN = 5
 
 
-async def check_rules(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> list[Problem]:
-    """Everything that would stop a worker from starting. With `tools=None` the catalog is left out."""
-    return (await _examine(tools, folders))[1]
+async def check_rules(
+    tools: Sequence[Tool] | None, folders: Sequence[Path], *, agents: Collection[str] | None = None
+) -> list[Problem]:
+    """Everything that would stop a worker from starting. Tools or agents that are None go unchecked."""
+    return (await _examine(Catalog(tools, agents), folders))[1]
 
 
-async def checked_bundle(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> Bundle:
-    bundle, problems = await _examine(tools, folders)
+async def checked_bundle(
+    tools: Sequence[Tool] | None, folders: Sequence[Path], *, agents: Collection[str] | None = None
+) -> Bundle:
+    bundle, problems = await _examine(Catalog(tools, agents), folders)
     if problems:
         more = len(problems) - _MOST_SHOWN
         rest = [f"`counterfoil check` lists {more} more."] if more > 0 else []
@@ -34,9 +38,11 @@ async def checked_bundle(tools: Sequence[Tool] | None, folders: Sequence[Path]) 
     return bundle
 
 
-async def build_bundle(tools: Sequence[Tool] | None, folders: Sequence[Path], out: Path) -> str:
+async def build_bundle(
+    tools: Sequence[Tool] | None, folders: Sequence[Path], out: Path, *, agents: Collection[str] | None = None
+) -> str:
     """Write the bundle that an outside OPA serves, and return its revision."""
-    bundle = await checked_bundle(tools, folders)
+    bundle = await checked_bundle(tools, folders, agents=agents)
     try:
         bundle.write(out)
     except OSError as error:
@@ -44,21 +50,21 @@ async def build_bundle(tools: Sequence[Tool] | None, folders: Sequence[Path], ou
     return bundle.revision
 
 
-async def _examine(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> tuple[Bundle, list[Problem]]:
+async def _examine(catalog: Catalog, folders: Sequence[Path]) -> tuple[Bundle, list[Problem]]:
     sources = await asyncio.to_thread(read_sources, folders)
     if sources.problems or not sources.rules:
         return Bundle(sources), sources.problems
     trees, problems = await compile_rules(sources)
     own_files = {module.path for module in sources.rules}
     if trees and not any(problem.file in own_files for problem in problems):
-        found = await asyncio.to_thread(_judge, tools, sources, trees)
+        found = await asyncio.to_thread(_judge, catalog, sources, trees)
         # A result of the wrong shape also breaks the base policy. Our own words for it are clearer.
         problems = found + [problem for problem in problems if not (found and problem.file)]
     packages = frozenset(package_of(tree)[0] for tree in trees)
     return Bundle(sources, usage_windows(trees), packages), sorted(set(problems))
 
 
-def _judge(tools: Sequence[Tool] | None, sources: Sources, trees: list[JsonObject]) -> list[Problem]:
+def _judge(catalog: Catalog, sources: Sources, trees: list[JsonObject]) -> list[Problem]:
     files = [(module.path, tree) for module, tree in zip(sources.rules, trees, strict=True)]
     rules = [Rule(file, tree, node) for file, tree in files for node in tree.get("rules", ())]
     program = Program(rules, sources.data)
@@ -66,5 +72,5 @@ def _judge(tools: Sequence[Tool] | None, sources: Sources, trees: list[JsonObjec
         *(problem for file, tree in files for problem in module_problems(file, tree)),
         *stranded_in_tests(sources.modules),
         *rule_problems(program),
-        *type_problems(program, Catalog(tools)),
+        *type_problems(program, catalog),
     ]

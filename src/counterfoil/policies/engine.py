@@ -3,13 +3,15 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from counterfoil.core.decision import PolicyFault
 from counterfoil.core.errors import SetupError
+from counterfoil.policies.bundle import Bundle
 from counterfoil.policies.check import checked_bundle
 from counterfoil.policies.client import Opa
 from counterfoil.policies.policy import Policy
@@ -31,15 +33,20 @@ def source_of_rules(folders: Sequence[Path], settings: Settings) -> str:
 
 @asynccontextmanager
 async def open_policy(
-    tools: Sequence[Tool] | None, folders: Sequence[Path], settings: Settings
+    tools: Sequence[Tool] | None,
+    folders: Sequence[Path],
+    settings: Settings,
+    *,
+    agents: Collection[str] | None = None,
 ) -> AsyncIterator[Policy]:
-    """Raises SetupError if the rules have a problem. With `tools=None` the catalog is not checked."""
+    """Raises SetupError if the rules have a problem. Tools or agents that are None go unchecked."""
+    load = partial(checked_bundle, tools, agents=agents)
     async with AsyncExitStack() as stack:
-        live = _outside(tools, folders, settings) if settings.opa_url else _local(tools, folders)
+        live = _outside(await load(folders), settings) if settings.opa_url else _local(load, folders)
         policy = await stack.enter_async_context(live)
         if settings.shadow_policies and tools is not None:  # without tools, no call is decided
             try:
-                candidate = await stack.enter_async_context(_local(tools, [settings.shadow_policies]))
+                candidate = await stack.enter_async_context(_local(load, [settings.shadow_policies]))
             except SetupError as error:
                 log.error("shadow_policy_off", extra={"cause": str(error)})
             else:
@@ -48,15 +55,17 @@ async def open_policy(
 
 
 @asynccontextmanager
-async def _local(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> AsyncIterator[Policy]:
+async def _local(
+    load: Callable[[Sequence[Path]], Awaitable[Bundle]], folders: Sequence[Path]
+) -> AsyncIterator[Policy]:
     """New rules get a new OPA, so that no decision ever sees half of an edit."""
     loaded = stamp(folders)
-    bundle = await checked_bundle(tools, folders)
+    bundle = await load(folders)
     opa: Opa
 
     async def reload() -> None:
         nonlocal opa
-        bundle = await checked_bundle(tools, folders)
+        bundle = await load(folders)
         if bundle.revision == policy.revision:
             if policy.reload_error:  # the edit was undone
                 log.info("policy_reloaded", extra={"policy": policy.revision})
@@ -94,10 +103,7 @@ async def _local(tools: Sequence[Tool] | None, folders: Sequence[Path]) -> Async
 
 
 @asynccontextmanager
-async def _outside(
-    tools: Sequence[Tool] | None, folders: Sequence[Path], settings: Settings
-) -> AsyncIterator[Policy]:
-    bundle = await checked_bundle(tools, folders)
+async def _outside(bundle: Bundle, settings: Settings) -> AsyncIterator[Policy]:
     async with _outside_opa(settings) as opa:
         policy = Policy(opa, bundle, outside=True)
         clock = asyncio.get_running_loop()

@@ -11,6 +11,7 @@ Step = str | int | None  # None stands for any key
 Route = tuple[Step, ...]
 
 TOOL_NAME: Route = ("input", "tool", "name")
+AGENT_NAME: Route = ("input", "run", "agent")
 _CALL_DEPTH = 4
 
 
@@ -62,7 +63,7 @@ class Use:
 
     @property
     def spells_one_name(self) -> bool:
-        """Of a condition on the tool. A list in a data file may only happen to hold one."""
+        """Of a condition on a name. A list in a data file may only happen to hold one."""
         return len(self.operands[0].options) == 1 and not self.operands[0].route
 
 
@@ -72,6 +73,7 @@ class Branch:
 
     uses: list[Use] = field(default_factory=list)
     tools: list[Use] = field(default_factory=list)  # each says what the tool's name must be
+    agents: list[Use] = field(default_factory=list)  # and the agent's
     called: list["Branch"] = field(default_factory=list)  # functions' bodies, given its arguments
 
     def walk(self, tools: tuple[Use, ...] = ()) -> Iterator[tuple["Branch", tuple[Use, ...]]]:
@@ -203,9 +205,10 @@ class _Reader:
 
     def narrow(self, condition: Use) -> None:
         if condition.operator in ("equal", "eq"):
+            conditions = {TOOL_NAME: self.branch.tools, AGENT_NAME: self.branch.agents}
             for subject, names in (condition.operands, condition.operands[::-1]):
-                if subject.route == TOOL_NAME and names.options:
-                    self.branch.tools.append(replace(condition, operands=(names,)))
+                if subject.route in conditions and names.options:
+                    conditions[subject.route].append(replace(condition, operands=(names,)))
 
     def term(self, term: JsonObject, scope: Scope) -> Value:
         content = term.get("value")

@@ -1,6 +1,6 @@
 """What can be at each place in `input`, from the catalog's JSON Schemas."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, get_args, get_type_hints
@@ -122,9 +122,19 @@ class Missing:
     fields: frozenset[str]
 
 
+def what_is_named(route: Route) -> str | None:
+    match route:
+        case ["input", "tool", "name"] | ["input", "run", "earlier", _, "tool"]:
+            return "tool"
+        case ["input", "run", "agent"]:
+            return "agent"
+    return None
+
+
 class Catalog:
-    def __init__(self, tools: Sequence[Tool] | None) -> None:
+    def __init__(self, tools: Sequence[Tool] | None, agents: Collection[str] | None) -> None:
         self.tools = None if tools is None else {tool.name: tool for tool in tools}
+        self.names: dict[str | None, Collection[str] | None] = {"tool": self.tools, "agent": agents}
         self._parts: dict[tuple[str, Step], list[Shape]] = {}
         self._found: dict[tuple[Route, tuple[str, ...]], list[Shape] | Missing] = {}
 
@@ -135,11 +145,11 @@ class Catalog:
         return self._found[route, names]
 
     def _find(self, route: Route, names: tuple[str, ...]) -> list[Shape] | Missing:
+        if (known := self.names.get(what_is_named(route))) is not None:
+            return [Shape({"type": "string", "enum": list(known)}, {})]
         match route[1:]:
             case [] | [None, *_]:
                 return [_ANY]
-            case ["tool", "name"] | ["run", "earlier", _, "tool"] if self.tools is not None:
-                return [Shape({"type": "string", "enum": list(self.tools)}, {})]
             case ["run", "earlier", _, "side_effect"]:
                 return [Shape({"type": "string", "enum": list(get_args(SideEffect))}, {})]
             case ["usage", "party", *_] if names and self.tools is not None:

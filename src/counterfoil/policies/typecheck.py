@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from counterfoil.core.values import Json
 from counterfoil.policies.outputs import misfits
 from counterfoil.policies.problem import Problem, is_slip_for, suggest
-from counterfoil.policies.reading import TOOL_NAME, Program, Route, Use, Value
-from counterfoil.policies.shapes import ABSENT, Catalog, Missing, Shape
+from counterfoil.policies.reading import AGENT_NAME, TOOL_NAME, Program, Route, Use, Value
+from counterfoil.policies.shapes import ABSENT, Catalog, Missing, Shape, what_is_named
 
 Finding = tuple[str, str, str]  # code, message, fix
 
@@ -34,7 +34,8 @@ def type_problems(program: Program, catalog: Catalog) -> Iterator[Problem]:
         tests[use.file].note(use)
     absent_data = set()
     for top in program.branches:
-        yield from _contradiction(top.tools)
+        yield from _contradiction(TOOL_NAME, top.tools)
+        yield from _contradiction(AGENT_NAME, top.agents)
         for branch, conditions in top.walk():
             if (tools := _tools_meeting(conditions, catalog)) is None:
                 continue
@@ -55,7 +56,7 @@ def _tools_meeting(conditions: Sequence[Use], catalog: Catalog) -> tuple[str, ..
     return tuple(sorted(meeting)) or None
 
 
-def _contradiction(conditions: Sequence[Use]) -> Iterator[Problem]:
+def _contradiction(subject: Route, conditions: Sequence[Use]) -> Iterator[Problem]:
     spelt = [use for use in conditions if use.spells_one_name]
     if len(names := {repr(use.operands[0].options[0]) for use in spelt}) > 1:
         yield Problem(
@@ -63,7 +64,7 @@ def _contradiction(conditions: Sequence[Use]) -> Iterator[Problem]:
             line=spelt[-1].line,
             code="never-true",
             message=f"No call is of {' and '.join(sorted(names))} at once.",
-            fix="For either, write `input.tool.name in {...}`.",
+            fix=f"For either, write `{_spell(subject)} in {{...}}`.",
         )
 
 
@@ -96,6 +97,8 @@ class _Checker:
         match use.operator, use.operands:
             case "gives", [Value(options=[str(rule)]), value]:
                 yield from (("wrong-shape", *words) for words in misfits(rule, value, self.kinds))
+                if rule == "see_agents":
+                    yield from self.choices(Value(AGENT_NAME), value)
             case "holds" | "not", [value]:
                 yield from self.null_is_true(value)
             case "read", [Value(route=("input", *_)) as value]:
@@ -110,13 +113,10 @@ class _Checker:
                     yield from self.choices(left, right)
                     yield from self.choices(right, left)
             case operator, [name, Value(options=[str(affix)])] if operator in _AFFIXES:
-                names = self.catalog.tools if name.route == TOOL_NAME else None
-                if names and not any(_AFFIXES[operator](tool, affix) for tool in names):
-                    yield (
-                        "unknown-tool",
-                        f"No tool's name matches {operator} {affix!r}.",
-                        suggest(affix, names),
-                    )
+                names = self.catalog.names.get(what := what_is_named(name.route))
+                if names and not any(_AFFIXES[operator](each, affix) for each in names):
+                    message = f"No {what}'s name matches {operator} {affix!r}."
+                    yield f"unknown-{what}", message, suggest(affix, names)
 
     def operand(self, function: str, value: Value, wanted: frozenset[str]) -> Iterator[Finding]:
         kinds = self.kinds(value) - {"null"} if value.route[:1] == ("input",) else set()
@@ -206,8 +206,8 @@ class _Checker:
             if choices and isinstance(option, str) and option not in choices:
                 if is_wider and not is_slip_for(option, unused):
                     continue
-                if _is_named_by_us(subject.route) and subject.route[-1] in ("name", "tool"):
-                    yield "unknown-tool", f"There is no tool {option!r}.", suggest(option, choices)
+                if what := what_is_named(subject.route):
+                    yield f"unknown-{what}", f"There is no {what} {option!r}.", suggest(option, choices)
                 else:
                     yield "unknown-value", f"{_name(subject)} is never {option!r}.", suggest(option, choices)
 

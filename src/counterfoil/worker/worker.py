@@ -46,7 +46,7 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
             settings=settings,
             db=client.db,
             policy=await stack.enter_async_context(
-                open_policy(list(app.tools.values()), app.policies, settings)
+                open_policy(list(app.tools.values()), app.policies, settings, agents=app.agents)
             ),
             models=models,
             deps=await stack.enter_async_context(app.lifespan()) if app.lifespan else None,

@@ -21,7 +21,6 @@ from counterfoil.quality.backtest import recorded
 from counterfoil.quality.backtest.recorded import Recorded
 from counterfoil.quality.backtest.usage import PastUsage
 from counterfoil.quality.report import Report
-from counterfoil.tools.tool import Tool
 
 Kind = Literal[
     "newly_denied",
@@ -75,13 +74,12 @@ class BacktestReport(Report):
         yield f"{plural(self.decisions, 'decision')}: {summary or 'nothing would change'}."
 
 
-def own_opa(
-    tools: Sequence[Tool] | None, folders: Sequence[Path], client: Client
-) -> AbstractAsyncContextManager[Policy]:
+def own_opa(app: App | None, folders: Sequence[Path], client: Client) -> AbstractAsyncContextManager[Policy]:
     """These rules and no others, whatever OPA and shadow policy the deployment uses."""
-    return open_policy(
-        tools, folders, client.settings.model_copy(update={"opa_url": None, "shadow_policies": None})
-    )
+    settings = client.settings.model_copy(update={"opa_url": None, "shadow_policies": None})
+    if app is None:
+        return open_policy(None, folders, settings)
+    return open_policy(list(app.tools.values()), folders, settings, agents=app.agents)
 
 
 async def backtest(
@@ -100,7 +98,7 @@ async def backtest(
     ]
     report = BacktestReport(allowed=[kind for kind in KINDS if kind in allow], changes=[])
     changes: dict[tuple[str, Kind], Change] = {}
-    async with own_opa([*app.tools.values()], folders, client) as policy:
+    async with own_opa(app, folders, client) as policy:
         replay = _Replay(client, policy, await recorded.paths_read(folders))
         total, done = await client.db.read(recorded.count), 0
         async for page in _pages(client):
