@@ -72,9 +72,40 @@ async def test_an_edited_row_is_noticed_in_a_renamed_copy_and_after_a_part_was_r
     assert "Line 3 is new while" in str((await run("march (1).csv", 61, 63)).exception)
     assert (await run("march.csv", 61)).exit_code == 0
     assert "Line 3 is new while" in str((await run("march.csv", 61, 63)).exception)
-    assert "1 started" in (await run("extra.csv", 64)).stdout
+    assert "1 started" in (await run("extra.csv", 61, 62, 64)).stdout
     assert "2 already started" in (await run("mixed.csv", 61, 64)).stdout
     assert sorted(payment["cents"] for payment in bank.payments) == [61, 62, 64]
+
+
+@pytest.mark.parametrize(
+    ("first", "copy"),
+    [
+        ([], []),
+        ([], ["--id-column", "id"]),
+        (["--id-column", "id"], []),
+        (["--id-column", "id"], ["--id-column", "to"]),
+    ],
+)
+async def test_a_renamed_copy_in_which_every_row_is_rewritten_is_not_paid_again(desk, tmp_path, first, copy):
+    (bank, counterfoil), batch = desk, ["--batch", tmp_path.name]
+
+    def run(name, rows, *more):
+        (tmp_path / name).write_text(f"id,cents,to\n{rows}")
+        return counterfoil("run", "clerk", "{cents} to {to}", "--each", tmp_path / name, "--wait", *more)
+
+    await run("march.csv", "1,71,Café\n2,72,Müller\n", *batch, *first)
+    again = await run("final.csv", "1,71,Cafe\n2,72,Mueller\n", *batch, *copy)
+    assert sorted(payment["cents"] for payment in bank.payments) == [71, 72]
+    assert "--batch NAME" in str(again.exception)
+
+
+async def test_files_that_share_an_id_column_need_share_no_row(desk, tmp_path):
+    bank, counterfoil = desk
+    for cents in (81, 82, 81):
+        (file := tmp_path / f"{cents}.csv").write_text(f"id,cents\n{cents},{cents}\n")
+        ran = await counterfoil("run", "clerk", "{cents}", "--each", file, "--id-column", "id", "--wait")
+        assert ran.exit_code == 0
+    assert [payment["cents"] for payment in bank.payments] == [81, 82]
 
 
 async def test_a_date_with_day_and_month_swapped_is_not_passed_off_as_a_spelling(desk, tmp_path):

@@ -8,8 +8,6 @@ from pathlib import Path
 from string import Formatter
 from typing import Literal
 
-from sqlalchemy import select
-
 from counterfoil.client.client import Client
 from counterfoil.client.rows import Row, column_name, read_rows
 from counterfoil.core.errors import Refused
@@ -19,7 +17,6 @@ from counterfoil.core.values import JsonObject, compact, digest
 from counterfoil.ledger import runs
 from counterfoil.store import listing
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.tables import deployment
 
 # `respelt`: its run exists, with the same values written another way. `changed`: with other values.
 Outcome = Literal["started", "existing", "respelt", "changed"]
@@ -135,39 +132,32 @@ def _unspelt(text: str) -> str:
 async def admit(
     client: Client, agent: str, file: Path, entries: list[Entry], *, id_column: str | None, batch: str | None
 ) -> None:
-    """Refuse a file that has both lost and gained rows since it was run, unless ids tell them apart.
+    """Refuse new rows while rows that the batch has run are missing, unless one id column tells them apart.
 
-    No list of spellings is complete, so this catches the rest: a rewritten row looks just like that.
+    No list of spellings is complete, so this catches the rest: a rewritten row looks just like that,
+    whatever its file is called.
     """
-    family = f"batch:{digest([agent, batch])}:"
-    name = family + digest(str(file.resolve().with_suffix("")))
+    name = f"batch:{digest([agent, batch])}"
     column, ids = id_column and column_name(id_column), {entry.run_id for entry in entries}
 
     def check(tx: RunTransaction) -> None:
         runs.check_agent(tx, agent, client.settings.task_queue)
-        tx.lock(family)
+        tx.lock(name)
         last = tx.setting(name, {"column": column, "ids": []})
-        known = set(last["ids"]) if column is None or column != last["column"] else set()
-        gone = known.union(*(() if column else _sharing_a_row(tx, family, ids))) - ids
-        if any(tx.get(Run, id) for id in gone) and (
-            new := next((entry for entry in entries if not tx.get(Run, entry.run_id)), None)
-        ):
+        gone = next((id for id in last["ids"] if id not in ids and tx.get(Run, id)), None)
+        if gone is None or (column and column == last["column"]):
+            # Of an id column's earlier rows, one is enough to refuse a file that goes by another.
+            tx.put_setting(name, {"column": column, "ids": sorted(ids | {gone} if gone else ids)})
+        elif new := next((entry for entry in entries if not tx.get(Run, entry.run_id)), None):
+            as_before = f"with --id-column {last['column']}" if last["column"] else "with no --id-column"
             raise Refused(
-                f"Nothing was started from {file}. Line {new.line} is new while rows that were run with this "
-                "file, or a copy, are gone, so it may be one of them, rewritten. Restore those rows, and the "
-                "--id-column that was used; or put what is new work in a file of its own, under a new name."
+                f"Nothing was started from {file}. Line {new.line} is new while rows that were run before, "
+                f"such as {gone}, are missing, so it may be one of them, rewritten. Add the new rows to the "
+                f"earlier file, and run that {as_before}; or, if every row here is new work, give it a "
+                "new --batch NAME."
             )
-        tx.put_setting(name, {"column": column, "ids": sorted(ids | known)})
 
     await client.db.write(check)
-
-
-def _sharing_a_row(tx: RunTransaction, family: str, ids: set[str]) -> Iterator[list[str]]:
-    """The rows of each earlier file that this one may be a copy of."""
-    files = select(deployment.c.name).where(deployment.c.name.startswith(family))
-    for name in tx.execute(files).scalars().all():
-        if not ids.isdisjoint(theirs := tx.setting(name)["ids"]):
-            yield theirs
 
 
 async def start(client: Client, agent: str, entry: Entry, by: Principal) -> Outcome:
