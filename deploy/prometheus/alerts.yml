@@ -107,6 +107,14 @@ groups:
           summary: Wakes or notifications are not being delivered.
           runbook: docs/runbook.md#counterfoiloutboxdelayed
 
+      - alert: CounterfoilChannelFailing
+        expr: max by (channel) (counterfoil_channel_failures) >= 5
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: Notifications to entry {{ $labels.channel }} of COUNTERFOIL_NOTIFY keep failing.
+          runbook: docs/runbook.md#counterfoilchannelfailing
+
       - alert: CounterfoilWorkflowTasksFailing
         expr: sum(increase(temporal_workflow_task_execution_failed_total[15m])) > 0
         for: 10m

@@ -255,6 +255,27 @@ tests:
     alert_rule_test:
       - {alertname: CounterfoilOutboxDelayed, eval_time: 30m, exp_alerts: []}
 
+  - name: CounterfoilChannelFailing fires
+    interval: 1m
+    input_series:
+      - {series: 'counterfoil_channel_failures{channel="1"}', values: 0x60}
+      - {series: 'counterfoil_channel_failures{channel="2"}', values: 0 5 7 8 9 10x55}
+    alert_rule_test:
+      - alertname: CounterfoilChannelFailing
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: ticket, channel: "2"}
+            exp_annotations:
+              summary: Notifications to entry 2 of COUNTERFOIL_NOTIFY keep failing.
+              runbook: docs/runbook.md#counterfoilchannelfailing
+  - name: CounterfoilChannelFailing stays quiet
+    interval: 1m
+    input_series:
+      - {series: 'counterfoil_channel_failures{channel="1"}', values: 1x60}
+      - {series: 'counterfoil_channel_failures{channel="2"}', values: 0x27 5 7 8 0x30}
+    alert_rule_test:
+      - {alertname: CounterfoilChannelFailing, eval_time: 30m, exp_alerts: []}
+
   - name: CounterfoilWorkflowTasksFailing fires
     interval: 1m
     input_series:

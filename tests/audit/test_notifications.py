@@ -11,7 +11,9 @@ from counterfoil import Approval, Principal
 from counterfoil.core.errors import SetupError
 from counterfoil.programs import free_port
 from counterfoil.testing import Stack
+from counterfoil.worker import notifier
 from counterfoil.worker.notifier import channels
+from tests.ops.kit import Scrape
 from tests.support.bank import BO, Bank, app_of, outcomes, pay, until
 
 
@@ -83,6 +85,40 @@ async def test_a_channel_that_hangs_holds_up_no_other(hooks):
     async with Stack(app, notify=f"{hook}/hangs?rto=120 approver={hook}/good finance={hook}/good") as stack:
         await stack.start()
         await until(lambda: [path for path, _ in posts].count("/good") == len(turn), 30)
+
+
+async def test_a_channel_shows_as_failing_until_it_delivers_even_if_its_messages_are_given_up(
+    hooks, monkeypatch
+):
+    (hook, _), address = hooks, f"127.0.0.1:{free_port()}"
+    monkeypatch.setattr(notifier, "_TRIES", 1)
+    app = app_of([Bank().pay_tool(approval="always")], pay())
+
+    async def shows(*failures):
+        samples = (await Scrape.of(address)).matching("counterfoil_channel_failures")
+        return {s.labels["channel"]: s.value for s in samples} == dict(zip("123", failures, strict=True))
+
+    notify = f"{hook}/good {hook}/down {hook}/flaky finance={hook}/good"
+    async with Stack(app, notify=notify, metrics_address=address) as stack:
+        await stack.start()
+        await until(lambda: shows(0, 1, 1), 30)
+        await stack.start_worker()
+        assert await shows(0, 1, 1)
+        await stack.start()
+        await until(lambda: shows(0, 2, 0), 30)
+
+
+async def test_messages_that_wait_behind_a_channel_that_hangs_show_as_overdue(hooks):
+    (hook, posts), address = hooks, f"127.0.0.1:{free_port()}"
+    app = app_of([Bank().pay_tool(approval="always")], [pay(cents=1), pay(cents=2)])
+
+    async def overdue():
+        return (await Scrape.of(address))("outbox_delay_seconds") > 1
+
+    async with Stack(app, notify=f"{hook}/hangs?rto=120", metrics_address=address) as stack:
+        await stack.start()
+        await until(lambda: posts)
+        await until(overdue, 30)
 
 
 def test_a_bad_channel_is_named_by_its_place_and_never_by_its_url():

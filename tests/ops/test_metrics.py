@@ -46,7 +46,8 @@ def eventful_app():
 
 
 async def test_metrics_count_what_happened_and_are_those_that_alerts_dashboard_and_docs_name(address):
-    async with Stack(eventful_app(), metrics_address=address) as stack:
+    unused_channel = f"nobody=json://{address}"
+    async with Stack(eventful_app(), metrics_address=address, notify=unused_channel) as stack:
         item = await next_item(run := await stack.start(by=ANA))
         waiting = await Scrape.of(address)
         await (await handle_of(run)).signal("decide", {"id": "made-up"})

@@ -4,7 +4,8 @@ import asyncio
 import json
 import logging
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -43,6 +44,7 @@ _PREFIXES = {"item_reminded": "Reminder: ", "item_escalated": "Escalated: ", "it
 
 @dataclass(frozen=True)
 class Channel:
+    number: int  # of its first entry in the setting. Logs and metrics go by this, as URLs hold credentials
     url: str = field(repr=False)
     audiences: frozenset[str]  # roles, and people as @ID
     apprise: Any
@@ -55,11 +57,24 @@ class Channel:
         return f"{NOTIFY}:{digest(self.url, db.identity.salt)[:12]}"
 
 
-def chores(rt: Runtime) -> list[Chore]:
-    tidy = Chore("drop notifications", lambda: rt.db.write(_drop_old), every=3600)
+Queues = Mapping[str, Channel]
+
+
+def queues_of(rt: Runtime) -> Queues:
     if rt.settings.notify is None:
+        return {}
+    return {channel.queue(rt.db): channel for channel in channels(rt.settings.notify.get_secret_value())}
+
+
+def failures_in_a_row(tx: Transaction, queue: str) -> int:
+    """Kept in the database, so that it outlasts both the worker and the messages that were given up."""
+    return int(tx.setting(queue, 0))
+
+
+def chores(rt: Runtime, queues: Queues) -> list[Chore]:
+    tidy = Chore("drop notifications", lambda: rt.db.write(_drop_old), every=3600)
+    if not queues:
         return [tidy]
-    queues = {channel.queue(rt.db): channel for channel in channels(rt.settings.notify.get_secret_value())}
     return [
         tidy,
         Chore("route", partial(_route, rt.db, queues), every=1, outbox=(NOTIFY,)),
@@ -84,11 +99,12 @@ def channels(setting: str) -> list[Channel]:
             )
         names = (parts["audiences"] or _EVERYONE).split(",")
         audiences = frozenset(name.casefold() if name.startswith("@") else name for name in names)
-        found[url] = Channel(url, audiences.union(found[url].audiences if url in found else ()), sender)
+        first = found.get(url, Channel(number, url, audiences, sender))
+        found[url] = replace(first, audiences=first.audiences | audiences)
     return list(found.values())
 
 
-async def _route(db: Database, queues: dict[str, Channel]) -> None:
+async def _route(db: Database, queues: Queues) -> None:
     def share_out(tx: Transaction) -> None:
         tx.lock(NOTIFY)
         for row in _due(tx, NOTIFY, _AT_ONCE):
@@ -107,15 +123,16 @@ async def _send_due(rt: Runtime, queue: str, channel: Channel) -> None:
         for row, item in await rt.db.write(lambda tx: _take(tx, queue)):
             data = json.loads(row.data)
             data["tries"] = data.get("tries", 0) + 1
-            done = not (item and channel.wants(item)) or await _send(rt, channel, item, data)
-            await rt.db.write(partial(_settle, row.id, data, done))
+            sent = await _send(rt, channel, item, data) if item and channel.wants(item) else None
+            await rt.db.write(partial(_settle, queue, row.id, data, sent))
 
 
 async def _send(rt: Runtime, channel: Channel, item: Item, data: JsonObject) -> bool:
     title = _PREFIXES.get(data["event"], "") + _TITLES[item.kind]
     body = _body(item, rt.settings.inbox_url)
     if not (sent := await asyncio.to_thread(channel.apprise.notify, body, title, body_format="text")):
-        log.warning("notification_failed", extra={"run_id": item.run_id, "tries": data["tries"]})
+        about = {"run_id": item.run_id, "channel": channel.number, "tries": data["tries"]}
+        log.warning("notification_failed", extra=about)
     return bool(sent)
 
 
@@ -150,8 +167,12 @@ def _take(tx: Transaction, queue: str) -> list[tuple[Any, Item | None]]:
     return [(row, tx.get(Item, row.subject)) for row in rows]
 
 
-def _settle(row: int, data: JsonObject, done: bool, tx: Transaction) -> None:
-    if done or data["tries"] >= _TRIES:
+def _settle(queue: str, row: int, data: JsonObject, sent: bool | None, tx: Transaction) -> None:
+    """`sent` is None for a message that is no longer wanted, which says nothing of the channel."""
+    tx.lock(queue)
+    if sent is not None:
+        tx.put_setting(queue, 0 if sent else failures_in_a_row(tx, queue) + 1)
+    if sent is not False or data["tries"] >= _TRIES:
         tx.execute(outbox.delete().where(outbox.c.id == row))
     else:
         due = tx.now + lifecycle.jittered(2, 900, data["tries"])

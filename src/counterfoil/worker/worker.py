@@ -55,9 +55,10 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
         )
         await agreement.check(client)
         await client.db.write(lambda tx: _publish_catalog(tx, app, settings))
-        await stack.enter_async_context(telemetry.serving(rt, client))
+        queues = notifier.queues_of(rt)
+        await stack.enter_async_context(telemetry.serving(rt, client, queues))
         stack.enter_context(rt.pulse.beating())
-        chores = [*sweeper.chores(rt, client), *notifier.chores(rt), *retention.chores(rt)]
+        chores = [*sweeper.chores(rt, client), *notifier.chores(rt, queues), *retention.chores(rt)]
         await stack.enter_async_context(repeating(client.db, chores))
         yield Worker(client, rt, await stack.enter_async_context(polling(rt, client)))
 

@@ -15,6 +15,7 @@ from counterfoil.client import Client
 from counterfoil.settings import Settings
 from counterfoil.store.transaction import Transaction
 from counterfoil.worker import logs
+from counterfoil.worker.notifier import Queues
 from counterfoil.worker.telemetry import traces
 from counterfoil.worker.telemetry.steps import Step, log_step, steps_of
 from counterfoil.workflows.display import WEB_URL
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def serving(rt: Runtime, client: Client) -> AsyncIterator[None]:
+async def serving(rt: Runtime, client: Client, queues: Queues) -> AsyncIterator[None]:
     logs.redactors.add(rt.redact)
     workflows = await client.workflows()
     if not await workflows.attributes.register():
@@ -42,7 +43,9 @@ async def serving(rt: Runtime, client: Client) -> AsyncIterator[None]:
 
             counters = metrics.Counters(rt.app)
             listeners.append(counters.count)
-            await stack.enter_async_context(endpoint.serving(address, rt, workflows.temporal, counters))
+            await stack.enter_async_context(
+                endpoint.serving(address, rt, workflows.temporal, counters, queues)
+            )
         if spans := await stack.enter_async_context(traces.exporting(rt)):
             listeners.append(spans.add)
         rt.db.observers.append(observe)

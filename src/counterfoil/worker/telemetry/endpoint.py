@@ -17,6 +17,7 @@ from counterfoil.activities.runtime import Runtime
 from counterfoil.client.temporal import describe_namespace, sdk_metrics_address
 from counterfoil.core.errors import SetupError
 from counterfoil.programs.ports import LOOPBACK
+from counterfoil.worker.notifier import Queues
 from counterfoil.worker.telemetry import metrics
 
 T = TypeVar("T")
@@ -26,12 +27,12 @@ _PATIENCE = 3.0  # a scrape must answer during an outage, when it matters most
 
 @asynccontextmanager
 async def serving(
-    address: str, rt: Runtime, temporal: temporalio.client.Client, counters: metrics.Counters
+    address: str, rt: Runtime, temporal: temporalio.client.Client, counters: metrics.Counters, queues: Queues
 ) -> AsyncIterator[None]:
     host, _, port = address.strip().rpartition(":")
     if not (port.isascii() and port.isdigit() and 0 < int(port) < 65536) or "/" in host:
         raise SetupError(f"COUNTERFOIL_METRICS_ADDRESS is {address!r}. Use HOST:PORT, as in 127.0.0.1:9464.")
-    endpoint, app = _Endpoint(rt, temporal, counters), web.Application()
+    endpoint, app = _Endpoint(rt, temporal, counters, queues), web.Application()
     app.router.add_get("/metrics", endpoint.metrics)
     app.router.add_get("/healthz", endpoint.health)
     app.router.add_get("/readyz", endpoint.readiness)
@@ -55,6 +56,7 @@ class _Endpoint:
     rt: Runtime
     temporal: temporalio.client.Client
     counters: metrics.Counters
+    queues: Queues
 
     async def health(self, request: web.Request) -> web.Response:
         """The event loop turns. A restart would not mend anything else, and would cut writes short."""
@@ -65,10 +67,9 @@ class _Endpoint:
         return web.json_response(checks, status=200 if all(checks.values()) else 503)
 
     async def metrics(self, request: web.Request) -> web.Response:
-        notifying = self.rt.settings.notify is not None
         up, backlog, sdk = await asyncio.gather(
             self._dependencies(),
-            _or_none(self.rt.db.read(lambda tx: list(metrics.backlog(tx, notifying=notifying)))),
+            _or_none(self.rt.db.read(lambda tx: list(metrics.backlog(tx, self.queues)))),
             _or_none(_sdk_metrics()),
         )
         stale = self.rt.policy.stale

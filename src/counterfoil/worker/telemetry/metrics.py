@@ -1,6 +1,6 @@
 """Prometheus metrics. A label's values are the app's own names or our codes, so they are bounded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
@@ -15,6 +15,7 @@ from counterfoil.ledger.status import NOTIFY, START, WAKE
 from counterfoil.store.run_transaction import HOLDS
 from counterfoil.store.tables import calls, items, outbox, runs
 from counterfoil.store.transaction import Transaction
+from counterfoil.worker.notifier import Queues, failures_in_a_row
 from counterfoil.worker.telemetry.steps import Step
 
 _QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
@@ -113,7 +114,7 @@ class Counters:
                 self._item_time.labels(facts["kind"], facts["state"]).observe(facts["seconds"])
 
 
-def backlog(tx: Transaction, *, notifying: bool) -> Iterator[Metric]:
+def backlog(tx: Transaction, queues: Queues) -> Iterator[Metric]:
     """What is open now, in the whole deployment. Every worker reports the same, so query with `max`."""
     found = {kind: (count, tx.now - oldest) for kind, count, oldest in tx.execute(_OPEN_ITEMS)}
     inbox = {kind: found.get(kind, (0, 0)) for kind in get_args(Kind)}
@@ -125,11 +126,14 @@ def backlog(tx: Transaction, *, notifying: bool) -> Iterator[Metric]:
     states = {State.UNCERTAIN.value: 0} | dict(tx.execute(_OPEN_CALLS).all())
     yield gauge("open_calls", "Calls that have not ended.", "state", states)
     yield GaugeMetricFamily("counterfoil_holds", "Kill switches in force.", len(tx.setting(HOLDS, {})))
-    overdue = max(tx.now - (tx.scalar(_OLDEST_DUE, kinds=[WAKE, START, *[NOTIFY] * notifying]) or tx.now), 0)
+    worked_on = [WAKE, START, NOTIFY, *queues] if queues else [WAKE, START]
+    overdue = max(tx.now - (tx.scalar(_OLDEST_DUE, kinds=worked_on) or tx.now), 0)
     yield GaugeMetricFamily("counterfoil_outbox_delay_seconds", "How overdue wakes and notices are.", overdue)
+    failures = {str(channel.number): failures_in_a_row(tx, queue) for queue, channel in queues.items()}
+    yield gauge("channel_failures", "Failed notifications since the last success.", "channel", failures)
 
 
-def gauge(name: str, help: str, label: str, values: dict[str, float]) -> Metric:
+def gauge(name: str, help: str, label: str, values: Mapping[str, float]) -> Metric:
     family = GaugeMetricFamily(f"counterfoil_{name}", help, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
