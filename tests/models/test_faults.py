@@ -79,7 +79,7 @@ async def test_a_key_that_the_provider_echoes_appears_nowhere(server, connect, f
     server.replies.append(error(format, 401, echo))
     found = await fault(connect(format, extra_headers={"X-Gateway": "Bearer gateway-pass-1"}))
     shown = "".join(traceback.format_exception(found))
-    assert "Bad key ***" in shown and "Check the API key" in shown
+    assert "Bad key [redacted]" in shown and "Check the API key" in shown
     assert not any(secret in shown for secret in (API_KEY, "yz89", "gateway-pass-1", "hunter2"))
     assert found.__context__ is None
 

@@ -1,5 +1,5 @@
 import json
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given, settings
@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from counterfoil.core.redaction import Redactor
 from counterfoil.core.values import compact
+from counterfoil.models.faults import brief
+from counterfoil.tools.imported.credentials import Credentials
 
 NOISE = "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xYz1A2"
 # Made up, and put together here so that no scanner takes them for real ones.
@@ -67,6 +69,36 @@ def test_a_secret_is_found_under_a_variants_name_and_inside_a_longer_setting(nam
     assert Redactor({name: value}).within(f"refused {NOISE}") == "refused [redacted]"
 
 
+ODD = 'p"ss\\w/rd é9'
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [ODD, quote(ODD), quote_plus(ODD), json.dumps(ODD)[1:-1], compact(ODD)[1:-1].replace("/", r"\/")],
+)
+def test_results_model_faults_and_imported_tools_know_the_same_spellings(spelt, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", ODD)
+    (credentials := Credentials()).expand("${SHOP_TOKEN}")
+    assert Redactor({"SHOP_TOKEN": ODD}).within(f"Bad {spelt}.") == brief(f"Bad {spelt}") == "Bad [redacted]."
+    assert credentials.within({spelt: [spelt]}) == {"${SHOP_TOKEN}": ["${SHOP_TOKEN}"]}
+
+
+def test_an_imported_tools_credential_is_hidden_even_if_it_is_short_or_a_number(monkeypatch):
+    for name, value in {"PIN": "4711", "WORD": "WORD", "SWITCH": "on"}.items():
+        monkeypatch.setenv(name, value)
+    (credentials := Credentials()).expand("${PIN} ${WORD} ${SWITCH}")
+    assert credentials.within([4711, 47110, "4711 WORD on"]) == ["${PIN}", 47110, "${PIN} ${WORD} on"]
+
+
+@pytest.mark.parametrize(
+    "echo",
+    ["given1", "hunter", "sk-ab****yz", f"sk-proj-{NOISE}****yz89", "AIzaSy..89", "https://ghost:a@b@host"],
+)
+def test_a_model_fault_loses_even_a_short_or_masked_key(echo, monkeypatch):
+    monkeypatch.setenv("KEY_OF_GATEWAY", " hunter\n")
+    assert brief(f"Bad x {echo}", ["given1", "x"]) in ("Bad x [redacted].", "Bad x https://[redacted]@host.")
+
+
 def test_honest_results_are_not_corrupted():
     environment = {
         "PARTITION_KEY": "customers",
@@ -119,3 +151,4 @@ def test_megabytes_of_near_misses_are_handled_in_one_pass(piece):
     text, redact = f"{SHAPED[0]} " + piece * (1_000_000 // len(piece)), Redactor({})
     assert NOISE not in redact(text)
     assert NOISE not in redact.in_json(compact(text))
+    assert NOISE not in brief(text)

@@ -4,7 +4,7 @@ import json
 import re
 import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote
 
 from counterfoil.core.values import Json, compact
 
@@ -78,6 +78,47 @@ _LIKELY_SHAPES = [
         always=True,
     ),
 ]
+# Masked and partial keys, and a URL's user. In any text but a provider's error these could be honest.
+_KEY_TRACES = [
+    _Shape("", r"\b((?:sk-|AIza)[\w*.-]{6,}+)", always=True),
+    _Shape("://", r"://([^/\s]+)@", always=True),
+]
+
+
+class Secrets:
+    """Known values, found whether they are written plainly, in JSON or in a URL.
+
+    Those shorter than `shortest` are passed over: hiding every "on" would garble text, and protect nothing.
+    """
+
+    def __init__(self, values: Iterable[str] = (), *, shortest: int = 4, label: str = BLANK) -> None:
+        self._shortest = shortest
+        self._labels: dict[str, str] = {}  # by spelling
+        for value in values:
+            self.add(value, label)
+
+    def add(self, secret: str, label: str) -> None:
+        if len(secret) >= self._shortest:
+            self._labels = dict.fromkeys(_spellings(secret), label) | self._labels
+
+    def found_in(self, text: str) -> list[str]:
+        return [spelling for spelling in self._labels if spelling in text]
+
+    def blank(self, text: str) -> str:
+        if len(text) < self._shortest or not (found := self.found_in(text)):
+            return text
+        longest_first = sorted(found, key=len, reverse=True)  # as one may hold another
+        return re.sub("|".join(map(re.escape, longest_first)), lambda it: self._labels[it[0]], text)
+
+    def within(self, value: Json) -> Json:
+        """A whole number that is a secret is blanked too."""
+
+        def blanked(leaf: Json) -> Json:
+            if type(leaf) is int:
+                return self._labels.get(str(leaf), leaf)
+            return self.blank(leaf) if isinstance(leaf, str) else leaf
+
+        return _each_leaf(value, blanked) if self._labels else value
 
 
 class Redactor:
@@ -89,22 +130,19 @@ class Redactor:
 
     def __init__(self, environment: Mapping[str, str], *known: str) -> None:
         found = list(_secrets_in(environment))
-        self._certain = _spellings([*known, *(secret for secret in found if not _WORD.fullmatch(secret))])
-        self._likely = _spellings([*known, *found])
+        unlike_words = [secret for secret in found if not _WORD.fullmatch(secret)]
+        self._certain = Secrets([*known, *unlike_words], shortest=_SHORTEST)
+        self._likely = Secrets([*known, *found], shortest=_SHORTEST)
 
     def __call__(self, text: str) -> str:
         return _blank(text, self._likely, _SHAPES + _LIKELY_SHAPES)
 
     def within(self, value: Json) -> Json:
-        if isinstance(value, dict):
-            return {self.within(key): self.within(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.within(item) for item in value]
-        return _blank(value, self._certain, _SHAPES) if isinstance(value, str) else value
+        return _each_leaf(value, lambda it: _blank(it, self._certain, _SHAPES) if isinstance(it, str) else it)
 
     def in_json(self, text: str) -> str:
         """Only the inside of strings changes, so it stays JSON."""
-        secrets = [secret for secret in self._certain if secret in text]
+        secrets = self._certain.found_in(text)
         shapes = [shape for shape in _SHAPES if shape.marker in text and shape.pattern.search(text)]
         if not (secrets or shapes):
             return text
@@ -116,6 +154,14 @@ class Redactor:
             return compact(self.within(json.loads(string[0])))
 
         return _JSON_STRING.sub(blanked, text)
+
+
+def without_keys(text: str, environment: Mapping[str, str], known: Iterable[str]) -> str:
+    """For a provider's error, which may echo the key that it refuses: whatever could be one is blanked."""
+    named = (value for name, value in environment.items() if re.search("KEY|TOKEN|SECRET|PASSWORD", name))
+    suspects = map(str.strip, (*known, *named, *_secrets_in(environment)))
+    keys = Secrets(suspects, shortest=6)  # local servers take stand-ins such as "x"
+    return _blank(text, keys, _KEY_TRACES + _SHAPES + _LIKELY_SHAPES)
 
 
 def _secrets_in(environment: Mapping[str, str]) -> Iterator[str]:
@@ -131,25 +177,27 @@ def _secrets_in(environment: Mapping[str, str]) -> Iterator[str]:
             yield from (password, unquote(password))
 
 
-def _spellings(secrets: Iterable[str]) -> list[str]:
-    """As a secret is written plainly, in JSON and in a URL. Longest first, as one may hold another."""
-    forms = {
-        form
-        for secret in secrets
-        if len(secret) >= _SHORTEST
-        for form in (secret, compact(secret)[1:-1], quote(secret, safe="", errors="replace"))
-    }
-    return sorted(forms, key=len, reverse=True)
+def _spellings(secret: str) -> Iterator[str]:
+    yield secret
+    for in_json in (compact(secret)[1:-1], json.dumps(secret)[1:-1]):
+        yield from (in_json, in_json.replace("/", r"\/"))
+    raw = secret.encode(errors="replace")
+    yield from (quote(raw), quote(raw, safe=""), quote_plus(raw))
 
 
-def _blank(text: str, secrets: Iterable[str], shapes: Iterable[_Shape]) -> str:
-    if len(text) < _SHORTEST:
-        return text
-    for secret in secrets:
-        text = text.replace(secret, BLANK)
-    for shape in shapes:
+def _blank(text: str, secrets: Secrets, shapes: Iterable[_Shape]) -> str:
+    text = secrets.blank(text)
+    for shape in shapes if len(text) >= _SHORTEST else ():
         text = shape.blank(text)
     return text
+
+
+def _each_leaf(value: Json, change: Callable[[Json], Json]) -> Json:
+    if isinstance(value, dict):
+        return {change(key): _each_leaf(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_each_leaf(item, change) for item in value]
+    return change(value)
 
 
 def where_raised(error: BaseException) -> str:

@@ -1,12 +1,12 @@
 """A provider's errors, sorted by whether waiting can mend them, in messages that hold no key."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 
 from pydantic_ai import exceptions as provider
 
 from counterfoil.core.conversation import ContextOverflow, ModelRefused, ModelUnavailable
+from counterfoil.core.redaction import without_keys
 from counterfoil.core.values import clip, visible
 
 _PASSING = (
@@ -18,8 +18,6 @@ _PASSING = (
     provider.ModelEmptyResponseError,
     provider.ModelInvalidResponseError,
 )
-_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
-_LOOKS_SECRET = re.compile(r"\b(?:sk-|AIza)[\w*.-]{6,}|(?<=://)[^/\s]+(?=@)")
 
 
 def fault_from(error: Exception, model: str, secrets: Iterable[str]) -> Exception:
@@ -50,10 +48,6 @@ def _explanation(error: Exception) -> str:
 
 
 def brief(text: str, secrets: Iterable[str] = ()) -> str:
-    """One short sentence. Providers and gateways echo the key that they refuse."""
-    from_environment = (value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name))
-    for secret in sorted({each.strip() for each in (*secrets, *from_environment)}, key=len, reverse=True):
-        if len(secret) >= 6:  # local servers take stand-ins such as "x"
-            text = text.replace(secret, "***")
-    line = " ".join(_LOOKS_SECRET.sub("***", text).split())
+    """One short sentence."""
+    line = " ".join(without_keys(text, os.environ, secrets).split())
     return visible(clip(line, 300)).rstrip(".") + "."

@@ -13,6 +13,7 @@ import httpx
 
 from counterfoil.core import limits
 from counterfoil.core.failures import Code, ToolError
+from counterfoil.core.redaction import Secrets
 from counterfoil.core.values import Json, clip
 
 CREDENTIAL_NAME = re.compile(
@@ -192,10 +193,9 @@ class _Exchange:
 
     def _quote(self, text: str) -> str:
         """Services like to echo a key that they reject."""
-        text = self.redact(text)
-        for name, value in (*self.request.headers.items(), *self.request.url.params.multi_items()):
-            if CREDENTIAL_NAME.search(name) and len(secret := value.rpartition(" ")[2]) >= 4:
-                text = text.replace(secret, "[credential]")
+        sent = (*self.request.headers.items(), *self.request.url.params.multi_items())
+        keys = (value.rpartition(" ")[2] for name, value in sent if CREDENTIAL_NAME.search(name))
+        text = Secrets(keys, label="[credential]").blank(self.redact(text))
         return " ".join(clip(text, _QUOTED_BYTES).split())
 
 

@@ -1,6 +1,5 @@
 """Credentials are named in the file as `${NAME}`, read from the environment and kept out of all output."""
 
-import json
 import logging
 import os
 import re
@@ -8,16 +7,15 @@ from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import pairwise
-from urllib.parse import quote, quote_plus, unquote
+from urllib.parse import unquote
 
 from counterfoil.core.errors import SetupError
-from counterfoil.core.values import Json
+from counterfoil.core.redaction import Secrets
 from counterfoil.tools.http import CREDENTIAL_NAME
 
 VARIABLE = re.compile(r"\$\{(plain:)?([A-Za-z_][A-Za-z0-9_]*)\}")
 _PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 _NO_SECRET = re.compile(r"|true|false|none|oauth|[./~].*\.\w+", re.IGNORECASE)  # a switch, or a key's file
-_SHORTEST = 4  # hiding every "1" or "on" would garble results, and protect nothing
 
 
 def stores_credential(name: str, value: str) -> bool:
@@ -39,12 +37,8 @@ def credential_in_command(command: list[str]) -> bool:
     )
 
 
-class Credentials:
+class Credentials(Secrets):
     """Expands variables, and remembers their values so as to hide them. `${plain:NAME}` is no secret."""
-
-    def __init__(self) -> None:
-        self._names: dict[str, str] = {}
-        self._pattern: re.Pattern[str] | None = None
 
     def expand(self, text: str) -> str:
         return VARIABLE.sub(self._value, text)
@@ -57,26 +51,12 @@ class Credentials:
         for name, value in headers.items():
             if value.startswith("Basic ") and ":" in value:
                 token = b64encode(value.removeprefix("Basic ").encode()).decode()
-                self._remember(token, "[credential]")
-                self._remember(value.partition(":")[2], "[credential]")
+                self.add(token, "[credential]")
+                self.add(value.partition(":")[2], "[credential]")
                 headers[name] = f"Basic {token}"
             elif not (value.isascii() and value.isprintable()):
                 raise SetupError(f"The header {name} has a line break or a non-ASCII character. Remove it.")
         return headers
-
-    def redact(self, text: str) -> str:
-        return self._pattern.sub(lambda found: self._names[found[0]], text) if self._pattern else text
-
-    def redact_all(self, value: Json) -> Json:
-        if self._pattern is None:
-            return value
-        if isinstance(value, dict):
-            return {self.redact(key): self.redact_all(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.redact_all(item) for item in value]
-        if isinstance(value, str):
-            return self.redact(value)
-        return self._names.get(str(value), value) if type(value) is int else value
 
     @contextmanager
     def kept_out_of_logs(self) -> Iterator[None]:
@@ -91,7 +71,7 @@ class Credentials:
                 logger.removeFilter(self._redact_record)
 
     def _redact_record(self, record: logging.LogRecord) -> bool:
-        record.msg, record.args = self.redact(record.getMessage()), ()
+        record.msg, record.args = self.blank(record.getMessage()), ()
         return True
 
     def _value(self, variable: re.Match[str]) -> str:
@@ -101,20 +81,5 @@ class Credentials:
         if not is_plain:
             passwords = _PASSWORD_IN_URL.findall(value)
             for secret in (value, value.removeprefix("Bearer "), *passwords, *map(unquote, passwords)):
-                self._remember(secret, variable[0])
+                self.add(secret, variable[0])
         return value
-
-    def _remember(self, secret: str, name: str) -> None:
-        if len(secret) < _SHORTEST or secret in self._names:
-            return
-        escaped = json.dumps(secret)[1:-1]
-        forms = (
-            secret,
-            quote(secret),
-            quote(secret, ""),
-            quote_plus(secret),
-            escaped,
-            escaped.replace("/", r"\/"),
-        )
-        self._names |= dict.fromkeys(forms, name)
-        self._pattern = re.compile("|".join(map(re.escape, sorted(self._names, key=len, reverse=True))))

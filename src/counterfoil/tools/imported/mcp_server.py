@@ -82,7 +82,7 @@ class McpServer(Server):
         return ToolError(code, self._quote(text) or "The tool reported an error.", reason="tool_error")
 
     def _quote(self, text: str) -> str:
-        return clip(self.credentials.redact(text), 2_000)
+        return clip(self.credentials.blank(text), 2_000)
 
 
 def _value(result: CallToolResult) -> Json:

@@ -170,7 +170,7 @@ class Session:
             self._last_words.append(f"HTTP {response.status_code}. Check the credential in its headers.")
 
     def _quote(self, text: str) -> str:
-        return visible(" ".join(clip(self.credentials.redact(text), 500).split()))
+        return visible(" ".join(clip(self.credentials.blank(text), 500).split()))
 
     async def _notice(self, message: object) -> None:
         if isinstance(message, ToolListChangedNotification):
@@ -216,8 +216,8 @@ class Session:
                     listing.definitions.pop(tool.name, None)
                     raise Unsupported("the server lists two tools of that name")
                 listing.definitions[tool.name] = Definition(
-                    description=self.credentials.redact(tool.description or tool.title or tool.name),
-                    arguments=self.credentials.redact_all(bundle(tool.input_schema)),
+                    description=self.credentials.blank(tool.description or tool.title or tool.name),
+                    arguments=self.credentials.within(bundle(tool.input_schema)),
                     read_only=bool(tool.annotations and tool.annotations.read_only_hint),
                     returns=digest(tool.output_schema) if tool.output_schema else None,
                 )

@@ -92,7 +92,7 @@ class Server(Source):
     async def call(self, request: Request) -> Json:
         if self._not_ready:
             raise never_sent(self._not_ready)
-        return self.credentials.redact_all(await self._send(request))
+        return self.credentials.within(await self._send(request))
 
     def _drift(self, name: str, listing: Listing | None) -> str | None:
         if listing is None:
@@ -104,7 +104,7 @@ class Server(Source):
         else:
             return None
         advice = f"Import {self.file_name} again, review the change and restart the worker."
-        return visible(self.credentials.redact(f"{name} is held: {change}. {advice}"))
+        return visible(self.credentials.blank(f"{name} is held: {change}. {advice}"))
 
     def _open(self) -> None:
         """Resolve credentials and start connecting, without waiting for it."""

@@ -120,7 +120,7 @@ class Service(Server):
                 self._url + encoded.path + (f"?{query}" if query else ""),
                 write=request.write,
                 keyed=request.keyed or bool(key_header),
-                redact=self.credentials.redact,
+                redact=self.credentials.blank,
                 headers=headers,
                 content=encoded.body,
                 # Connecting gives up well before the deadline, while "never sent" can still be said.

@@ -62,7 +62,7 @@ def fetch(named: str, folder: Path) -> bytes:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(most + 1)
     except (OSError, EOFError, zlib.error, httpx.HTTPError, httpx.InvalidURL) as error:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        cause = credentials.redact(cause)
+        cause = credentials.blank(cause)
         raise SetupError(f"Cannot read {named}: {cause}. Give an OpenAPI file, or its URL.") from None
     if len(data) > most:
         raise SetupError(f"{named} is over {most:,} bytes. Split it.")
