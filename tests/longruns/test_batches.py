@@ -100,7 +100,7 @@ def test_cells_stay_text_and_a_template_without_columns_is_given_the_row(planned
         (
             '{"a": 1}\n{"a": 2, "a": 3}\n',
             {"template": None},
-            "Line 2 is not a JSON object .a key is given twice",
+            "Line 2 is not a JSON object .The key 'a' is given twice",
         ),
     ],
 )

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from counterfoil.core.errors import Refused
-from counterfoil.core.values import Json, JsonObject, compact
+from counterfoil.core.values import Json, JsonObject, compact, without_repeats
 
 MOST_BYTES = 100_000_000
 MOST_ROWS = 100_000
@@ -90,9 +90,7 @@ def _json_rows(text: str) -> Iterator[Row]:
 
 
 def _object(pairs: list[tuple[str, Json]]) -> JsonObject:
-    if len(found := dict(sorted(pairs, key=lambda pair: pair[0]))) < len(pairs):
-        raise ValueError("a key is given twice")
-    return found
+    return without_repeats(sorted(pairs, key=lambda pair: pair[0]))
 
 
 def _cell(value: Json) -> str:

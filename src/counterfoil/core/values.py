@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from decimal import Decimal
 from typing import Any
@@ -62,6 +62,22 @@ def canonical(value: Json) -> bytes:
 def digest(value: Json, key: str = "") -> str:
     """A 128-bit digest of a JSON value. With a key, it cannot be guessed from likely values."""
     return hmac.digest(key.encode(), canonical(value), hashlib.sha256).hex()[:32]
+
+
+class RepeatedKey(ValueError):
+    def __init__(self, key: str) -> None:
+        super().__init__(f"The key {key!a} is given twice")
+        self.key = key
+
+
+def without_repeats(pairs: Iterable[tuple[str, Json]]) -> JsonObject:
+    """An `object_pairs_hook`. Without one, the last value of a repeated key wins in silence."""
+    found: JsonObject = {}
+    for key, value in pairs:
+        if key in found:
+            raise RepeatedKey(key)
+        found[key] = value
+    return found
 
 
 def storable(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from counterfoil.core.values import Json, JsonObject, plain
+from counterfoil.core.values import Json, JsonObject, plain, without_repeats
 from counterfoil.policies.problem import Problem
 
 RESERVED = ("counterfoil", "system")
@@ -101,7 +101,7 @@ def _document(path: Path, relative: Path) -> JsonObject:
     """As in OPA, a data file's content lands at the path of its folder."""
     text = path.read_text(encoding="utf-8-sig")
     is_json = path.suffix.lower() == ".json"
-    value = plain(json.loads(text, object_pairs_hook=_without_repeats) if is_json else _yaml(text))
+    value = plain(json.loads(text, object_pairs_hook=without_repeats) if is_json else _yaml(text))
     if value is None:
         return {}
     for part in reversed(relative.parent.parts):
@@ -121,15 +121,6 @@ def _yaml(text: str) -> Json:
         return YAML(typ="safe", pure=True).load(text)
     except YAMLError as error:
         raise ValueError(error) from None
-
-
-def _without_repeats(pairs: list[tuple[str, Json]]) -> JsonObject:
-    found: JsonObject = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"The key {key!r} is given twice")
-        found[key] = value
-    return found
 
 
 def _merge(into: JsonObject, new: JsonObject, path: str) -> None:

@@ -10,13 +10,14 @@ from pydantic_core import ErrorDetails
 
 from counterfoil.core import limits
 from counterfoil.core.errors import ContractError
-from counterfoil.core.values import Json, JsonObject, compact, plain, size_of
+from counterfoil.core.values import Json, JsonObject, RepeatedKey, compact, plain, size_of, without_repeats
 
 Sensitive: Any = Field(json_schema_extra={"x-sensitive": True})
 """Marks a field whose value stays out of logs, traces, notifications and the audit trail:
 `iban: Annotated[str, Sensitive]`."""
 
 _MOST_PROBLEMS = 10
+_decode = json.JSONDecoder(object_pairs_hook=without_repeats).decode
 
 
 class InvalidArguments(ValueError):
@@ -43,26 +44,14 @@ def parse(text: str) -> JsonObject:
         raise InvalidArguments(f"The arguments are over {limits.ARGUMENT_BYTES:,} bytes. Send less.")
     try:
         value = _decode(text.strip() or "{}")
-    except InvalidArguments:
-        raise
+    except RepeatedKey as error:
+        raise InvalidArguments(f"{error.key!a}: is given twice. Give each argument once.") from None
     except (ValueError, RecursionError) as error:
         raise InvalidArguments(f"The arguments are not valid JSON: {error}.") from None
     if not isinstance(value, dict):
         raise InvalidArguments("The arguments must be one JSON object.")
     _inspect(value, ())
     return value
-
-
-def _without_repeats(pairs: list[tuple[str, Json]]) -> JsonObject:
-    found: JsonObject = {}
-    for key, value in pairs:
-        if key in found:
-            raise InvalidArguments(f"{key!a}: is given twice. Give each argument once.")
-        found[key] = value
-    return found
-
-
-_decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
 
 
 def _inspect(value: Json, path: tuple[str | int, ...]) -> None:
