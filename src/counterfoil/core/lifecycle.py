@@ -247,7 +247,9 @@ def learn(call: Call, lookup: Lookup, situation: Situation) -> None:
         return
     elif lookup.finding == "declined":
         # Attempts share a key, so the refusal may be an earlier one's, with the latest still on its way.
-        if len(call.attempts) == 1 or lookup.began >= settles_at(call, situation):
+        # An assumed attempt may stand for several.
+        only_one = len(call.attempts) == 1 and not call.attempts[0].assumed
+        if only_one or lookup.began >= settles_at(call, situation):
             rule_out(call, E.FAIL)
     elif lookup.finding == "not_applied" and lookup.began >= settles_at(call, situation):
         rule_out(call, E.RETRY)
