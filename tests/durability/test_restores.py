@@ -1,5 +1,7 @@
 """A database that is put back to an earlier backup, and so forgets writes that were sent."""
 
+import asyncio
+import subprocess
 from datetime import timedelta
 
 import pytest
@@ -56,6 +58,37 @@ async def test_a_restore_is_noticed_and_the_forgotten_write_is_not_repeated(retr
         await item_of(run, "question")
         assert outcomes(await stack.client.show(run.id))[0] == "succeeded"
     assert len(bank.payments) == 1
+
+
+async def test_a_postgresql_dump_is_restored_as_documented_and_no_write_is_repeated(
+    postgres_server, postgres_url, tmp_path
+):
+    def postgres(program, *options):
+        command = [postgres_server._programs / program, "--dbname", postgres_url, *options]
+        return asyncio.to_thread(subprocess.run, command, check=True)
+
+    bank, dump = Bank(), tmp_path / "backup.dump"
+    app = app_of([bank.pay_tool("reconcile", timeout=SECOND), ask_user], pay(), ASK)
+    async with Stack(app, database_url=postgres_url) as stack:
+        await stack.client.hold("tool:pay", by=SRE, reason="For the backup.")
+        await waits_for(run := await stack.start(by=ANA), "hold")
+        await postgres("pg_dump", "--format=custom", "--file", dump)
+        await stack.client.release("tool:pay", by=SRE)
+        await item_of(run, "question")
+        await idle(run)
+
+        await stack.stop_worker()
+        await postgres("pg_restore", "--clean", "--single-transaction", dump)
+        assert outcomes(await stack.client.show(run.id)) == ["proposed"] and len(bank.payments) == 1
+        assert await stack.client.restored(by=SRE) == [run.id]
+        await stack.start_worker()
+        for target in ("tool:pay", "all"):
+            await stack.client.release(target, by=SRE)
+        await stack.client.retry((await item_of(run, "stuck")).id, by=SRE)
+        await stack.client.answer((await item_of(run, "question")).id, "No.", by=ANA)
+        first = (await run.result()).calls[0]
+    assert (first.state, [attempt.assumed for attempt in first.attempts]) == ("succeeded", [True])
+    assert len(bank.requests) == 1
 
 
 async def test_a_run_that_ended_after_the_backup_is_parked_and_a_cancel_does_not_call_its_write_unsent():
