@@ -12,7 +12,7 @@ from counterfoil.core.contract import Contract, SideEffect
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.policies.input import PolicyInput
 from counterfoil.policies.reading import Route, Step
-from counterfoil.tools.arguments import ModelArguments
+from counterfoil.tools.arguments import ModelArguments, definition
 from counterfoil.tools.tool import Tool
 
 _PER_TOOL = ("args", "resource", "amount")
@@ -73,7 +73,7 @@ def _forms(schema: Json, root: JsonObject, depth: int = 0) -> Iterator[Shape]:
     if not isinstance(schema, dict) or "allOf" in schema or depth > 16:
         yield _ANY
     elif "$ref" in schema:
-        yield from _forms(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]), root, depth + 1)
+        yield from _forms(definition(schema["$ref"], root), root, depth + 1)
     elif isinstance(kinds := schema.get("type"), list):
         for kind in kinds:
             yield from _forms(schema | {"type": kind}, root, depth + 1)

@@ -81,7 +81,7 @@ class ModelArguments:
         self.model = model
         self.schema = model.model_json_schema()
         if "$ref" in self.schema:  # a recursive model; providers need an object at the top
-            self.schema |= self.schema["$defs"][self.schema.pop("$ref").rpartition("/")[2]]
+            self.schema |= definition(self.schema.pop("$ref"), self.schema)
         for node in subschemas(self.schema):
             if "properties" in node:
                 node["additionalProperties"] = False
@@ -145,7 +145,7 @@ def _field_names(schema: JsonObject) -> set[tuple[str, str]]:
 def allowed(field: JsonObject, root: JsonObject) -> str:
     """What a field accepts, briefly."""
     if "$ref" in field:
-        field = root.get("$defs", {}).get(field["$ref"].rpartition("/")[2], {}) | field
+        field = (definition(field["$ref"], root) or {}) | field
     return compact({key: value for key, value in field.items() if key not in ("title", "$ref")})[:400]
 
 
@@ -160,6 +160,11 @@ def _mark_given(args: object, given: Json) -> None:
     elif isinstance(args, list | tuple) and isinstance(given, list):
         for item, given_item in zip(args, given, strict=False):
             _mark_given(item, given_item)
+
+
+def definition(reference: str, root: JsonObject) -> Json:
+    """What a `$ref` names among the root's `$defs`, or None."""
+    return root.get("$defs", {}).get(reference.rpartition("/")[2])
 
 
 def subschemas(schema: Json) -> Iterator[JsonObject]:

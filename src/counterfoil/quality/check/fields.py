@@ -6,6 +6,7 @@ from functools import cached_property
 
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.quality.check.words import words
+from counterfoil.tools.arguments import definition
 from counterfoil.tools.imported.schema import types_of
 
 _DEEPEST = 3
@@ -60,8 +61,7 @@ def forms_of(schema: Json, root: JsonObject, seen: tuple[str, ...] = ()) -> list
     if not isinstance(schema, dict):
         return [{}] if schema else []
     if reference := schema.get("$ref"):
-        target = root.get("$defs", {}).get(reference.rpartition("/")[2])
-        return [] if reference in seen else forms_of(target, root, (*seen, reference))
+        return [] if reference in seen else forms_of(definition(reference, root), root, (*seen, reference))
     options = [option for key in ("anyOf", "oneOf", "allOf") for option in schema.get(key, ())]
     if not options or "properties" in schema:
         return [schema]
