@@ -54,7 +54,7 @@ async def decide(
     }
     with tempfile.TemporaryDirectory() as home:
         settings = Settings(home=Path(home), opa_url=None, shadow_policies=None)
-        async with open_policy(list(app.tools.values()), app.policies, settings) as policy:
+        async with open_policy(list(app.tools.values()), app.policies, settings, agents=app.agents) as policy:
             return await policy.decide(cast(PolicyInput, _merged(whole, plain(input))))
 
 
