@@ -54,7 +54,7 @@ class World:
         )
         self.requests, self.lookups, self.pulses = [], [], {}
         self.effects, self.half, self.key_until = 0, False, 0
-        self.backup, self.doubted = None, False
+        self.backup, self.doubted, self.restored_at = None, False, 0
         if restores and dice.random() < 0.5:
             self.back_up()
         self.moves = [self.step] * 6 + [self.wait] * 3 + [self.arrive, self.exit, self.answer] * 2
@@ -64,7 +64,7 @@ class World:
     @property
     def situation(self):
         alive = {r.attempt.worker: self.now for r in self.requests}
-        return Situation(self.now, self.contract, self.stopping, alive | self.pulses)
+        return Situation(self.now, self.contract, self.stopping, alive | self.pulses, self.restored_at)
 
     def pick(self, condition):
         chosen = [request for request in self.requests if condition(request)]
@@ -120,8 +120,8 @@ class World:
         lifecycle.begin(self.call, attempt)
         return attempt
 
-    def wait(self, seconds=None):
-        self.now += seconds or self.dice.choice([0.1, 1, 1, 3, 3, 7, 30])
+    def wait(self):
+        self.now += self.dice.choice([0.1, 1, 1, 3, 3, 7, 30])
         for request in self.requests:
             attempt = request.attempt
             too_late = request.over and self.now >= max(request.over, attempt.deadline) + LATE_WINDOW
@@ -214,8 +214,7 @@ class World:
         for request in self.requests:
             request.over = request.over or self.now
             self.pulses[request.attempt.worker] = min(taken, self.pulses.get(request.attempt.worker, taken))
-        if self.call.doubts:  # these can be ruled out with nothing assumed, so the operator has to wait
-            self.wait(TIMEOUT + LATE_WINDOW)
+        self.restored_at = self.now
 
     def check(self):
         state, pending = self.call.state, any(r.fate == "on its way" for r in self.requests)

@@ -84,7 +84,7 @@ def survey(rt: Runtime, tx: RunTransaction, call: Call) -> Scene:
     last_seen = tx.last_seen(call)
     if not rt.pulse.steady:
         last_seen = dict.fromkeys(last_seen, tx.now)
-    situation = Situation(tx.now, tool.contract if tool else None, run.stopping, last_seen)
+    situation = Situation(tx.now, tool.contract if tool else None, run.stopping, last_seen, run.restored_at)
     step, at = lifecycle.next_step(call, situation)
     obstacle, precedent, item = None, repeats.Precedent(), None
     if step is Step.SEND:

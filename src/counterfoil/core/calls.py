@@ -51,6 +51,11 @@ class Attempt(BaseModel):
     ruled_out: bool = False
     assumed: bool = False  # never seen: it may have been lost when the database was restored
 
+    @property
+    def timeout(self) -> float:
+        entered = self.exited if self.assumed and self.exited else self.started
+        return self.deadline - entered
+
 
 class Lookup(BaseModel):
     began: float

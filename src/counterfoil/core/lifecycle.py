@@ -75,6 +75,7 @@ class Situation:
     contract: Contract | None  # today's; None if the tool is gone or no longer takes these arguments
     stopping: bool
     last_seen: Mapping[str, float]  # of the workers that made its attempts
+    restored_at: float  # until then, attempts may have been made that the ledger has lost
 
 
 def next_step(call: Call, situation: Situation) -> tuple[Step, float]:
@@ -150,6 +151,8 @@ def settles_at(call: Call, situation: Situation) -> float:
         if _running(attempt, situation):
             return math.inf
         over = max(attempt.deadline, attempt.exited or _lost_at(attempt, situation))
+        if attempt.started <= situation.restored_at:  # a resend may have been forgotten
+            over = max(over, situation.restored_at + attempt.timeout)
         return over + max(attempt.late_window, today)
 
     return max(map(settles, call.doubts), default=0)
@@ -247,8 +250,9 @@ def learn(call: Call, lookup: Lookup, situation: Situation) -> None:
         return
     elif lookup.finding == "declined":
         # Attempts share a key, so the refusal may be an earlier one's, with the latest still on its way.
-        # An assumed attempt may stand for several.
-        only_one = len(call.attempts) == 1 and not call.attempts[0].assumed
+        # One from before a restore may stand for several.
+        first, *others = call.attempts
+        only_one = not (others or first.assumed or first.started <= situation.restored_at)
         if only_one or lookup.began >= settles_at(call, situation):
             rule_out(call, E.FAIL)
     elif lookup.finding == "not_applied" and lookup.began >= settles_at(call, situation):

@@ -102,6 +102,7 @@ class Run(BaseModel):
 
     restores: int = 0
     doubted: Literal["next", "all"] | None = None  # the writes that a restore may have forgotten
+    restored_at: float = 0  # when the latest was declared or noticed
     restored_calls: int = 0  # how many calls the backup held
 
     audit_length: int = 0

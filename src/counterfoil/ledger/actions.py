@@ -93,7 +93,8 @@ def _judge_resolution(tx: RunTransaction, item: Item, note: Note) -> None:
         raise Refused("This call is known to have had an effect. Resolve it as applied, saying what you did.")
     if note.result is not None:
         raise Refused("A call that was not applied has no result. Leave the result out.")
-    left = lifecycle.settles_at(call, Situation(tx.now, None, False, tx.last_seen(call))) - tx.now
+    situation = Situation(tx.now, None, False, tx.last_seen(call), tx.run.restored_at)
+    left = lifecycle.settles_at(call, situation) - tx.now
     if left == math.inf:
         raise Refused("An attempt is still running, and may yet be applied. Wait, or stop its worker.")
     if left > 0:

@@ -59,6 +59,7 @@ def _doubt(tx: RunTransaction) -> None:
     if not tx.run.doubted:
         tx.run.restored_calls = tx.run.spent.calls
     tx.run.restores += 1
+    tx.run.restored_at = tx.now
 
 
 def may_have_been_sent(tx: RunTransaction, call: Call, precedent: Precedent) -> bool:
