@@ -1,14 +1,17 @@
 """Each test runs on SQLite and on PostgreSQL."""
 
 import asyncio
+import threading
 import time
 
 import pytest
+from sqlalchemy import text
 from sqlalchemy.exc import IntegrityError
 
 from counterfoil.core.calls import State
 from counterfoil.core.errors import NotFound
 from counterfoil.store import listing, usage
+from counterfoil.store.database import DatabaseDown
 from tests.store.records import add_call, count, counted, new_run
 
 
@@ -39,17 +42,17 @@ async def test_rival_starts_make_one_run(db, opener, database_url):
 
 
 async def test_text_comes_back_as_it_went_in(db):
-    text = "nul \0, quote ', \\u0000, 🧾 and \r\n"
+    note = "nul \0, quote ', \\u0000, 🧾 and \r\n"
 
     def store(tx):
-        tx.put_text("note", text)
-        tx.audit("noted", detail=text)
-        return add_call(tx, 1, args={"note": text, "big": 10**30})
+        tx.put_text("note", note)
+        tx.audit("noted", detail=note)
+        return add_call(tx, 1, args={"note": note, "big": 10**30})
 
     await new_run(db)
     call = await db.change("r", store)
-    assert await db.look("r", lambda tx: (tx.text("note"), tx.call(call.id))) == (text, call)
-    assert (await db.read(lambda tx: listing.records(tx, "r", 1, 1)))[0].detail == text
+    assert await db.look("r", lambda tx: (tx.text("note"), tx.call(call.id))) == (note, call)
+    assert (await db.read(lambda tx: listing.records(tx, "r", 1, 1)))[0].detail == note
 
 
 async def test_an_unknown_id_is_not_found_whatever_it_holds(db):
@@ -112,3 +115,43 @@ async def test_usage_counts_other_reservations_by_scope_and_window(db):
         "principal": [(3, 510), (4, 550)],
         "party": [(3, 530), (3, 530)],
     }
+
+
+async def queued_behind_a_slow_one(db, *works):
+    """On SQLite these share one commit."""
+    busy, go_on = threading.Event(), threading.Event()
+    slow = asyncio.create_task(db.write(lambda tx: (busy.set(), go_on.wait(60))))
+    await asyncio.to_thread(busy.wait)
+    queued = asyncio.gather(*(db.change("r", work) for work in works), return_exceptions=True)
+    await asyncio.sleep(0)
+    go_on.set()
+    await slow
+    return await queued
+
+
+async def test_a_transaction_that_raises_takes_none_of_its_neighbours_with_it(db):
+    def half(tx):
+        count(tx)
+        add_call(tx, 1)
+        tx.flush()
+        raise KeyError
+
+    await new_run(db)
+    announced = []
+    db.observers.append(lambda tx: announced.extend(record.position for record in tx.recorded))
+    results = await queued_behind_a_slow_one(db, count, half, count)
+    assert [isinstance(result, KeyError) for result in results] == [False, True, False]
+    assert await db.look("r", lambda tx: (tx.run.changes, tx.open_calls())) == (2, [])
+    assert sorted(announced) == [2, 3]
+
+
+async def test_no_transaction_reports_success_when_the_commit_that_it_shares_is_lost(opener, tmp_path):
+    def fill_the_disk(tx):
+        tx.execute(text("PRAGMA max_page_count = 1"))
+        tx.put_text("bulk", "x" * 1_000_000)
+
+    await new_run(db := opener(f"sqlite:///{tmp_path}/full.db"))
+    results = await queued_behind_a_slow_one(db, count, fill_the_disk, count)
+    assert [type(result) for result in results] == [DatabaseDown] * 3
+    await db.change("r", count)
+    assert await counted(db) == 1

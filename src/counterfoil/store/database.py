@@ -4,13 +4,15 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Engine, NullPool, create_engine, event, text
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
 from counterfoil.core.errors import SetupError
+from counterfoil.store.grouping import Group
 from counterfoil.store.prepared import Cursor, Prepared
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.transaction import Identity, Transaction
@@ -67,8 +69,9 @@ class Database:
         self.engine = engine
         self.identity = identity
         self.observers: list[Callable[[Transaction], None]] = []  # called after each commit, on its thread
-        sqlite = engine.dialect.name == "sqlite"
-        self._writers = ThreadPoolExecutor(1 if sqlite else _POSTGRES_WRITERS, "counterfoil-write")
+        self._sqlite = engine.dialect.name == "sqlite"
+        self._group = Group(partial(self.run, writing=True))
+        self._writers = ThreadPoolExecutor(1 if self._sqlite else _POSTGRES_WRITERS, "counterfoil-write")
         self._readers = ThreadPoolExecutor(_READERS, "counterfoil-read")
         self._cursors: dict[int, Cursor] = {}
 
@@ -77,7 +80,11 @@ class Database:
 
     async def write(self, work: Callable[[RunTransaction], T]) -> T:
         """For work on the deployment as a whole, or on a run that may not exist yet."""
-        return await asyncio.wrap_future(self._writers.submit(self.run, work, writing=True))
+        if not self._sqlite:
+            return await asyncio.wrap_future(self._writers.submit(self.run, work, writing=True))
+        done: Future[T] = self._group.join(work)
+        self._writers.submit(self._group.commit)
+        return await asyncio.wrap_future(done)
 
     async def look(self, run_id: str, work: Callable[[RunTransaction], T]) -> T:
         return await asyncio.wrap_future(
@@ -86,9 +93,7 @@ class Database:
 
     async def glance(self, work: Callable[[RunTransaction], T]) -> T:
         """A read of a few rows. SQLite's readers never wait, so there a hop to a thread costs more."""
-        return (
-            self.run(work, writing=False) if self.engine.dialect.name == "sqlite" else await self.read(work)
-        )
+        return self.run(work, writing=False) if self._sqlite else await self.read(work)
 
     async def change(self, run_id: str, work: Callable[[RunTransaction], T]) -> T:
         return await self.write(lambda tx: work(tx.open(run_id)))
@@ -118,7 +123,8 @@ class Database:
             if error.connection_invalidated and may_be_stale and not committing:
                 return self.run(work, writing=writing)
             raise unreachable(self.engine.url, error) from error
-        self._announce(tx)
+        for part in tx.parts or [tx]:
+            self._announce(part)
         return result
 
     def _announce(self, tx: Transaction) -> None:

@@ -33,7 +33,9 @@ _IN_TURN = (calls.c.thread == bindparam("thread")) & (calls.c.turn == bindparam(
 _OF_TURN = Prepared(_CALLS.where(_IN_TURN))
 _OPEN_CALLS = Prepared(_CALLS.where(calls.c.run_id == bindparam("run"), calls.c.ended_at.is_(None)))
 _OPEN_BEFORE = Prepared(
-    select(calls.c.id).where(_IN_TURN, calls.c.number < bindparam("number"), calls.c.ended_at.is_(None)).limit(1)
+    select(calls.c.id)
+    .where(_IN_TURN, calls.c.number < bindparam("number"), calls.c.ended_at.is_(None))
+    .limit(1)
 )
 _TWINS = (
     select(calls.c.id, calls.c.data)
@@ -57,7 +59,9 @@ _TURNS = Prepared(
 _OPEN_ITEMS = Prepared(
     select(items.c.id, items.c.data).where(items.c.run_id == bindparam("run"), items.c.state == "open")
 )
-_TEXT = Prepared(select(texts.c.text).where(texts.c.run_id == bindparam("run"), texts.c.name == bindparam("name")))
+_TEXT = Prepared(
+    select(texts.c.text).where(texts.c.run_id == bindparam("run"), texts.c.name == bindparam("name"))
+)
 _REVOKED = Prepared(select(revoked.c.person).where(revoked.c.person == bindparam("person")))
 _MAC = Prepared(
     select(audit.c.mac).where(audit.c.chain == bindparam("run"), audit.c.position == bindparam("position"))

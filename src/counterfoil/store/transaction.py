@@ -84,13 +84,14 @@ def _columns(record: BaseModel) -> JsonObject:
 
 class Transaction:
     def __init__(self, cursor: Cursor, identity: Identity, *, writing: bool) -> None:
+        self.cursor = cursor
         self.connection = cursor.connection
         self.dialect = self.connection.dialect.name
         self.identity = identity
         self.writing = writing
         self.recorded: list[chain.Record] = []
         self.posted: set[str] = set()  # the kinds of outbox work added
-        self._cursor = cursor
+        self.parts: list[Transaction] = []  # those that share its commit
         self._tracked: dict[tuple[type, str], _Tracked] = {}
         self._rows: defaultdict[Table, list[JsonObject]] = defaultdict(list)
 
@@ -105,10 +106,10 @@ class Transaction:
         return self.connection.execute(statement, values).scalar()
 
     def rows(self, statement: Prepared, **values: Any) -> Sequence[Any]:
-        return self._cursor.run(statement, values)
+        return self.cursor.run(statement, values)
 
     def value(self, statement: Prepared, **values: Any) -> Any:
-        rows = self._cursor.run(statement, values)
+        rows = self.cursor.run(statement, values)
         return rows[0][0] if rows else None
 
     def lock(self, name: str) -> None:
@@ -148,7 +149,7 @@ class Transaction:
 
     def upsert(self, table: Table, **row: Any) -> None:
         """Insert a row now, or replace the whole of the one with its key."""
-        self._cursor.run(_UPSERT[table], row)
+        self.cursor.run(_UPSERT[table], row)
 
     def setting(self, name: str, default: Json = None) -> Json:
         data = self.value(_SETTING, name=name)
@@ -189,8 +190,8 @@ class Transaction:
                 self._rows[_HOMES[kind]].append(columns | {"data": data} | blank | tracked.extra)
             else:  # SQLite rewrites the indexes of every column that is set, changed or not
                 changed = {name: value for name, value in columns.items() if value != tracked.columns[name]}
-                self._cursor.run(_UPDATE[kind], changed | {"data": data, "key": id} | tracked.extra)
+                self.cursor.run(_UPDATE[kind], changed | {"data": data, "key": id} | tracked.extra)
             tracked.stored, tracked.columns, tracked.extra = data, columns, {}
         for table, rows in self._rows.items():
-            self._cursor.run(_INSERT[table], *rows)
+            self.cursor.run(_INSERT[table], *rows)
         self._rows.clear()
