@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Sequence
+from functools import lru_cache
 
 
 class Keyring:
@@ -30,4 +31,11 @@ class Keyring:
 
 
 def _mac(key: bytes, purpose: str, message: bytes) -> str:
-    return hmac.digest(key, purpose.encode() + b"\0" + message, "sha256").hex()[:32]
+    mac = _begun(key, purpose).copy()  # `hmac.digest` gives up the GIL, however short the message
+    mac.update(message)
+    return mac.hexdigest()[:32]
+
+
+@lru_cache
+def _begun(key: bytes, purpose: str) -> hmac.HMAC:
+    return hmac.new(key, purpose.encode() + b"\0", "sha256")
