@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import Depends, FastAPI, Request
+from fastapi import APIRouter, Depends, FastAPI, Request
 from starlette.datastructures import MutableHeaders
 from starlette.middleware.sessions import SessionMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -20,13 +20,21 @@ _HEADERS = {
     "cross-origin-opener-policy": "same-origin",
 }
 
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/api/openapi.json", dependencies=[Depends(access.either)])
+async def description(request: Request) -> dict[str, Any]:
+    app: FastAPI = request.app
+    return app.openapi()
+
 
 def build(site: Site) -> ASGIApp:
     app = FastAPI(
         title="Counterfoil",
         summary="Start runs, follow them and decide on their items.",
         version=version("counterfoil"),
-        openapi_url=None,  # served below, to those who have signed in
+        openapi_url=None,  # served above, to those who have signed in
         redirect_slashes=False,
         max_body_size=problems.BODY_BYTES,
         exception_handlers=dict.fromkeys(problems.EXPECTED, problems.explain),
@@ -42,11 +50,7 @@ def build(site: Site) -> ASGIApp:
         _add_single_sign_on(app, site)
     else:
         app.include_router(sign_in.by_link)
-
-    @app.get("/api/openapi.json", include_in_schema=False, dependencies=[Depends(access.either)])
-    async def description() -> dict[str, Any]:
-        return app.openapi()
-
+    app.include_router(router)
     return _guarded(app, site)
 
 

@@ -1,0 +1,1 @@
+"""Times every command, client method and HTTP route. `__main__` says how."""

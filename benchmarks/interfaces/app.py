@@ -1,0 +1,58 @@
+"""The app whose runs are looked at and acted on. Its model is scripted: the task names the first turn."""
+
+from datetime import timedelta
+
+from counterfoil import Agent, App, Principal, ask_user, tool
+from counterfoil.core.conversation import ModelRefused
+from counterfoil.models.scripted import ScriptedModel, call, task_of
+
+ANA = Principal("ana", roles=["clerk"])
+SAM = Principal("sam", roles=["operator", "approver"])
+
+
+@tool(side_effect="read")
+async def record_get(number: int) -> str:
+    """Reads a record."""
+    return "x" * 200
+
+
+@tool(side_effect="write", amount="number")
+async def record_put(number: int) -> str:
+    """Writes a record."""
+    return "ok"
+
+
+@record_put.undo
+async def record_remove(args, ctx) -> str:
+    return "ok"
+
+
+@tool(side_effect="financial")
+async def invoice_pay(cents: int) -> str:
+    """Pays, once approved."""
+    return "ok"
+
+
+@tool(side_effect="write", timeout=timedelta(seconds=1))
+async def letter_send() -> str:
+    """Loses its reply."""
+    raise ConnectionError
+
+
+_TEN = [call(name, number=number) for number in range(5) for name in ("record_get", "record_put")]
+_PAY = call("invoice_pay", cents=100)
+_FIRST_TURNS = {
+    "ten calls": _TEN,
+    "ten calls, one to approve": [*_TEN[:9], _PAY],
+    "approval": _PAY,
+    "uncertain": call("letter_send"),
+    "question": call("ask_user", question="Which?"),
+    "stuck": ModelRefused("400"),
+    "one write": call("record_put", number=1),
+}
+model = ScriptedModel.from_function(
+    lambda prompt: _FIRST_TURNS[task_of(prompt)] if prompt.turn == 1 else "Done."
+)
+app = App(
+    agents=[Agent("books", model=model, tools=[record_get, record_put, invoice_pay, letter_send, ask_user])]
+)

@@ -1,0 +1,174 @@
+"""What is timed. Each action begins with the state that it needs: mostly, a real run with that task."""
+
+from benchmarks.interfaces.actions import command, method, opening, request
+from benchmarks.interfaces.app import ANA, SAM
+from benchmarks.interfaces.desk import NEVER
+
+AS_ANA, AS_SAM = "--as ana", "--as sam --role operator --role approver"
+ENDED = "ten calls"
+
+METHODS = [
+    opening("open"),
+    opening("connect"),
+    method(None, "worker_is_up", reads=True),
+    method(None, "deliver_wakes", reads=True),
+    method(None, "runs", reads=True),
+    method(None, "runs", agent="other", note="no such agent", reads=True),
+    method(None, "runs", status="failed", note="none with that status", reads=True),
+    method(ENDED, "show", "{run_id}", reads=True),
+    method(ENDED, "status", "{run_id}", reads=True),
+    method(ENDED, "events", "{run_id}", reads=True),
+    method(ENDED, "follow", "{run_id}", reads=True),
+    method(ENDED, "RunHandle.result", reads=True),
+    method("approval", "RunHandle.wait", reads=True),
+    method("approval", "inbox", reads=True),
+    method("approval", "inbox", who=SAM, note="one person's", reads=True),
+    method("approval", "item", "{item_id}", reads=True),
+    method("held", "holds", reads=True),
+    method("schedule", "schedules", reads=True),
+    method(None, "start", "books", "one write", by=ANA),
+    method("approval", "approve", "{item_id}", by=SAM),
+    method("approval", "approval_signal", "{item_id}", by=SAM),
+    method("approval", "reject", "{item_id}", by=SAM, reason="No."),
+    method("uncertain", "resolve", "{item_id}", applied=True, reason="Seen.", by=SAM),
+    method("question", "answer", "{item_id}", "This.", by=ANA),
+    method("stuck", "retry", "{item_id}", by=SAM),
+    method(ENDED, "message", "{run_id}", "More.", by=ANA),
+    method("approval", "send_event", "{run_id}", "paid", by=SAM),
+    method("approval", "pause", "{run_id}", by=SAM),
+    method("paused", "resume", "{run_id}", by=SAM),
+    method("approval", "cancel", "{run_id}", by=SAM),
+    method(ENDED, "undo", "{run_id}", by=SAM),
+    method(ENDED, "reverse", "{call_id}", by=SAM, reason="Bounced."),
+    method(ENDED, "erase", "{run_id}", by=SAM),
+    method(None, "hold", "tool:record_put", by=SAM, reason="Test."),
+    method("held", "release", "tool:record_put", by=SAM),
+    method(None, "revoke", "{new}", by=SAM),
+    method("revoked", "reinstate", "{new}", by=SAM),
+    method(None, "create_schedule", "{new}", "books", "one write", **NEVER, by=SAM),
+    method("schedule", "delete_schedule", "{new}", by=SAM),
+]
+
+COMMANDS = [
+    command(None, "runs", reads=True),
+    command(ENDED, "show {run_id}", reads=True),
+    command(ENDED, "explain {call_id}", reads=True),
+    command(ENDED, "eval --from-run {run_id}", note="--from-run", reads=True),
+    command(ENDED, "audit export --run {run_id}", note="--run", reads=True),
+    command("approval", "inbox", reads=True),
+    command("held", "holds", reads=True),
+    command("schedule", "schedule list", reads=True),
+    command("token", "token list", reads=True),
+    command(None, "doctor", reads=True),
+    command(None, "migrate", note="up to date", reads=True),
+    command(None, "run books 'one write' " + AS_ANA),
+    command("approval", "approve {item_id} " + AS_SAM),
+    command("approval", "reject {item_id} --reason No. " + AS_SAM),
+    command("uncertain", "resolve {item_id} --applied --reason Seen. " + AS_SAM),
+    command("question", "answer {item_id} This. " + AS_ANA),
+    command("stuck", "retry {item_id} " + AS_SAM),
+    command(ENDED, "message {run_id} More. " + AS_ANA),
+    command("approval", "event {run_id} paid " + AS_SAM),
+    command("approval", "pause {run_id} " + AS_SAM),
+    command("paused", "resume {run_id} " + AS_SAM),
+    command("approval", "cancel {run_id} " + AS_SAM),
+    command(ENDED, "undo {run_id} " + AS_SAM, note="until five writes are undone"),
+    command(ENDED, "reverse {call_id} --reason Bounced. " + AS_SAM),
+    command(ENDED, "erase {run_id} " + AS_SAM),
+    command(None, "hold tool:record_put --reason Test. " + AS_SAM),
+    command("held", "release tool:record_put " + AS_SAM),
+    command(None, "revoke {new} " + AS_SAM),
+    command("revoked", "reinstate {new} " + AS_SAM),
+    command(None, "schedule create {new} books approval --cron '0 0 29 2 *' --time-zone UTC " + AS_SAM),
+    command("schedule", "schedule delete {new} " + AS_SAM),
+    command(None, "login " + AS_ANA),
+    command(None, "token create " + AS_ANA),
+    command("token", "token revoke {token}"),
+]
+
+_LISTS = ("/api/runs", "/api/items", "/runs", "/")
+_VIEWERS = {
+    "requester": "sees their own",
+    "approver": "sees a fifth",
+    "stranger": "sees none",
+    "tenant": "an empty tenant's",
+}
+_SEEN = {"reason": "Seen."}
+
+REQUESTS = [
+    *(request("approval", f"GET {path}") for path in _LISTS),
+    *(request(None, f"GET {path}", who=who, note=note) for path in _LISTS for who, note in _VIEWERS.items()),
+    request(None, "GET /api/runs?agent=other", note="no such agent"),
+    request(None, "GET /api/items?scope=all", who="stranger", note="all that they see, which is none"),
+    request(None, "GET /api/me"),
+    request(None, "GET /api/openapi.json"),
+    request(None, "GET /healthz"),
+    request(None, "GET /readyz"),
+    request(ENDED, "GET /api/runs/{run_id}"),
+    request(ENDED, "GET /api/runs/{run_id}/events"),
+    request(ENDED, "GET /api/runs/{run_id}/stream"),
+    request(ENDED, "GET /runs/{run_id}"),
+    request("approval", "GET /api/items/{item_id}"),
+    request("approval", "GET /items/{item_id}"),
+    request(None, "POST /api/runs", {"agent": "books", "task": "one write"}),
+    request("approval", "POST /api/runs/{run_id}/events/{name}", {}),
+    request(ENDED, "POST /api/runs/{run_id}/messages", {"text": "More."}, who="requester"),
+    request(ENDED, "POST /api/runs/{run_id}/undo"),
+    request("approval", "POST /runs/{run_id}/event", {"name": "paid"}),
+    request(ENDED, "POST /runs/{run_id}/message", {"text": "More."}, who="requester"),
+    *(
+        request(given, f"POST {prefix}/{path}", body)
+        for prefix in ("/api", "")
+        for given, path, body in [
+            ("approval", "runs/{run_id}/cancel", None),
+            ("approval", "runs/{run_id}/pause", None),
+            ("paused", "runs/{run_id}/resume", None),
+            ("approval", "items/{item_id}/approve", _SEEN),
+            ("approval", "items/{item_id}/reject", _SEEN),
+            ("stuck", "items/{item_id}/retry", _SEEN),
+        ]
+    ),
+    request("uncertain", "POST /api/items/{item_id}/resolve", _SEEN | {"applied": True}),
+    request("uncertain", "POST /items/{item_id}/resolve", _SEEN | {"applied": "yes"}),
+    request("question", "POST /api/items/{item_id}/answer", {"text": "This."}),
+    request("question", "POST /items/{item_id}/answer", {"answer": "This."}),
+    request("approval", "POST /items/{item_id}/edit", {"argument-0": "90"}),
+    request(None, "POST /codec/encode", {"payloads": [{"data": "e30="}]}),
+    request(None, "POST /codec/decode", {"payloads": [{"data": "e30="}]}),
+    request(None, "GET /sign-in", who="guest"),
+    request("link", "GET /sign-in/link/{secret}", who="guest"),
+    request("link", "POST /sign-in/link/{secret}", who="guest"),
+    request("session", "POST /sign-out", who="guest"),
+    request(None, "GET /sign-in/provider", who="employee"),
+    request(
+        "signed in at the provider",
+        "GET /sign-in/callback?code={code}&state={state}",
+        who="employee",
+        once=True,
+    ),
+]
+
+# Last, as they wake every open run.
+RESTORES = [method(None, "restored", by=SAM), command(None, "restored " + AS_SAM)]
+
+INTERACTIVE = [*METHODS, *REQUESTS, *COMMANDS, *RESTORES]
+
+WITHOUT_A_STORE = [
+    command(None, "--help"),
+    command(None, "--version"),
+    command(None, "init {folder}/{new}"),
+    command(None, "check {starter}"),
+    command(None, "policy bundle {starter} --out {folder}/{new}.tar.gz"),
+    command(None, "import openapi {here}/one-operation.yaml --out {folder}/{new}.yaml"),
+]
+
+# Each command that reads the whole store, and what it works through.
+JOBS = {
+    "audit checkpoint --out {folder}/checkpoint.json": "chains",
+    "audit verify": "records",
+    "audit export --out /dev/null": "records",
+    "audit export --out /dev/null --format csv": "records",
+    "backtest benchmarks.interfaces.app:app --policies {folder}/rules": "decisions",
+}
+
+EVERYTHING = [*INTERACTIVE, *WITHOUT_A_STORE, *(command(None, line) for line in JOBS)]
