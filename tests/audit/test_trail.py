@@ -61,6 +61,28 @@ async def test_verify_finds_each_kind_of_tampering(database_url):
             assert finding in await problems_after(stack.client, statements, run=run.id), statements
 
 
+async def test_no_record_is_lost_or_doubled_between_pages(database_url, monkeypatch):
+    monkeypatch.setattr("counterfoil.audit.rows._PAGE", 2)
+    monkeypatch.setattr("counterfoil.audit.verify._RUNS_AT_ONCE", 2)
+    async with Stack(app_of([Bank().pay_tool()], pay()), database_url=database_url) as stack:
+        client, agent = stack.client, stack.app.entry_agents[0]
+        ids = [f"{letter}-{stack.settings.task_queue}" for letter in "bdf"]
+        for id in ids:
+            await (await client.start(agent, "Pay.", by=ANA, id=id)).result()
+        await client.erase(ids[1], by=SRE)
+        stored = await client.db.read(lambda tx: tx.execute(text("SELECT chain, position FROM audit")).all())
+        report = await client.db.read(verify)
+        assert (report.chains, report.records, report.problems) == (4, len(stored), [])
+        for run in (None, ids[1]):
+            found = await client.db.read(lambda tx, run=run: list(export.records(tx, run_id=run)))
+            places = sorted((each["run"], each["position"]) for each in found)
+            assert places == sorted(tuple(row) for row in stored if run in (None, row.chain))
+        add = "INSERT INTO audit SELECT :name, 1, event, body, NULL, NULL, mac FROM audit LIMIT 1"
+        for name in ("", "a", "c", "e", "g", "~z"):
+            assert "added without it" in await problems_after(client, add, name=name), name
+        assert "cut off" in await problems_after(client, "DELETE FROM audit WHERE chain = :run", run=ids[1])
+
+
 async def test_only_a_checkpoint_shows_a_database_put_back_whole():
     async with parked(app_of([Bank().pay_tool(approval="always")], pay())) as (client, run, item):
         data = await client.db.read(lambda tx: tx.scalar(text("SELECT data FROM runs")))

@@ -7,13 +7,10 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import TextIO
 
-from sqlalchemy import select, tuple_
-
+from counterfoil.audit import rows
 from counterfoil.core.values import Json, JsonObject, compact, visible
-from counterfoil.store.tables import audit
 from counterfoil.store.transaction import Transaction
 
-_PAGE = 2_000
 _COLUMNS = ["at", "run", "position", "event", "who", "via", "call", "tool", "outcome", "policy", "contract"]
 _OUTCOMES = ("verdict", "verb", "state", "status", "effect", "finding")
 _CELL = 32_000  # spreadsheets hold 32,767 characters
@@ -25,26 +22,21 @@ def records(
     tx: Transaction, *, run_id: str | None = None, since: datetime | None = None
 ) -> Iterator[JsonObject]:
     """Run by run, in each chain's order."""
-    place = tuple_(audit.c.chain, audit.c.position)
-    statement = select(audit).order_by(audit.c.chain, audit.c.position).limit(_PAGE)
-    if run_id is not None:
-        statement = statement.where(audit.c.chain == run_id)
-    after, earliest = ("", 0), since.timestamp() if since else 0
-    while rows := tx.execute(statement.where(place > after)).all():
-        for row in rows:
-            body = json.loads(row.body)
-            if (at := body.pop("at")) >= earliest:
-                yield {
-                    "at": datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds"),
-                    "run": row.chain,
-                    "position": row.position,
-                    "event": row.event,
-                    "actor": body.pop("actor"),
-                    "facts": body,
-                    "detail": row.detail and json.loads(row.detail),
-                    "mac": row.mac,
-                }
-        after = (rows[-1].chain, rows[-1].position)
+    earliest = since.timestamp() if since else 0
+    found = rows.every(tx) if run_id is None else rows.of_chain(tx, run_id)
+    for chain, position, event, facts, detail, _, mac in found:
+        body = json.loads(facts)
+        if (at := body.pop("at")) >= earliest:
+            yield {
+                "at": datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds"),
+                "run": chain,
+                "position": position,
+                "event": event,
+                "actor": body.pop("actor"),
+                "facts": body,
+                "detail": detail and json.loads(detail),
+                "mac": mac,
+            }
 
 
 def write_jsonl(records: Iterable[JsonObject], out: TextIO) -> None:
@@ -69,4 +61,5 @@ def write_csv(records: Iterable[JsonObject], out: TextIO) -> None:
 def _cell(value: Json) -> str:
     text = "" if value is None else visible(value if isinstance(value, str) else compact(value))
     text = text if len(text) <= _CELL else f"{text[:_CELL]} (cut: JSON Lines has it whole)"
-    return _FORMULA_START.sub(r"\1'", text)
+    harmless = ";" not in text and (text[:1].isalnum() or text[:1] == "{")  # as most are; the search is slow
+    return text if harmless else _FORMULA_START.sub(r"\1'", text)

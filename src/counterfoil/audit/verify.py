@@ -1,14 +1,15 @@
 """Finding what someone without the secret has changed. It can run while workers write."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from operator import itemgetter
 
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import Row, exists, select
+from sqlalchemy import ColumnElement, select, true
 
+from counterfoil.audit import rows
 from counterfoil.core.keys import Keyring
 from counterfoil.ledger.erasure import ERASED
 from counterfoil.store import chain
@@ -17,6 +18,8 @@ from counterfoil.store.tables import audit, deployment, runs
 from counterfoil.store.transaction import Transaction
 
 _RUNS_AT_ONCE = 200
+
+Heads = dict[str, DeploymentHead | None]  # by chain; None if it cannot be read
 
 
 class Checkpoint(BaseModel):
@@ -42,45 +45,73 @@ class Report:
 
 
 def checkpoint(tx: Transaction) -> Checkpoint:
-    heads = {name: head for page in _heads(tx) for name, head in page.items() if head and head.audit_length}
-    kept = {name: (head.audit_length, head.audit_head) for name, head in heads.items()}
+    def ends(heads: Heads) -> dict[str, tuple[int, str]]:
+        return {name: (h.audit_length, h.audit_head) for name, h in heads.items() if h and h.audit_length}
+
+    kept = {name: end for heads in _run_heads(tx) for name, end in ends(heads).items()}
+    kept |= ends({DEPLOYMENT: _deployment_head(tx)})
     return Checkpoint(database=tx.identity.id, at=tx.now, heads=kept)
 
 
 def verify(tx: Transaction, against: Checkpoint | None = None) -> Report:
+    """It keeps the runs' ids in memory, and only a page of their records."""
     report, kept = Report(), against.heads if against else {}
     if against and against.database != tx.identity.id:
         report.problems.append(Problem(DEPLOYMENT, None, "The checkpoint was taken of another database."))
     seen: set[str] = set()
     listed: set[str] = set()
-    for heads in _heads(tx):
-        statement = select(audit).where(audit.c.chain.in_(heads)).order_by(audit.c.chain, audit.c.position)
-        chains = {name: list(rows) for name, rows in groupby(tx.execute(statement), lambda row: row.chain)}
-        for name, head in heads.items():
-            rows = chains.get(name, [])
-            problems = list(_check(tx.identity.keys, name, head, rows, kept.get(name)))
-            if name == DEPLOYMENT:
-                listed = {_listed_run(row) for row in rows if row.event == "run_listed"} - {""}
-            report.problems += problems
-            report.records += len(rows)
+    strays: set[str] = set()
+
+    def counted(records: Iterable[rows.Stored], *, listing: bool) -> Iterator[rows.Stored]:
+        for row in records:
+            report.records += 1
+            if listing and row.event == "run_listed":
+                listed.add(_listed_run(row))
+            yield row
+
+    def check(name: str, head: DeploymentHead | None, records: Iterable[rows.Stored]) -> None:
+        records = counted(records, listing=name == DEPLOYMENT)
+        report.problems += _check(tx.identity.keys, name, head, records, kept.get(name))
+        report.chains += 1
+
+    for heads, records in _runs(tx):
         seen |= heads.keys()
-    report.chains = len(seen)
-    report.problems += _check_runs(tx, seen - {DEPLOYMENT}, listed, kept)
+        for name, its in groupby(records, itemgetter(0)):
+            if name in heads:
+                check(name, heads.pop(name), its)
+            else:
+                strays.add(name)
+        for name, head in heads.items():
+            check(name, head, ())
+    # Last, so that it lists every run that we have seen.
+    check(DEPLOYMENT, _deployment_head(tx), rows.of_chain(tx, DEPLOYMENT))
+    report.problems += _check_runs(tx, seen - {DEPLOYMENT}, listed - {""}, {*kept, *strays})
     return report
 
 
-def _heads(tx: Transaction) -> Iterator[dict[str, DeploymentHead | None]]:
-    """The deployment's comes last, so that it lists every run that we have seen."""
+def _runs(tx: Transaction) -> Iterator[tuple[Heads, Iterator[rows.Stored]]]:
+    """Some runs' heads, then the records up to the last of them. Together, these cover every record."""
+    start: ColumnElement[bool] = true()
+    of_a_run = audit.c.chain != DEPLOYMENT
+    for heads in _run_heads(tx):
+        last = next(reversed(heads))
+        yield heads, rows.between(tx, start, of_a_run & (audit.c.chain <= last))
+        start = audit.c.chain > last
+    yield {}, rows.between(tx, start, of_a_run)
+
+
+def _run_heads(tx: Transaction) -> Iterator[Heads]:
     statement, after = select(runs.c.id, runs.c.data).order_by(runs.c.id).limit(_RUNS_AT_ONCE), ""
-    while rows := tx.execute(statement.where(runs.c.id > after)).all():
-        yield {id: _head(data) for id, data in rows}
-        after = rows[-1].id
-    yield {
-        DEPLOYMENT: _head(tx.scalar(select(deployment.c.data).where(deployment.c.name == DEPLOYMENT)) or "{}")
-    }
+    while page := tx.execute(statement.where(runs.c.id > after)).all():
+        yield {id: _head(data) for id, data in page}
+        after = page[-1].id
 
 
-def _listed_run(row: Row[Any]) -> str:
+def _deployment_head(tx: Transaction) -> DeploymentHead | None:
+    return _head(tx.scalar(select(deployment.c.data).where(deployment.c.name == DEPLOYMENT)) or "{}")
+
+
+def _listed_run(row: rows.Stored) -> str:
     try:
         return str(json.loads(row.body)["run"])
     except (ValueError, LookupError, TypeError):
@@ -95,55 +126,69 @@ def _head(data: str) -> DeploymentHead | None:
 
 
 def _check(
-    keys: Keyring, name: str, head: DeploymentHead | None, rows: list[Row[Any]], kept: tuple[int, str] | None
-) -> Iterator[Problem]:
-    if unknown := next((row for row in rows if not keys.knows(row.mac)), None):
+    keys: Keyring,
+    name: str,
+    head: DeploymentHead | None,
+    records: Iterable[rows.Stored],
+    kept: tuple[int, str] | None,
+) -> list[Problem]:
+    macs: dict[int, str | None] = dict.fromkeys([head.audit_length if head else 0, kept[0] if kept else 0])
+    problems: list[Problem] = []
+    emptied: list[int] = []  # records without their detail, until an erasure accounts for them
+    previous, expected, unknown = "", 1, None
+    for _, position, event, body, detail, detail_mac, mac in records:
+        what = None
+        if unknown is None and not keys.knows(mac):
+            unknown = position
+        elif position != expected:
+            what = "The record before this one was removed."
+        elif not keys.verify("audit", chain.link(name, position, previous, event, body, detail_mac), mac):
+            what = "It was edited, moved or added."
+        elif "doubted_seal" in body and not _followed_a_seal(keys, name, position, previous, body):
+            what = "The chain was cut off or changed before this was added."
+        elif detail is None:
+            emptied += [position] if detail_mac else []
+        elif not keys.verify("detail", detail.encode(), detail_mac or ""):
+            what = "Its detail was edited."
+        if what:
+            problems.append(Problem(name, position, what))
+        if event == ERASED:
+            emptied.clear()
+        if position in macs:
+            macs[position] = mac
+        previous, expected = mac, position + 1
+    if unknown is not None:
         what = "It is signed with an unknown secret. If that was yours, add it to COUNTERFOIL_OLD_SECRETS."
-        yield Problem(name, unknown.position, what)
-        return
-    yield from _check_records(keys, name, rows)
-    macs = {row.position: row.mac for row in rows}
+        return [Problem(name, unknown, what)]
+    problems += (Problem(name, each, "Its detail was removed, though not by `erase`.") for each in emptied)
+    return [*problems, *_check_end(keys, name, head, macs, kept)]
+
+
+def _check_end(
+    keys: Keyring,
+    name: str,
+    head: DeploymentHead | None,
+    macs: dict[int, str | None],
+    kept: tuple[int, str] | None,
+) -> Iterator[Problem]:
     untouched = name == DEPLOYMENT and head == DeploymentHead()  # a database with no run yet
     if head is None or not (untouched or keys.verify("seal", chain.seal(name, head), head.audit_seal)):
         yield Problem(name, None, "The chain's seal was changed.")
-    elif not untouched and macs.get(head.audit_length) != head.audit_head:
+    elif not untouched and macs[head.audit_length] != head.audit_head:
         yield Problem(name, head.audit_length, "The end of the chain was cut off or changed.")
-    if kept and macs.get(kept[0]) != kept[1]:
+    if kept and macs[kept[0]] != kept[1]:
         yield Problem(name, kept[0], "The checkpoint has this record, and the database no longer does.")
 
 
-def _check_records(keys: Keyring, name: str, rows: list[Row[Any]]) -> Iterator[Problem]:
-    erased_up_to = max((row.position for row in rows if row.event == ERASED), default=0)
-    previous, expected = "", 1
-    for row in rows:
-        covered = chain.link(name, row.position, previous, row.event, row.body, row.detail_mac)
-        if row.position != expected:
-            yield Problem(name, row.position, "The record before this one was removed.")
-        elif not keys.verify("audit", covered, row.mac):
-            yield Problem(name, row.position, "It was edited, moved or added.")
-        elif not _followed_a_seal(keys, row, previous):
-            yield Problem(name, row.position, "The chain was cut off or changed before this was added.")
-        elif row.detail is None:
-            if row.detail_mac and row.position > erased_up_to:
-                yield Problem(name, row.position, "Its detail was removed, though not by `erase`.")
-        elif not keys.verify("detail", row.detail.encode(), row.detail_mac or ""):
-            yield Problem(name, row.position, "Its detail was edited.")
-        previous, expected = row.mac, row.position + 1
-
-
-def _followed_a_seal(keys: Keyring, row: Row[Any], previous: str) -> bool:
+def _followed_a_seal(keys: Keyring, name: str, position: int, previous: str, body: str) -> bool:
     """Adding a record seals the chain anew, so a record keeps any seal that its writer could not verify."""
-    doubted = json.loads(row.body).get("doubted_seal") if "doubted_seal" in row.body else None
-    before = DeploymentHead(audit_length=row.position - 1, audit_head=previous)
-    return doubted is None or keys.verify("seal", chain.seal(row.chain, before), doubted)
+    doubted = json.loads(body).get("doubted_seal")
+    before = DeploymentHead(audit_length=position - 1, audit_head=previous)
+    return doubted is None or keys.verify("seal", chain.seal(name, before), doubted)
 
 
-def _check_runs(
-    tx: Transaction, seen: set[str], listed: set[str], kept: Mapping[str, object]
-) -> Iterable[Problem]:
-    has_run = exists().where(runs.c.id == audit.c.chain)
-    strays = tx.execute(select(audit.c.chain).where(~has_run).distinct()).scalars().all()
-    for name in sorted({*listed, *kept, *strays} - seen - {DEPLOYMENT}):
+def _check_runs(tx: Transaction, seen: set[str], listed: set[str], others: set[str]) -> Iterable[Problem]:
+    for name in sorted((listed | others) - seen - {DEPLOYMENT}):
         if not tx.scalar(select(runs.c.id).where(runs.c.id == name)):  # it may have started just now
             yield Problem(name, None, "The run was removed, or its records were added without it.")
     for name in sorted(seen - listed):
