@@ -1,5 +1,6 @@
 """The command line. Every module here that defines `commands` is mounted; each imports lazily."""
 
+import gc
 import io
 import pkgutil
 import sys
@@ -20,6 +21,9 @@ _PANELS = {
     "policy token",
     "Tools": "check probe eval backtest import",
 }
+_SERVERS = {"dev", "worker", "serve"}
+# Imports make about 150,000 objects and no garbage. Looking for it took a quarter of a listing's time.
+_OBJECTS_BETWEEN_COLLECTIONS = 300_000
 
 
 class _Menu(TyperGroup):
@@ -73,6 +77,8 @@ def build() -> typer.Typer:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8
+    if _SERVERS.isdisjoint(sys.argv[1:2]):
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         build()(prog_name="counterfoil")
     except CounterfoilError as error:

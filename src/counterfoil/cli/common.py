@@ -62,12 +62,9 @@ def with_client(work: Callable[["Client"], Awaitable[T]], *, create: bool = Fals
     import asyncio
     import gc
 
-    gc.disable()  # imports make no garbage, and looking for it takes a quarter of a listing's time
     from counterfoil.client import Client
     from counterfoil.settings import Settings
 
-    gc.freeze()
-    gc.enable()
     settings = Settings()
     if not (create or deployed(settings)):
         where = "COUNTERFOIL_DATABASE_URL" if settings.database_url else settings.home.absolute()
@@ -80,7 +77,10 @@ def with_client(work: Callable[["Client"], Awaitable[T]], *, create: bool = Fals
         async with await Client.open(settings) as client:
             return await work(client)
 
-    return asyncio.run(run())
+    try:
+        return asyncio.run(run())
+    finally:
+        gc.freeze()  # or Python looks through every module for garbage as it exits
 
 
 def parse_json(text: str | None, what: str) -> Any:
