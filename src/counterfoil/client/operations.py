@@ -1,6 +1,7 @@
 """Operators' controls: over one run, and over the whole deployment."""
 
-from collections.abc import Callable, Iterable
+import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from counterfoil.client.base import Connections
@@ -10,6 +11,8 @@ from counterfoil.core.principal import OPERATOR, Principal
 from counterfoil.core.values import JsonObject
 from counterfoil.ledger import controls, erasure, restores, runs
 from counterfoil.store.run_transaction import HOLDS, RunTransaction
+
+_AT_ONCE = 8
 
 
 class Operations(Connections):
@@ -67,7 +70,8 @@ class Operations(Connections):
         await self.db.change(run_id, lambda tx: erasure.erase(tx, by))
         await self.db.read(erasure.clear_journal)
 
-    async def _change_each(self, run_ids: Iterable[str], change: Callable[[RunTransaction], None]) -> None:
-        for run_id in run_ids:
-            await self.db.change(run_id, change)
-        await self._try_to_deliver()
+    async def _change_each(self, run_ids: list[str], change: Callable[[RunTransaction], None]) -> None:
+        for first in range(0, len(run_ids), _AT_ONCE):
+            await asyncio.gather(*(self.db.change(id, change) for id in run_ids[first : first + _AT_ONCE]))
+        if len(run_ids) <= _AT_ONCE:  # workers wake them within a second; hundreds would keep us as long
+            await self._try_to_deliver()
