@@ -42,9 +42,15 @@ COLLEAGUE = Principal("cy", roles=["supervisor"])
 FINANCE = Principal("fay", roles=["finance"])
 STRANGER = Principal("zed", roles=["clerk"])
 APPROVER = Principal("al", roles=["approver"])
+EXCLUDED = Principal("gus", roles=["finance"])
+TREASURER = Principal("tom", roles=["treasury"])
 NEEDS = [
-    Requirement(role=role, quorum=1, reasons=("A large payment.",), expires=7 * 86400)
-    for role in ("supervisor", "finance")
+    Requirement(role=role, quorum=1, reasons=("A large payment.",), expires=7 * 86400, **terms)
+    for role, terms in {
+        "supervisor": {},
+        "finance": {"exclude": ("Gus",)},
+        "treasury": {"verified": True},
+    }.items()
 ]
 
 dispatched: asyncio.Queue[float]
@@ -67,7 +73,7 @@ app = App(agents=[Agent("payables", model=model, tools=[pay])])
 
 
 def park(number: int, tx: RunTransaction) -> str:
-    """A run whose payment has a supervisor's vote, and waits for finance."""
+    """A run whose payment has a supervisor's vote, and waits for finance and treasury."""
     run = f"invoice-{number}"
     runs.create(tx, run, "payables", f"Pay invoice {number} if it matches its order.", CLERK, QUEUE)
     args = {"supplier": f"Supplier {number}", "invoice_id": run, "amount_cents": 100_000 + number}
@@ -102,6 +108,8 @@ async def time_lists(stack: Stack, items: list[str]) -> None:
         ("inbox page, none for their role", STRANGER, "/"),
         ("inbox page, they have voted on all", VOTER, "/"),
         ("inbox page, their role has its votes on all", COLLEAGUE, "/"),
+        ("inbox page, policy excludes them from all", EXCLUDED, "/"),
+        ("inbox page, all need a verified identity", TREASURER, "/"),
         ("inbox page, all they can see, which is none", STRANGER, "/?scope=all"),
         ("item page", FINANCE, f"/items/{items[-1]}"),
         ("runs page", FINANCE, "/runs"),

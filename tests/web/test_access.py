@@ -7,6 +7,7 @@ import pytest
 
 from counterfoil import Principal, Refused
 from counterfoil.ledger import runs
+from counterfoil.store import listing
 from counterfoil.store.tables import tokens
 from counterfoil.testing import call
 from counterfoil.web import api, codec, credentials, item_pages, run_pages
@@ -21,6 +22,8 @@ see_everything := false if input.principal.id == "intern"
 see_everything := true if input.principal.id == "torn"
 
 see_everything := false if input.principal.id == "torn"
+
+see_tenant := "north" if input.principal.id == "temp"
 
 require_approval contains {"role": "supervisor", "verified": true, "reason": "Abroad."} if {
 	input.args.currency == "USD"
@@ -124,6 +127,35 @@ def test_people_see_the_runs_that_policy_lets_them_see(each_office):
         shown = {id for id in (ours, theirs) if program.get(f"/api/runs/{id}").is_success}
         assert listed & {ours, theirs} == inbox & {ours, theirs} == shown == expected, who.id
         assert queue & {ours, theirs} == (expected if "supervisor" in who.roles else set()), who.id
+
+
+def test_one_whom_only_policy_confines_sees_the_runs_that_they_start(each_office):
+    office, temp = each_office, each_office.api(Principal("temp", roles=["auditor"]))
+    task = office.script(call("ask_user", question="Which?"))
+    own = temp.post("/api/runs", json={"agent": "payables", "task": task}).json()["id"]
+    office.do(office.client.run(own).wait)
+    north = office.start(by=Principal("ana", tenant="north")).id
+    hidden = [office.start(by=who).id for who in (ANA, Principal("temp", tenant="south"))]
+    listed = {run["id"] for run in temp.get("/api/runs").json()["runs"]}
+    shown = {id for id in (own, north, *hidden) if temp.get(f"/api/runs/{id}").is_success}
+    assert listed & {own, north, *hidden} == shown == {own, north}
+    assert [item["run_id"] for item in temp.get("/api/items").json()["items"]] == [own]
+    assert office.api(Principal("temp", tenant="north")).get(f"/api/runs/{own}").status_code == 404
+
+
+@pytest.mark.parametrize("few", [1, 500])
+def test_own_runs_and_those_with_an_item_are_paged_as_one_list(each_office, monkeypatch, few):
+    monkeypatch.setattr(listing, "_FEW", few)
+    office, tenant = each_office, f"paged-{few}"
+    bo, ana = Principal("bo", roles=["supervisor"], tenant=tenant), Principal("ana", tenant=tenant)
+    starts = [(bo,), (ana, pay_invoice()), (ana,), (bo, pay_invoice()), (ana, pay_invoice())]
+    ids = [office.start(*steps, by=by).id for by, *steps in starts]
+    program, pages, after = office.api(bo), [], ""
+    while after is not None:
+        page = program.get("/api/runs", params={"limit": 3, "after": after}).json()
+        pages.append([run["id"] for run in page["runs"]])
+        after = page["next"]
+    assert pages == [[ids[4], ids[3], ids[1]], [ids[0]]]
 
 
 def test_when_policy_cannot_say_what_a_person_sees_they_see_nothing(office):

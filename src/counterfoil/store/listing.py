@@ -8,7 +8,6 @@ from typing import Any
 from sqlalchemy import (
     ColumnElement,
     Select,
-    and_,
     bindparam,
     exists,
     func,
@@ -17,17 +16,20 @@ from sqlalchemy import (
     select,
     true,
     tuple_,
+    union_all,
 )
 
 from counterfoil.core.calls import UNSETTLED, Call, State
 from counterfoil.core.decision import Visibility
 from counterfoil.core.items import Item
-from counterfoil.core.principal import Principal
+from counterfoil.core.principal import UNVERIFIED, Principal
 from counterfoil.core.runs import Run
 from counterfoil.store.chain import Record
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.tables import audiences, audit, calls, items, runs, workers
 from counterfoil.store.transaction import Transaction
+
+_FEW = 500  # runs that are quicker to fetch by id and sort than to come across, newest first
 
 _CALLS = select(calls.c.id, calls.c.data).where(calls.c.run_id == bindparam("run")).order_by(calls.c.number)
 _WRITES = _CALLS.where(calls.c.writes)
@@ -49,20 +51,37 @@ def audiences_of(who: Principal) -> list[str]:
 
 
 def _within(viewer: Viewer) -> ColumnElement[bool]:
-    bounds = {"tenant": viewer.visibility.tenant, "task_queue": viewer.task_queue}
-    return and_(true(), *(runs.c[name] == value for name, value in bounds.items() if value is not None))
+    who, tenant = viewer.who, viewer.visibility.tenant
+    ours = true() if viewer.task_queue is None else runs.c.task_queue == viewer.task_queue
+    if tenant is None:
+        return ours
+    if who.tenant is not None:
+        return ours & (runs.c.tenant == tenant)
+    # Only policy confines them, so the runs that they start have no tenant.
+    return ours & or_(runs.c.tenant == tenant, runs.c.tenant.is_(None) & (runs.c.person == who.person))
 
 
-def _visible(viewer: Viewer | None) -> ColumnElement[bool]:
-    if viewer is None:
-        return true()
+def _grounds(viewer: Viewer, concerned: Sequence[str] | None = None) -> list[ColumnElement[bool]]:
+    """Any one of these shows a run. `concerned` are the runs with an item for this person, if known."""
     sees = viewer.visibility
     if sees.everything:
-        return _within(viewer)
-    concerned = exists().where(
-        audiences.c.run_id == runs.c.id, audiences.c.audience.in_(audiences_of(viewer.who))
-    )
-    return _within(viewer) & or_(runs.c.person == viewer.who.person, runs.c.agent.in_(sees.agents), concerned)
+        return [true()]
+    addressed = audiences.c.run_id == runs.c.id, audiences.c.audience.in_(audiences_of(viewer.who))
+    return [
+        runs.c.person == viewer.who.person,
+        *([runs.c.agent.in_(sees.agents)] if sees.agents else []),
+        exists().where(*addressed) if concerned is None else runs.c.id.in_(concerned),
+    ]
+
+
+def _visible(viewer: Viewer) -> ColumnElement[bool]:
+    return _within(viewer) & or_(*_grounds(viewer))
+
+
+def _concerned_if_few(tx: Transaction, viewer: Viewer) -> Sequence[str] | None:
+    statement = select(audiences.c.run_id).where(audiences.c.audience.in_(audiences_of(viewer.who)))
+    found: Sequence[str] = tx.execute(statement.limit(_FEW)).scalars().all()
+    return found if len(found) < _FEW else None
 
 
 def may_see(tx: Transaction, viewer: Viewer, run_id: str) -> bool:
@@ -88,12 +107,20 @@ def find_runs(
     limit: int,
 ) -> list[Run]:
     """Newest first. `after` is the id of the last run on the previous page."""
-    statement = _matching(
-        select(runs.c.id, runs.c.data).where(_visible(viewer)), runs.c, status=status, agent=agent
-    )
+    statement = _matching(select(runs.c.id, runs.c.data), runs.c, status=status, agent=agent)
     if after and (last := tx.get(Run, after)):
         statement = statement.where(tuple_(runs.c.started_at, runs.c.id) < (last.started_at, last.id))
-    return list(tx.find(Run, statement.order_by(runs.c.started_at.desc(), runs.c.id.desc()).limit(limit)))
+    if viewer:
+        # A query for each, as no index serves their OR: for one who sees few runs, it would read them all.
+        grounds = _grounds(viewer, _concerned_if_few(tx, viewer))
+        ids = statement.with_only_columns(runs.c.id).where(_within(viewer))
+        pages = (select(_newest(ids.where(each), limit).subquery()) for each in grounds)
+        statement = select(runs.c.id, runs.c.data).where(runs.c.id.in_(union_all(*pages)))
+    return list(tx.find(Run, _newest(statement, limit)))
+
+
+def _newest(statement: Select[Any], limit: int) -> Select[Any]:
+    return statement.order_by(runs.c.started_at.desc(), runs.c.id.desc()).limit(limit)
 
 
 def _open_items(who: Principal | None, viewer: Viewer | None, **wanted: str | None) -> Select[Any]:
@@ -106,6 +133,8 @@ def _open_items(who: Principal | None, viewer: Viewer | None, **wanted: str | No
         return statement
     # Approvals pile up behind their slowest role, and reading each to ask `may_act` would take seconds.
     wanted_now = _has_line(audiences.c.audience) & ~_has_line(literal(f"not:{who.person}"))
+    for bar in [f"not:{who.person}", *(["verified"] if who.via in UNVERIFIED else [])]:
+        wanted_now &= ~_has_line(audiences.c.audience + f"\t{bar}")
     addressed = exists().where(
         audiences.c.item_id == items.c.id,
         audiences.c.audience.in_(audiences_of(who)),
