@@ -4,7 +4,7 @@ from benchmarks.interfaces.actions import command, method, opening, request
 from benchmarks.interfaces.app import ANA, SAM
 from benchmarks.interfaces.desk import NEVER
 
-AS_ANA, AS_SAM = "--as ana", "--as sam --role operator --role approver"
+AS_ANA, AS_SAM = "--as ana --role clerk", "--as sam --role operator --role approver"
 ENDED = "ten calls"
 
 METHODS = [

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from operator import itemgetter
 
 from sqlalchemy import select
 
@@ -18,37 +19,34 @@ _APART = 60  # seconds between copies, which reach back in time
 
 class Original:
     def __init__(self, run_id, tx):
-        self.keys, self.run = tx.identity.keys, tx.open(run_id).run
-        self.rows = {
-            owner.table: [
-                {str(name): value for name, value in row._mapping.items()}
-                for row in tx.execute(
-                    select(owner.table).where(owner == run_id).order_by(*owner.table.primary_key)
-                )
-            ]
-            for owner in _OWNERS
-        }
-        self.other_ids = [row["id"] for table in (tables.items, tables.actions) for row in self.rows[table]]
+        self.keys = tx.identity.keys
+        rows = {owner.table: _rows(tx, owner, run_id) for owner in _OWNERS}
+        self.ids = [row["id"] for table in (tables.runs, tables.items, tables.actions) for row in rows[table]]
+        self.rows = {table: [(row, *self._varying(row)) for row in found] for table, found in rows.items()}
+
+    def _varying(self, row):
+        """Each id that the row holds, with its column; and the columns that hold times."""
+        ids = [(name, id) for name, value in row.items() for id in self.ids if id in str(value)]
+        return ids, [name for name, value in row.items() if name.endswith("_at") and value]
 
     def copy(self, number):
         """Its rows by table, under other ids, for another requester, at an earlier time."""
         run_id, person = f"old-{number:07}", f"person-{number % _PEOPLE}"
-        names = {self.run.id: run_id} | {id: f"{id}{number}" for id in self.other_ids}
+        renamed = {id: f"{id}{number}" for id in self.ids} | {self.ids[0]: run_id}
 
-        def changed(table, row):
+        def changed(row, ids, times):
             row = row.copy()
-            for name, value in row.items():
-                if type(value) is str:
-                    for old, new in names.items():
-                        value = value.replace(old, new)
-                    row[name] = value + run_id if name == "fingerprint" else value
-                elif value is not None and name.endswith("_at"):
-                    row[name] = value - number * _APART
+            for name, id in ids:
+                row[name] = row[name].replace(id, renamed[id])
+            for name in times:
+                row[name] -= number * _APART
             if row.get("person"):
                 row["person"] = person
+            if row.get("fingerprint"):
+                row["fingerprint"] += run_id
             return row
 
-        rows = {table: [changed(table, row) for row in rows] for table, rows in self.rows.items()}
+        rows = {table: [changed(*each) for each in rows] for table, rows in self.rows.items()}
         [run] = rows[tables.runs]
         data = json.loads(run["data"]) | {"started_at": run["started_at"], "ended_at": run["ended_at"]}
         data["principal"]["id"] = person
@@ -65,6 +63,11 @@ class Original:
         return head.model_dump() | {"audit_seal": self.keys.sign("seal", chain.seal(run_id, head))}
 
 
+def _rows(tx, owner, run_id):
+    statement = select(owner.table).where(owner == run_id).order_by(*owner.table.primary_key)
+    return [dict(zip(map(str, row._fields), row, strict=True)) for row in tx.execute(statement)]
+
+
 def add(originals, numbers, tx):
     """Copy the originals in turn, and list the copies in the deployment's chain."""
     tx.lock(chain.DEPLOYMENT)
@@ -78,18 +81,19 @@ def add(originals, numbers, tx):
         rows[tables.audit].append(chain.append(tx.identity.keys, head, record))
     tx.put_setting(chain.DEPLOYMENT, head.model_dump())
     for table, new in rows.items():
-        _load(tx, table, new)
+        if new:
+            _load(tx, table, new)
 
 
 def _load(tx, table, rows):
     """Through the driver, as SQLAlchemy would take minutes over so many rows."""
-    names = table.c.keys()
+    names, values = ", ".join(rows[0]), map(itemgetter(*rows[0]), rows)
     cursor = tx.connection.connection.cursor()
     if tx.dialect == "sqlite":
         cursor.executemany(
-            f"INSERT INTO {table.name} ({', '.join(names)}) VALUES (:{', :'.join(names)})", rows
+            f"INSERT INTO {table.name} ({names}) VALUES ({', '.join('?' * len(rows[0]))})", values
         )
         return
-    with cursor.copy(f"COPY {table.name} ({', '.join(names)}) FROM STDIN") as copy:
-        for row in rows:
-            copy.write_row([row[name] for name in names])
+    with cursor.copy(f"COPY {table.name} ({names}) FROM STDIN") as copy:
+        for row in values:
+            copy.write_row(row)
