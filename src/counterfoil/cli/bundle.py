@@ -24,5 +24,7 @@ def bundle(
     from counterfoil.policies.check import build_bundle
 
     loaded = load_app(app)
-    revision = asyncio.run(build_bundle(list(loaded.tools.values()), loaded.policies, out))
+    revision = asyncio.run(
+        build_bundle(list(loaded.tools.values()), loaded.policies, out, agents=loaded.agents)
+    )
     report(f"Wrote revision {revision} to {out}.")
