@@ -64,8 +64,16 @@ def open_to(item: Item) -> str | None:
     for role in sorted({role for need in item.requirements for role in roles_for(item, need)}):
         anyone = Principal.model_construct(id="", roles=(role,), via="")
         if len(seat(item, [*voters, anyone])) > seated:
-            lines.append(f"role:{role}")
+            lines += [f"role:{role}", *(f"role:{role}\t{bar}" for bar in _bars(item, role))]
     return "\n".join(["", *lines, ""])
+
+
+def _bars(item: Item, role: str) -> list[str]:
+    """What keeps someone with this role from all its seats: `not:ID`, or not being `verified`."""
+    needs = [need for need in item.requirements if role in roles_for(item, need)]
+    excluded = set.intersection(*({name.casefold() for name in need.exclude} for need in needs))
+    bars = [f"not:{name}" for name in sorted(excluded) if name.isprintable()]  # no other is a person's id
+    return [*bars, "verified"] if all(need.verified for need in needs) else bars
 
 
 def expires_at(item: Item) -> float | None:

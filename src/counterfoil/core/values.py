@@ -100,4 +100,6 @@ def clip(text: str, size: int) -> str:
 
 def visible(text: str) -> str:
     """Spell out control and direction characters, so that text cannot act on a terminal or a page."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

@@ -41,6 +41,8 @@ runs = _table(
     Index("runs_by_start", "started_at"),
     Index("runs_by_status", "status", "started_at"),
     Index("runs_by_person", "person", "started_at"),
+    Index("runs_by_agent", "agent", "started_at"),
+    _partial("runs_by_tenant", "tenant IS NOT NULL", "tenant", "started_at"),
     _partial("runs_to_erase", "ended_at IS NOT NULL AND erased_at IS NULL", "ended_at"),
 )
 

@@ -143,6 +143,15 @@ def upgrade() -> None:
         sa.Column("data", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("runs_by_agent", "runs", ["agent", "started_at"], unique=False)
+    op.create_index(
+        "runs_by_tenant",
+        "runs",
+        ["tenant", "started_at"],
+        unique=False,
+        sqlite_where=sa.text("tenant IS NOT NULL"),
+        postgresql_where=sa.text("tenant IS NOT NULL"),
+    )
     op.create_index("runs_by_person", "runs", ["person", "started_at"], unique=False)
     op.create_index("runs_by_start", "runs", ["started_at"], unique=False)
     op.create_index("runs_by_status", "runs", ["status", "started_at"], unique=False)
