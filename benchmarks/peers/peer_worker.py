@@ -1,9 +1,10 @@
-"""How both Temporal peers are run: in the sandbox but imported only once, and started eagerly."""
+"""How both Temporal peers are run: in the sandbox but imported only once, started eagerly, and without gzip."""
 
 import os
 import uuid
 
 from temporalio.client import Client
+from temporalio.service import GrpcCompression
 from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
@@ -11,7 +12,9 @@ from benchmarks.peers import workload
 
 
 async def measure(workflow, *, client_plugins, **worker_options):
-    client = await Client.connect(os.environ["TEMPORAL_ADDRESS"], plugins=client_plugins)
+    client = await Client.connect(
+        os.environ["TEMPORAL_ADDRESS"], plugins=client_plugins, grpc_compression=GrpcCompression.NONE
+    )
     queue = uuid.uuid4().hex[:11]
     runner = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_all_modules())
 

@@ -15,7 +15,7 @@ from temporalio.converter import DataConverter, DefaultFailureConverter, Payload
 from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import ApplicationError
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, PrometheusConfig, Runtime, TelemetryConfig
-from temporalio.service import RPCError
+from temporalio.service import GrpcCompression, RPCError
 
 from counterfoil.core.errors import SetupError
 from counterfoil.core.keys import Keyring
@@ -41,6 +41,7 @@ async def connect_temporal(settings: Settings, keys: Keyring | None = None) -> C
                 **config,
                 data_converter=converter,
                 runtime=runtime,
+                grpc_compression=GrpcCompression.NONE,  # payloads are a few ids
                 identity=f"{os.getpid()}@{os.uname().nodename}",
             )
     except (RuntimeError, ValueError, TimeoutError) as error:

@@ -38,6 +38,8 @@ _SPLICEABLE = {
     *("anthropic_effort", "anthropic_thinking", "google_thinking_config", "openai_reasoning_effort"),
     *("openai_prompt_cache_diagnostics", "openai_store"),
 }
+# For a catalog that was sent before, so that `tool_choice` is set as usual.
+_STAND_IN = [ToolDefinition(name="catalog", strict=False)]
 _NAME_ADVICE = "Write PROVIDER:NAME, such as anthropic:NAME or openai-chat:NAME."
 
 
@@ -101,9 +103,8 @@ class ProviderModel:
         short = splice.Splice(prompt, self.name, self._format, catalog.sent)
         token = splice.current.set(short)
         try:
-            # One tool stands in for the catalog, so that `tool_choice` is set as usual.
             response = await self._send(
-                prompt, short.messages, catalog.definitions[: 1 if catalog.sent else None]
+                prompt, short.messages, _STAND_IN if catalog.sent else catalog.definitions
             )
         finally:
             splice.current.reset(token)
