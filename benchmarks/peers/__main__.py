@@ -12,7 +12,7 @@ from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.peers.contestants import FLOOR, NAMES, ON_TEMPORAL, OURS
+from benchmarks.peers.contestants import FLOORS, NAMES, ON_TEMPORAL, OURS, PEERS
 from benchmarks.peers.services import services
 from benchmarks.peers.workload import SCENARIOS
 from counterfoil.worker.dev_server import dev_server
@@ -55,7 +55,7 @@ async def contest(python, name, scenarios, environment):
 
 async def collect(names, scenarios, rounds):
     samples = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    peers = peers_python() if names != [OURS] else None
+    peers = peers_python() if set(names) & set(PEERS) else None
     with tempfile.TemporaryDirectory() as home:
         async with dev_server(Path(home), ui=False) as server, services() as url:
             inherited = {
@@ -71,9 +71,9 @@ async def collect(names, scenarios, rounds):
             for number in range(rounds):
                 for name in names[number % len(names) :] + names[: number % len(names)]:
                     print(f"Round {number + 1} of {rounds}: {NAMES[name]}", file=sys.stderr)
-                    own = environment | {"COUNTERFOIL_TASK_QUEUE": f"bench-{number}"}
+                    own = environment | {"COUNTERFOIL_TASK_QUEUE": f"bench-{name}-{number}"}
                     for line in await contest(
-                        sys.executable if name == OURS else peers, name, scenarios, own
+                        peers if name in PEERS else sys.executable, name, scenarios, own
                     ):
                         for figure, value in line["figures"].items():
                             samples[line["scenario"]][figure][name].append(value)
@@ -94,7 +94,7 @@ def report(samples, names):
                 print(
                     f"| {scenario}: {figure} |", " | ".join(_cell(by_name.get(name)) for name in names), "|"
                 )
-    if not {OURS, FLOOR, *ON_TEMPORAL} <= set(names):
+    if not {OURS, *FLOORS, *ON_TEMPORAL} <= set(names):
         return
     print()
     for (index, figure), target in TARGETS.items():
@@ -103,11 +103,13 @@ def report(samples, names):
             verdict = "met" if times >= target else "MISSED"
             print(f"{SCENARIOS[index].name}, {figure}: {times:.2f}x better; target {target}x {verdict}")
             on_defaults = min(advantage(figure, by_name, rival) for rival in ON_TEMPORAL[:2])
-            most = min(advantage(figure, by_name, rival, FLOOR) for rival in ON_TEMPORAL)
-            print(f"  without local activities: {on_defaults:.2f}x; bare activities reach {most:.2f}x")
+            print(f"  against peers without local activities: {on_defaults:.2f}x")
+            for floor in FLOORS:
+                most = min(advantage(figure, by_name, rival, floor) for rival in ON_TEMPORAL)
+                print(f"  {NAMES[floor].lower()} reach {most:.2f}x")
     for scenario, figures in samples.items():
         for rival in names:
-            if rival != FLOOR and (times := advantage("calls/s", figures["calls/s"], rival)) < 1:
+            if rival in PEERS and (times := advantage("calls/s", figures["calls/s"], rival)) < 1:
                 print(f"We lose at {scenario}: {NAMES[rival]} is {1 / times:.2f}x faster")
 
 

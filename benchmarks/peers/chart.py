@@ -5,14 +5,14 @@ import statistics
 import sys
 from pathlib import Path
 
-from benchmarks.peers.contestants import FLOOR, NAMES, ON_TEMPORAL, OURS
+from benchmarks.peers.contestants import NAMES, ON_TEMPORAL, OURS, PEERS
 
 LABELS, BARS, ROW = 310, 380, 20
 
 
 def draw(samples):
     rates = {
-        scenario: {name: statistics.median(figures["calls/s"][name]) for name in NAMES if name != FLOOR}
+        scenario: {name: statistics.median(figures["calls/s"][name]) for name in (OURS, *PEERS)}
         for scenario, figures in samples.items()
     }
     scale = BARS / max(rate for by_name in rates.values() for rate in by_name.values())

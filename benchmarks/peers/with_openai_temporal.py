@@ -38,4 +38,5 @@ async def main(local=True):
         model_provider=OpenAIProvider(openai_client=client, use_responses=False),
         add_temporal_spans=False,
     )
-    await peer_worker.measure(Books, client_plugins=[plugin], activities=ACTIVITIES)
+    async with client:
+        await peer_worker.measure(Books, client_plugins=[plugin], activities=ACTIVITIES)
