@@ -1,4 +1,4 @@
-"""How both Temporal peers are run: in the sandbox but imported only once, started eagerly, and without gzip."""
+"""How the peers on Temporal are run: sandboxed but imported once, started eagerly, and without gzip."""
 
 import os
 import uuid
