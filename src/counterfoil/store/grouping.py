@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from sqlalchemy import text
@@ -42,6 +43,11 @@ class _Part:
         tx.rows(_RELEASE)
 
 
+def _apply_all(parts: list[_Part], whole: RunTransaction) -> None:
+    for part in parts:
+        part.apply(whole)
+
+
 class Group:
     def __init__(self, transact: Callable[[Work], Any]) -> None:
         self._transact = transact
@@ -60,7 +66,7 @@ class Group:
             if len(parts) == 1:
                 parts[0].result = self._transact(parts[0].work)
             elif parts:
-                self._transact(lambda whole: [part.apply(whole) for part in parts])
+                self._transact(partial(_apply_all, parts))
         except BaseException as error:
             failure = error
         for part in parts:
