@@ -125,6 +125,16 @@ async def test_credentials_appear_in_no_file_result_error_or_log(shop, service, 
         assert secret not in f"{told} {caplog.text} {shop.read_text()}"
 
 
+async def test_a_credential_stays_out_of_the_log_when_one_of_two_workers_stops(shop, service, caplog):
+    edit(shop, openapi={"query": {"api_key": "${SHOP_TOKEN}"}})
+    caplog.set_level(logging.INFO)
+    async with connected(shop) as tools:
+        async with tools["refund_create"].source.connect():
+            pass
+        await call(tools["refund_create"], REFUND)
+    assert "api_key=" in caplog.text and "s3cret" not in caplog.text
+
+
 async def test_a_missing_credential_holds_the_tools_and_names_the_variable(shop, service, monkeypatch):
     monkeypatch.delenv("SHOP_TOKEN")
     async with connected(shop) as tools:

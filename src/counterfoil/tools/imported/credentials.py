@@ -61,18 +61,20 @@ class Credentials(Secrets):
     @contextmanager
     def kept_out_of_logs(self) -> Iterator[None]:
         """The HTTP clients log each URL, query and all."""
+
+        # Not a method: loggers take equal filters for one, which the first block to end would remove.
+        def redact(record: logging.LogRecord) -> bool:
+            record.msg, record.args = self.blank(record.getMessage()), ()
+            return True
+
         loggers = [logging.getLogger("httpx"), logging.getLogger("httpx2")]
         for logger in loggers:
-            logger.addFilter(self._redact_record)
+            logger.addFilter(redact)
         try:
             yield
         finally:
             for logger in loggers:
-                logger.removeFilter(self._redact_record)
-
-    def _redact_record(self, record: logging.LogRecord) -> bool:
-        record.msg, record.args = self.blank(record.getMessage()), ()
-        return True
+                logger.removeFilter(redact)
 
     def _value(self, variable: re.Match[str]) -> str:
         is_plain, name = variable.groups()
