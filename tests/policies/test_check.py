@@ -1,6 +1,7 @@
 """The start-up check: a slip in a rule stops the worker, and sound rules pass."""
 
 import asyncio
+from functools import partial
 from textwrap import dedent
 from types import SimpleNamespace
 
@@ -261,6 +262,23 @@ async def test_each_of_500_tools_is_checked_against_its_own_arguments(tmp_path):
     write_rules(tmp_path, "\n".join(rules))
     [problem] = await check_rules([declare(n) for n in range(500)], [tmp_path])
     assert problem.message == "input.args.field_1 does not exist for tool_0."
+
+
+@pytest.mark.parametrize("wrap", [lambda hook: hook, partial])
+async def test_a_resource_is_checked_though_its_hook_names_a_type_that_is_not_imported(tmp_path, wrap):
+    order = create_model("Order", customer=str)
+
+    def load(args, ctx: "OnlyForTypeCheckers") -> order: ...  # noqa: F821
+
+    @tool(side_effect="read")
+    def order_get(order_id: str):
+        """Reads."""
+
+    order_get.resource(wrap(load))
+    write_rules(tmp_path, f"{DENY} input.resource.custmer")
+    assert [problem.fix for problem in await check_rules([order_get], [tmp_path])] == [
+        "Did you mean customer?"
+    ]
 
 
 async def test_an_imported_schemas_optional_number_needs_its_absence_decided(tmp_path):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_args
 
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
@@ -13,6 +13,7 @@ from counterfoil.core.values import Json, JsonObject
 from counterfoil.policies.input import PolicyInput
 from counterfoil.policies.reading import Route, Step
 from counterfoil.tools.arguments import ModelArguments, definition
+from counterfoil.tools.signature import return_type
 from counterfoil.tools.tool import Tool
 
 _PER_TOOL = ("args", "resource", "amount")
@@ -197,6 +198,6 @@ def _resource(tool: Tool) -> list[Shape]:
     if "resource" not in tool.hooks:
         return [_NULL]
     try:
-        return _describe(get_type_hints(tool.hooks["resource"]).get("return", Any))
-    except (NameError, TypeError):  # its annotations name local types, or it is no plain function
+        return _describe(return_type(tool.hooks["resource"]))
+    except (NameError, TypeError):  # it names a local type, or is no type at all
         return [_ANY]

@@ -66,15 +66,24 @@ def _type_of(parameter: Parameter, function: Callable[..., Any], name: str) -> A
             f"Tool {name}: annotate `{parameter.name}` with "
             + ("a pydantic model of its arguments." if parameter.name == "args" else "its type.")
         )
-    # One at a time: the other annotations may name what is imported only for type checkers.
-    holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
-    names = getattr(inspect.unwrap(underlying(function)), "__globals__", {})
     try:
-        return get_type_hints(holder, names, include_extras=True)["it"]
+        return _resolved(parameter.annotation, function, include_extras=True)
     except NameError as error:
         raise ContractError(
             f"Tool {name}: {error}. Define its types at module level, or pass arguments=."
         ) from None
+
+
+def return_type(function: Callable[..., Any]) -> Any:
+    """Any if it is not stated. Raises NameError or TypeError if it cannot be resolved."""
+    return _resolved(inspect.get_annotations(underlying(function)).get("return", Any), function)
+
+
+def _resolved(annotation: Any, function: Callable[..., Any], *, include_extras: bool = False) -> Any:
+    """One at a time: the function's other annotations may name what is imported only for type checkers."""
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    names = getattr(inspect.unwrap(underlying(function)), "__globals__", {})
+    return get_type_hints(holder, names, include_extras=include_extras)["it"]
 
 
 def _spreading(function: Callable[..., Any], contexts: list[str]) -> Callable[[Any, Any], Any]:

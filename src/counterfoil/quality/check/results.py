@@ -1,15 +1,14 @@
 """What a tool returns, which the model must read on every later turn."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from types import SimpleNamespace
-from typing import Any, get_type_hints
+from collections.abc import Iterator
 
 from pydantic import PydanticUserError, TypeAdapter
 
 from counterfoil.quality.check.fields import fields, forms_of, takes_anything
 from counterfoil.tools.imported.remote import Remote
 from counterfoil.tools.imported.service import Service
+from counterfoil.tools.signature import return_type
 from counterfoil.tools.tool import Tool
 
 FIXES = {
@@ -27,7 +26,7 @@ def faults(tool: Tool) -> Iterator[tuple[str, str]]:
             yield "untyped-result", "The model gets the service's whole response."
         return
     try:
-        returned = _returned(inspect.unwrap(tool.declared))
+        returned = return_type(inspect.unwrap(tool.declared))
         schema = TypeAdapter(returned).json_schema(mode="serialization")
     except (NameError, TypeError, PydanticUserError):
         yield "untyped-result", "Its return annotation cannot be resolved to a JSON type."
@@ -40,9 +39,3 @@ def faults(tool: Tool) -> Iterator[tuple[str, str]]:
         yield "untyped-result", "It returns bare text, in which ids and states are mixed with prose."
     elif (count := len(list(fields(schema)))) > MOST_FIELDS:
         yield "large-result", f"Its result has {count} fields; more than {MOST_FIELDS} bury the useful ones."
-
-
-def _returned(function: Callable[..., Any]) -> Any:
-    """By itself: the parameters' annotations may name what is imported only for type checkers."""
-    holder = SimpleNamespace(__annotations__={"it": inspect.get_annotations(function).get("return", Any)})
-    return get_type_hints(holder, getattr(function, "__globals__", {}))["it"]
