@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from counterfoil import Refused
+from counterfoil import Refused, tool
 from counterfoil.core.conversation import ModelRefused
 from counterfoil.core.errors import CounterfoilError, SetupError
 from counterfoil.quality.eval.cases import load_cases
@@ -239,6 +239,28 @@ async def test_a_run_becomes_a_case_that_its_model_passes_and_another_fails(app,
     await assert_eval(app, file(text), model=model, trials=1)
     with pytest.raises(AssertionError, match="It did not call order_get"):
         await assert_eval(app, file(text), model=ScriptedModel(refund(), "Done."), trials=1)
+
+
+async def test_a_case_withholds_a_value_as_a_key_or_a_number_and_keeps_tools_and_arguments_named(file):
+    @tool(side_effect="read", audit="metadata")
+    def account_open(iban: str, pin: int, kind: str):
+        """Opens it."""
+
+    @tool(side_effect="read")
+    def savings_list(savings_only: bool):
+        """Lists them."""
+        return {"DE8937040044": {"code": 731904}}
+
+    app = shop.app_with(account_open, savings_list)
+    opening = call("account_open", iban="DE8937040044", pin=731904, kind="savings")
+    async with Stack(
+        app, model=ScriptedModel(opening, call("savings_list", savings_only=True), "Done.")
+    ) as stack:
+        view = await (await stack.start()).result()
+        text = as_yaml(await case_from_run(stack.client, view.id))
+    assert "DE8937040044" not in text and "731904" not in text
+    [case] = load_cases(file(text), app)
+    assert (case.calls[1].tool, case.calls[1].args) == ("savings_list", {"savings_only": True})
 
 
 def test_the_command_gives_json_junit_and_an_exit_code(counterfoil, file, tmp_path):

@@ -3,6 +3,8 @@
 import io
 import json
 from collections import defaultdict
+from collections.abc import Callable
+from itertools import chain
 
 from ruamel.yaml import YAML
 
@@ -11,7 +13,7 @@ from counterfoil.client.views import CallView, run_view
 from counterfoil.core.calls import Call, State
 from counterfoil.core.errors import Refused
 from counterfoil.core.failures import Code
-from counterfoil.core.redaction import mask, quotable
+from counterfoil.core.redaction import Secrets, mask, quotable
 from counterfoil.core.runs import OPEN
 from counterfoil.core.values import Json, JsonObject, compact
 from counterfoil.ledger.answers import result_name
@@ -69,7 +71,7 @@ def _case(tx: RunTransaction) -> Json:
         }
         if not call.dry_run:
             more = _stated({"args": {} if call.builtin else args, "denied": call.id in denied})
-            calls.append({"tool": call.tool} | more if more else call.tool)
+            calls.append({"tool": call.tool} | more)
         if call.builtin == "ask_user" and seen.result:
             answers.append(seen.result["answer"])
         elif not call.builtin:
@@ -80,17 +82,20 @@ def _case(tx: RunTransaction) -> Json:
             _add(stubs[call.tool], {"when": args} | outcome)
     for each in stubs.values():
         del each[-1]["when"]  # so that a model which words its arguments otherwise still gets an answer
+    hide = Secrets(secrets, label=_WITHHELD).within  # the task, and other calls, often quote them
+    for entry in chain(calls, *stubs.values()):
+        _hide_in(entry, hide)
     person = {"id": who.id, "roles": list(who.roles), "tenant": who.tenant, "attributes": who.attributes}
     rejected = any(seen.code == Code.APPROVAL_REJECTED for seen in view.calls)
     case = {
-        "task": view.task,
-        "answers": answers,
+        "task": hide(view.task),
+        "answers": hide(answers),
         "approvals": "reject" if rejected else None,
         "stubs": stubs,
-        "calls": calls,
+        "calls": [each if len(each) > 1 else each["tool"] for each in calls],
     }
     head = {"name": view.id, "kind": "shortest" if calls else "no_tool", "agent": view.agent}
-    return head | {"by": _stated(person)} | _without(_stated(case), sorted(secrets, key=len, reverse=True))
+    return head | {"by": _stated(person)} | _stated(case)
 
 
 def _outcome(tx: RunTransaction, call: Call, seen: CallView, resources: JsonObject) -> JsonObject:
@@ -120,12 +125,10 @@ def _stated(values: JsonObject) -> JsonObject:
     return {key: value for key, value in values.items() if value}
 
 
-def _without(value: Json, secrets: list[str]) -> Json:
-    """The task, and other calls, often quote a sensitive argument."""
-    if isinstance(value, dict):
-        return {key: _without(item, secrets) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without(item, secrets) for item in value]
-    for secret in secrets if isinstance(value, str) else ():
-        value = value.replace(secret, _WITHHELD)
-    return value
+def _hide_in(entry: JsonObject, hide: Callable[[Json], Json]) -> None:
+    """In a call or a stub. The names of tools, arguments and settings stay, or the case would not load."""
+    for key, value in entry.items():
+        if key in ("args", "when", "error"):
+            entry[key] = {name: hide(item) for name, item in value.items()}
+        elif key != "tool":
+            entry[key] = hide(value)
