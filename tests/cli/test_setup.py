@@ -129,3 +129,8 @@ def test_the_reference_names_every_command_and_no_other(cli):
     assert set(re.findall(r"^\| `(\w+)", tables, re.M)) == set(
         re.findall(r"^  (\w+)  ", cli("--help").out, re.M)
     )
+
+
+def test_a_folder_is_refused_as_the_place_for_a_bundle(cli):
+    ran = cli("policy", "bundle", "app.py", "--out", ".")
+    assert ran.code == 2 and "is a directory" in ran.err

@@ -15,7 +15,9 @@ commands.add_typer(policy, name="policy")
 @policy.command()
 def bundle(
     app: AppName,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")] = Path("bundle.tar.gz"),
+    out: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="Where to write it.")] = Path(
+        "bundle.tar.gz"
+    ),
 ) -> None:
     """Check the app's rules, and pack them with the base policy as an OPA bundle."""
     import asyncio
