@@ -3,7 +3,8 @@
 import asyncio
 import json
 import random
-from datetime import datetime, timedelta
+import time
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -207,3 +208,15 @@ def test_the_commands_read_the_deployment(history, counterfoil, monkeypatch, tmp
     assert code == 0 and "calls: [salary_pay]" in out and "cents" not in out
     code, out = counterfoil("eval", "--from-run", history.calls["private"].partition("~")[0], "--json")
     assert json.loads(out)["cases"][0]["calls"] == ["salary_pay"]
+
+
+def test_since_is_in_utc_wherever_the_command_is_run(history, counterfoil, monkeypatch, request):
+    request.addfinalizer(time.tzset)
+    with monkeypatch.context() as patch:
+        patch.setenv("COUNTERFOIL_HOME", str(history.settings.home))
+        patch.setenv("COUNTERFOIL_SECRET", history.settings.secret.get_secret_value())
+        patch.setenv("TZ", "WEST+10")
+        time.tzset()
+        since = f"{datetime.now(UTC) - timedelta(hours=5):%F %T}"
+        _, out = counterfoil("backtest", f"{__file__}:app", "--policies", history.live, "--since", since)
+    assert "8 decisions" in out

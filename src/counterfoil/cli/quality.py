@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -126,7 +126,7 @@ def backtest(
     app: AppName,
     policies: Annotated[list[Path], _POLICIES],
     since: Annotated[
-        datetime | None, typer.Option(metavar="DATE", help="Leave out earlier decisions.")
+        datetime | None, typer.Option(metavar="DATE", help="Only decisions from this time on, in UTC.")
     ] = None,
     allow: Annotated[
         list[str] | None,
@@ -138,6 +138,7 @@ def backtest(
     from counterfoil.app import load_app
     from counterfoil.quality.backtest.run import backtest
 
+    since = since and since.replace(tzinfo=UTC)
     with redirect_stdout(sys.stderr), _progress("Decisions") as progress:
         loaded = load_app(app)
         report = with_client(
