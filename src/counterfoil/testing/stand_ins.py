@@ -4,13 +4,13 @@ import copy
 import functools
 import inspect
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from counterfoil.app import Agent, App
+from counterfoil.app import Agent, App, Lifespan
 from counterfoil.core.conversation import Model
 from counterfoil.core.decision import Decision
 from counterfoil.core.errors import ContractError
@@ -34,24 +34,36 @@ def stand_in(
     if unknown := models.keys() - app.agents.keys():
         raise ContractError(f"The app has no agent {min(unknown)}. Use one of: {', '.join(app.agents)}.")
 
+    def with_model(agent: Agent) -> Agent:
+        return replace(agent, model=models.get(agent.name) or agent.model)
+
+    def alter(tool: Tool) -> None:
+        tool.function = _losing_replies(tool.function, tool.name, lost_replies)
+        if undo := tool.hooks.get("undo"):
+            tool.hooks["undo"] = _losing_replies(undo, undo_name(tool.name), lost_replies)
+        if waits is not None:
+            tool.contract = replace(tool.contract, late_window=min(tool.contract.late_window, waits))
+
+    return copy_of(app, with_model, alter, app.lifespan if deps is KEEP else lambda: nullcontext(deps))
+
+
+def copy_of(
+    app: App, changed: Callable[[Agent], Agent], alter: Callable[[Tool], None], lifespan: Lifespan | None
+) -> App:
+    """Each agent is replaced by `changed`, and `alter` is given a copy of each of the app's own tools."""
+
     @functools.cache
-    def copied(entry: Tool | Agent) -> Tool | Agent:
+    def copied(entry: Tool | Agent) -> Any:
         if isinstance(entry, Agent):
-            return replace(
-                entry, model=models.get(entry.name) or entry.model, tools=[*map(copied, entry.tools)]
-            )
+            return replace(changed(entry), tools=[*map(copied, entry.tools)])
         if isinstance(entry, Builtin):
             return entry
         tool = copy.copy(entry)
-        tool.function = _losing_replies(entry.function, entry.name, lost_replies)
-        if undo := entry.hooks.get("undo"):
-            tool.hooks = entry.hooks | {"undo": _losing_replies(undo, undo_name(entry.name), lost_replies)}
-        if waits is not None:
-            tool.contract = replace(entry.contract, late_window=min(entry.contract.late_window, waits))
+        tool.hooks = dict(entry.hooks)
+        alter(tool)
         return tool
 
-    agents: list[Any] = [copied(app.agents[name]) for name in app.entry_agents]
-    lifespan = app.lifespan if deps is KEEP else lambda: nullcontext(deps)
+    agents = [copied(app.agents[name]) for name in app.entry_agents]
     return App(agents=agents, policies=app.policies, lifespan=lifespan)
 
 

@@ -1,16 +1,14 @@
 """A copy of an app in which no function of the user's tools, hooks or lifespan can run."""
 
-import copy
-import functools
 from dataclasses import replace
 from typing import Any
 
-from counterfoil.app import Agent, App
+from counterfoil.app import App
 from counterfoil.core.budget import Budget
 from counterfoil.core.failures import Code, NotApplied, ToolError
 from counterfoil.core.values import Json, JsonObject, plain
 from counterfoil.quality.eval.cases import Case, Error, Stub
-from counterfoil.tools.builtin import Builtin
+from counterfoil.testing.stand_ins import copy_of
 from counterfoil.tools.tool import Function, Tool, ToolContext
 
 _MESSAGES = {
@@ -71,18 +69,11 @@ def _raised(error: Error, args: JsonObject) -> ToolError:
 
 
 def stubbed(app: App, max_turns: int) -> App:
-    @functools.cache
-    def copied(entry: Tool | Agent) -> Any:
-        if isinstance(entry, Agent):
-            return replace(entry, tools=[*map(copied, entry.tools)], budget=Budget(turns=max_turns))
-        if isinstance(entry, Builtin):
-            return entry
-        tool = copy.copy(entry)
-        tool.source, tool.function = None, _stand_in(entry.name, None)
-        tool.hooks = {hook: _stand_in(entry.name, hook) for hook in entry.hooks}
-        return tool
+    def stub(tool: Tool) -> None:
+        tool.source, tool.function = None, _stand_in(tool.name, None)
+        tool.hooks = {hook: _stand_in(tool.name, hook) for hook in tool.hooks}
 
-    return App(agents=[copied(app.agents[name]) for name in app.entry_agents], policies=app.policies)
+    return copy_of(app, lambda agent: replace(agent, budget=Budget(turns=max_turns)), stub, lifespan=None)
 
 
 def _stand_in(tool: str, hook: str | None) -> Function:
