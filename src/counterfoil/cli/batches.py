@@ -30,10 +30,11 @@ def run_each(
     file: Path,
     template: str | None,
     by: "Principal",
-    id_column: str | None = None,
-    wait: bool = False,
-    as_json: bool = False,
-    batch: str | None = None,
+    *,
+    id_column: str | None,
+    batch: str | None,
+    wait: bool,
+    as_json: bool,
 ) -> None:
     """Exits 1 if a row has changed. With `wait`, 3 if a run ended badly, or else 5 if one is parked."""
     from counterfoil.cli.screen.live import QUEUED
@@ -70,19 +71,17 @@ def run_each(
 async def _each(doing: str, entries: Sequence["Entry"], work: Callable[["Entry"], Awaitable[T]]) -> list[T]:
     import asyncio
 
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+    from counterfoil.cli.screen.progress import progress_bar
 
-    console, queue = Console(stderr=True), iter(enumerate(entries))
+    queue = iter(enumerate(entries))
     done: dict[int, T] = {}
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task(doing, total=len(entries))
+    with progress_bar(doing) as progress:
+        progress(0, len(entries))
 
         async def lane() -> None:
             for place, entry in queue:
                 done[place] = await work(entry)
-                progress.advance(bar)
+                progress(len(done), len(entries))
 
         try:
             async with asyncio.TaskGroup() as lanes:

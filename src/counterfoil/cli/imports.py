@@ -76,9 +76,7 @@ def openapi(
     operation: Annotated[
         list[str] | None, typer.Option(help="Only this operationId; * is a wildcard. Repeatable.")
     ] = None,
-    url: Annotated[
-        str | None, typer.Option("--url", "--base-url", help="Where the service is, if not where SPEC says.")
-    ] = None,
+    url: Annotated[str | None, typer.Option(help="Where the service is, if not where SPEC says.")] = None,
     header: Headers = None,
     idempotency_header: Annotated[
         str | None, typer.Option(help="The header in which every write takes an idempotency key.")
@@ -109,11 +107,10 @@ def _headers(given: list[str] | None) -> dict[str, str]:
 
 
 def _run(out: Path, work: "Callable[[], Report]") -> None:
+    from counterfoil.cli.screen.text import Screen
     from counterfoil.core.values import visible
 
-    def say(line: str) -> None:
-        typer.echo(visible(line).replace("\n", "\\n"))
-
+    say = Screen().say
     try:
         report = work()
     except OSError as error:

@@ -1,8 +1,7 @@
 """`counterfoil check`, `probe`, `eval`, `backtest` and `explain`. A report that fails exits with 1."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -96,11 +95,12 @@ def evaluate(
     import asyncio
 
     from counterfoil.app import load_app
+    from counterfoil.cli.screen.progress import progress_bar
     from counterfoil.quality.eval.run import evaluate
 
     if junit and junit.exists() and cases.exists() and junit.samefile(cases):
         raise Refused("--junit would overwrite the cases. Name another file.")
-    with redirect_stdout(sys.stderr), _progress("Trials") as progress:
+    with redirect_stdout(sys.stderr), progress_bar("Trials") as progress:
         work = evaluate(
             load_app(app),
             cases,
@@ -136,10 +136,11 @@ def backtest(
 ) -> None:
     """List what other rules would have decided differently."""
     from counterfoil.app import load_app
+    from counterfoil.cli.screen.progress import progress_bar
     from counterfoil.quality.backtest.run import backtest
 
     since = since and since.replace(tzinfo=UTC)
-    with redirect_stdout(sys.stderr), _progress("Decisions") as progress:
+    with redirect_stdout(sys.stderr), progress_bar("Decisions") as progress:
         loaded = load_app(app)
         report = with_client(
             lambda client: backtest(
@@ -183,14 +184,3 @@ def _write(path: Path, content: bytes) -> None:
         path.write_bytes(content)
     except OSError as error:
         raise Refused(f"Cannot write {path}: {error.strerror}. Choose another --junit.") from None
-
-
-@contextmanager
-def _progress(what: str) -> Iterator[Callable[[int, int], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(what, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)

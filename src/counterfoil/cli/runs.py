@@ -1,5 +1,6 @@
 """Starting runs, looking at them and steering them."""
 
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -213,13 +214,9 @@ def message(
     roles: Roles = None,
 ) -> None:
     """Say more to a run of your own. One that has completed carries on."""
-
-    async def send(client: "Client") -> None:
-        await client.message(run_id, text, by=person(name, roles))
-        report(f"Sent to run {run_id}.")
-        await _say_if_queued(client, run_id)
-
-    with_client(send)
+    _steer(
+        run_id, lambda client: client.message(run_id, text, by=person(name, roles)), f"Sent to run {run_id}."
+    )
 
 
 @commands.command()
@@ -234,13 +231,12 @@ def event(
     roles: Roles = None,
 ) -> None:
     """Send a run the outside event that it waits for."""
-
-    async def send(client: "Client") -> None:
-        await client.send_event(run_id, event, parse_json(data, "--data"), by=person(name, roles), id=id)
-        report(f"Sent {event} to run {run_id}.")
-        await _say_if_queued(client, run_id)
-
-    with_client(send)
+    by, value = person(name, roles), parse_json(data, "--data")
+    _steer(
+        run_id,
+        lambda client: client.send_event(run_id, event, value, by=by, id=id),
+        f"Sent {event} to run {run_id}.",
+    )
 
 
 @commands.command()
@@ -253,13 +249,16 @@ def pause(run_id: RunId, name: AsOrUser = None, roles: Roles = None) -> None:
 @commands.command()
 def resume(run_id: RunId, name: AsOrUser = None, roles: Roles = None) -> None:
     """Let a paused run carry on."""
+    _steer(run_id, lambda client: client.resume(run_id, by=person(name, roles)), f"Resumed run {run_id}.")
 
-    async def carry_on(client: "Client") -> None:
-        await client.resume(run_id, by=person(name, roles))
-        report(f"Resumed run {run_id}.")
+
+def _steer(run_id: str, send: Callable[["Client"], Awaitable[object]], done: str) -> None:
+    async def steer(client: "Client") -> None:
+        await send(client)
+        report(done)
         await _say_if_queued(client, run_id)
 
-    with_client(carry_on)
+    with_client(steer)
 
 
 @commands.command()
