@@ -11,8 +11,11 @@ from counterfoil.audit import rows
 from counterfoil.core.values import Json, JsonObject, compact, visible
 from counterfoil.store.transaction import Transaction
 
-_COLUMNS = ["at", "run", "position", "event", "who", "via", "call", "tool", "outcome", "policy", "contract"]
-_OUTCOMES = ("verdict", "verb", "state", "status", "effect", "finding")
+_COLUMNS = (
+    *("at", "run", "position", "event", "who", "via", "call", "tool", "outcome", "policy", "contract"),
+    *("facts", "detail", "mac"),
+)
+_OUTCOMES = ("verdict", "verb", "state", "status", "effect", "finding", "code")
 _CELL = 32_000  # spreadsheets hold 32,767 characters
 # Where spreadsheets split on semicolons, they ignore quotes that began before a comma.
 _FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[=+\-@＝＋－＠])')  # noqa: RUF001
@@ -45,17 +48,17 @@ def write_jsonl(records: Iterable[JsonObject], out: TextIO) -> None:
 
 def write_csv(records: Iterable[JsonObject], out: TextIO) -> None:
     writer = csv.writer(out, quoting=csv.QUOTE_ALL)
-    writer.writerow([*_COLUMNS, "facts", "detail", "mac"])
+    writer.writerow(_COLUMNS)
     for record in records:
         actor, facts = record["actor"], record["facts"]
         who = actor if isinstance(actor, dict) else {"id": actor}
-        outcome = [facts[name] for name in (*_OUTCOMES, "code") if name in facts]
+        outcome = [facts[name] for name in _OUTCOMES if name in facts]
         flat = (
             facts
             | record
             | {"who": who["id"], "via": who.get("via"), "outcome": " ".join(dict.fromkeys(outcome))}
         )
-        writer.writerow(_cell(flat.get(name)) for name in (*_COLUMNS, "facts", "detail", "mac"))
+        writer.writerow(_cell(flat.get(name)) for name in _COLUMNS)
 
 
 def _cell(value: Json) -> str:

@@ -18,11 +18,11 @@ PINNED = {
 }
 
 
-async def find(name: str, spec: str | None = None) -> Path:
-    """The path of the program `name`. `spec` names the conda package of one that is not in `PINNED`."""
+async def find(name: str) -> Path:
+    """The path of one of the `PINNED` programs."""
     if on_path := shutil.which(name):
         return Path(on_path).absolute()
-    return await install(name, spec or PINNED[name])
+    return await install(name, PINNED[name])
 
 
 async def install(name: str, spec: str, *, cache: Path | None = None) -> Path:

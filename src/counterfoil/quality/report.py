@@ -64,8 +64,3 @@ def place(file: str, line: int) -> str:
 
 def waives(tool: Tool, code: str) -> bool:
     return bool(str(tool.waive.get(code) or "").strip())
-
-
-def some(names: list[str], most: int = 4) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest

@@ -34,7 +34,7 @@ CONTENT_SECURITY_POLICY = (
 
 
 def _as_text(value: object) -> object:
-    return visible(value) if type(value) is str and not value.isprintable() else value
+    return visible(value) if type(value) is str else value
 
 
 def _with_query(request: Request, **changes: str) -> str:

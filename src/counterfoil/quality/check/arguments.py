@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 
 from counterfoil.quality.check.fields import Field, fields, takes_anything
 from counterfoil.quality.check.words import READS, UPDATES, WRITES, vocabulary, words
-from counterfoil.quality.report import some
 from counterfoil.tools.tool import Tool
 
 Test = Callable[[Field, Tool], object]
@@ -13,6 +12,7 @@ Test = Callable[[Field, Tool], object]
 FIXES: dict[str, str] = {}
 _RULES: list[tuple[str, str, Test]] = []
 
+_MOST_NAMED = 4
 _SWITCHES = vocabulary("action mode operation op method command verb")
 _FORMATTED = vocabulary("id date datetime timestamp email url uri uuid iban")
 _MEASURES = vocabulary("amount price cost fee timeout duration delay interval ttl distance weight")
@@ -35,8 +35,9 @@ _LISTS_CHOICES = re.compile(
 def faults(tool: Tool) -> Iterator[tuple[str, str]]:
     everything = list(fields(tool.arguments.schema))
     for code, reason, test in _RULES:
-        if paths := dict.fromkeys(".".join(field.path) for field in everything if test(field, tool)):
-            yield code, f"{some(list(paths))}: {reason}"
+        if paths := [*dict.fromkeys(".".join(field.path) for field in everything if test(field, tool))]:
+            rest = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
+            yield code, f"{', '.join(paths[:_MOST_NAMED])}{rest}: {reason}"
 
 
 def _rule(code: str, reason: str, fix: str) -> Callable[[Test], None]:

@@ -10,6 +10,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from counterfoil.core import limits
 from counterfoil.core.failures import Code, Failure, ToolError
+from counterfoil.core.redaction import mask
 from counterfoil.core.values import JsonObject
 from counterfoil.quality.probe.bench import Bench, Fault, in_words
 from counterfoil.tools.arguments import InvalidArguments, parse
@@ -25,7 +26,7 @@ _EMPTY_PHRASE = re.compile(
 async def fuzz(bench: Bench, inputs: list[JsonObject], catalog: Collection[str]) -> AsyncIterator[Fault]:
     schema = Draft202012Validator(bench.tool.arguments.schema)
     for given in inputs:
-        shown = json.dumps({k: "..." if k in bench.tool.sensitive else v for k, v in given.items()})[:300]
+        shown = json.dumps(mask(given, bench.tool.sensitive, lambda _: "..."))[:300]
         timed_out = False
         async for code, reason in _try(bench, schema, given, catalog):
             yield code, f"{reason} Arguments: {shown}"
