@@ -243,22 +243,22 @@ async def test_a_run_becomes_a_case_that_its_model_passes_and_another_fails(app,
 
 async def test_a_case_withholds_a_value_as_a_key_or_a_number_and_keeps_tools_and_arguments_named(file):
     @tool(side_effect="read", audit="metadata")
-    def account_open(iban: str, pin: int, kind: str):
+    def account_open(iban: str, pin: int, deposit: float, kind: str):
         """Opens it."""
 
     @tool(side_effect="read")
     def savings_list(savings_only: bool):
         """Lists them."""
-        return {"DE8937040044": {"code": 731904}}
+        return {"DE8937040044": {"code": 731904, "balance": 5120.75}}
 
     app = shop.app_with(account_open, savings_list)
-    opening = call("account_open", iban="DE8937040044", pin=731904, kind="savings")
+    opening = call("account_open", iban="DE8937040044", pin=731904, deposit=5120.75, kind="savings")
     async with Stack(
         app, model=ScriptedModel(opening, call("savings_list", savings_only=True), "Done.")
     ) as stack:
         view = await (await stack.start()).result()
         text = as_yaml(await case_from_run(stack.client, view.id))
-    assert "DE8937040044" not in text and "731904" not in text
+    assert not any(value in text for value in ("DE8937040044", "731904", "5120.75"))
     [case] = load_cases(file(text), app)
     assert (case.calls[1].tool, case.calls[1].args) == ("savings_list", {"savings_only": True})
 

@@ -111,10 +111,10 @@ class Secrets:
         return re.sub("|".join(map(re.escape, longest_first)), lambda it: self._labels[it[0]], text)
 
     def within(self, value: Json) -> Json:
-        """A whole number that is a secret is blanked too."""
+        """A number that is a secret is blanked too."""
 
         def blanked(leaf: Json) -> Json:
-            if type(leaf) is int:
+            if type(leaf) in (int, float):
                 return self._labels.get(str(leaf), leaf)
             return self.blank(leaf) if isinstance(leaf, str) else leaf
 

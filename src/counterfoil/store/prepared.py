@@ -48,7 +48,7 @@ class Cursor:
         except self.connection.dialect.loaded_dbapi.Error as error:
             raise self._wrapped(sql, error) from error
 
-    def _wrapped(self, sql: str, error: Any) -> BaseException:
+    def _wrapped(self, sql: str, error: Any) -> Any:
         dialect = self.connection.dialect
         if lost := dialect.is_disconnect(error, self.connection.connection, self._cursor):
             self.connection.invalidate()
