@@ -4,8 +4,9 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from counterfoil import Approval
+from counterfoil import Approval, Client
 from counterfoil.cli import build
+from counterfoil.client import batches
 from counterfoil.testing import Stack, task_of
 from tests.longruns.test_undo import undoable
 from tests.support.bank import Bank, app_of, pay
@@ -142,3 +143,15 @@ async def test_undo_and_schedules_from_the_command_line(desk):
     assert "Asia/Tokyo" in (await counterfoil("schedule", "list")).stdout
     await counterfoil("schedule", "delete", "yearly")
     assert json.loads((await counterfoil("schedule", "list", "--json")).stdout) == []
+
+
+async def test_a_rewritten_row_is_refused_while_its_first_file_is_still_starting(desk, tmp_path):
+    (bank, counterfoil), file = desk, tmp_path / "rows.csv"
+    file.write_text("cents\n91\n92\n")
+    async with await Client.open() as client:
+        entries = batches.plan("clerk", file, "{cents}")
+        await batches.admit(client, "clerk", file, entries, id_column=None, batch=None)
+    file.write_text("cents\n91\n9.2e1\n")
+    copy = await counterfoil("run", "clerk", "{cents}", "--each", file, "--wait")
+    assert "may still be starting" in str(copy.exception)
+    assert bank.payments == []

@@ -21,7 +21,7 @@ _AT_ONCE = 16
 _MOST_LISTED = 20
 _NOTES = {
     "respelt": "not started: its run has the same values, spelt another way",
-    "changed": "not started: its run has another task. If this is new work, give a --batch name",
+    "changed": "not started: its run has another task. If it is new work, run it alone with --batch NAME",
 }
 
 

@@ -1,5 +1,6 @@
 """One run for each row of a file. A run's id follows from its row, so the file can be run again."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -20,6 +21,9 @@ from counterfoil.store.run_transaction import RunTransaction
 
 # `respelt`: its run exists, with the same values written another way. `changed`: with other values.
 Outcome = Literal["started", "existing", "respelt", "changed"]
+
+# How long a command may take to start its rows: these seconds, and then this rate.
+_STARTING, _ROWS_A_SECOND = 30, 10
 
 _ROUNDED = re.compile(r"-?\d([.,]\d+)?E\+\d\d+|#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!)|#{4,}")
 _DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)"
@@ -143,11 +147,23 @@ async def admit(
     def check(tx: RunTransaction) -> None:
         runs.check_agent(tx, agent, client.settings.task_queue)
         tx.lock(name)
-        last = tx.setting(name, {"column": column, "ids": []})
-        gone = next((id for id in last["ids"] if id not in ids and tx.get(Run, id)), None)
-        if gone is None or (column and column == last["column"]):
+        last = tx.setting(name, {"column": column, "ids": [], "until": 0})
+        missing = [id for id in last["ids"] if id not in ids]
+        gone = next((id for id in missing if tx.get(Run, id)), None)
+        told_apart = column and column == last["column"]
+        if missing and not (gone or told_apart) and (left := last["until"] - tx.now) > 0:
+            raise Refused(
+                f"Nothing was started from {file}. Another command may still be starting rows that it "
+                f"lacks, such as {missing[0]}. Let that finish or, if it has stopped, try again in "
+                f"{math.ceil(left)} s."
+            )
+        if gone is None or told_apart:
             # Of an id column's earlier rows, one is enough to refuse a file that goes by another.
-            tx.put_setting(name, {"column": column, "ids": sorted(ids | {gone} if gone else ids)})
+            kept, until = (
+                sorted(ids | {gone} if gone else ids),
+                tx.now + _STARTING + len(ids) / _ROWS_A_SECOND,
+            )
+            tx.put_setting(name, {"column": column, "ids": kept, "until": until})
         elif new := next((entry for entry in entries if not tx.get(Run, entry.run_id)), None):
             as_before = f"with --id-column {last['column']}" if last["column"] else "with no --id-column"
             raise Refused(
