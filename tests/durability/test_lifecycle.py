@@ -346,3 +346,10 @@ def test_a_resend_that_lands_after_its_key_is_forgotten_is_reported():
         world.call, world.call.attempts[1], Outcome("succeeded"), world.now + KEY_LIFETIME + 1
     )
     assert "duplicate" in said
+
+
+def test_a_forgotten_resend_is_given_todays_timeout_if_that_is_longer():
+    world = lost_reply("reconcile")
+    world.restored_at = world.now
+    world.contract = replace(world.contract, timeout=timedelta(seconds=300))
+    assert lifecycle.settles_at(world.call, world.situation) == world.now + 300 + LATE_WINDOW

@@ -145,15 +145,18 @@ def _lost_at(attempt: Attempt, situation: Situation) -> float:
 
 def settles_at(call: Call, situation: Situation) -> float:
     """From when the back end can no longer apply a doubtful attempt. Infinite while one is running."""
-    today = situation.contract.late_window.total_seconds() if situation.contract else 0
+    today = situation.contract
+    timeout, late_window = (
+        (today.timeout.total_seconds(), today.late_window.total_seconds()) if today else (0, 0)
+    )
 
     def settles(attempt: Attempt) -> float:
         if _running(attempt, situation):
             return math.inf
         over = max(attempt.deadline, attempt.exited or _lost_at(attempt, situation))
         if attempt.started <= situation.restored_at:  # a resend may have been forgotten
-            over = max(over, situation.restored_at + attempt.timeout)
-        return over + max(attempt.late_window, today)
+            over = max(over, situation.restored_at + max(attempt.timeout, timeout))
+        return over + max(attempt.late_window, late_window)
 
     return max(map(settles, call.doubts), default=0)
 
