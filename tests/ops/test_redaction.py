@@ -152,3 +152,8 @@ def test_megabytes_of_near_misses_are_handled_in_one_pass(piece):
     assert NOISE not in redact(text)
     assert NOISE not in redact.in_json(compact(text))
     assert NOISE not in brief(text)
+
+
+def test_secrets_that_overlap_are_both_hidden():
+    redact = Redactor({}, "first-Ab3-shared", "shared-Zq8-second")
+    assert redact("a first-Ab3-shared-Zq8-second b shared-Zq8-second") == "a [redacted] b [redacted]"

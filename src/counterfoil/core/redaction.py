@@ -107,8 +107,14 @@ class Secrets:
     def blank(self, text: str) -> str:
         if len(text) < self._shortest or not (found := self.found_in(text)):
             return text
-        longest_first = sorted(found, key=len, reverse=True)  # as one may hold another
-        return re.sub("|".join(map(re.escape, longest_first)), lambda it: self._labels[it[0]], text)
+        # One may hold another, or begin inside it.
+        longest_first = "|".join(map(re.escape, sorted(found, key=len, reverse=True)))
+        pieces, done = [], 0
+        for secret in re.finditer(f"(?=({longest_first}))", text):
+            if secret.start() >= done:
+                pieces += [text[done : secret.start()], self._labels[secret[1]]]
+            done = max(done, secret.end(1))
+        return "".join([*pieces, text[done:]])
 
     def within(self, value: Json) -> Json:
         """A number that is a secret is blanked too."""
