@@ -1,6 +1,7 @@
 """Bare activities, plus the least use of the libraries that the promises need, and no logic.
 
-A model request of one message and no tools, an OPA query with one constant rule, and one-row commits.
+A model request of one message and no tools, an OPA query with one constant rule, and one-row commits,
+which are made on the event loop and not shared.
 """
 
 import asyncio

@@ -184,3 +184,15 @@ async def test_a_rate_limited_model_is_asked_again_and_a_refusal_waits_for_an_op
             await stack.client.retry(item.id, by=ANA)
         await stack.client.retry(item.id, by=SRE)
         assert (await run.result()).output == "Done."
+
+
+async def test_an_amount_too_large_for_an_integer_column_is_recorded(database_url):
+    sent = []
+
+    @tool(side_effect="write", amount="cents", name="pay")
+    async def pays(cents: int):
+        """Pays."""
+        sent.append(cents)
+
+    view = await finished(app_of([pays], call("pay", cents=10**19)), database_url=database_url)
+    assert (view.status, sent) == ("completed", [10**19])

@@ -8,6 +8,8 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import inspect
 
 from counterfoil.core.errors import SetupError
+from counterfoil.core.keys import Keyring
+from counterfoil.core.values import digest
 from counterfoil.store.setup import SCHEMA_VERSION
 from counterfoil.store.tables import metadata
 
@@ -66,3 +68,11 @@ def test_another_secret_is_refused_unless_it_names_the_old_one(db, opener, datab
         opener(database_url, secret="a-different-secret")
     rotated = opener(database_url, secret="a-different-secret", old_secrets="a-secret-for-the-tests")
     assert (rotated.identity.id, rotated.identity.salt) == (db.identity.id, db.identity.salt)
+
+
+def test_digests_and_signatures_keep_the_values_that_stored_rows_hold():
+    assert digest(["pay", "inv-7"], "salt") == "dd8ba8c96950cda1a02062c3bf694819"
+    assert (
+        Keyring("a-secret-for-the-tests").sign("audit", b"record")
+        == "0bd5d2a2.f76621d8bfe0d5dfcdeeabbb686b06d3"
+    )

@@ -129,18 +129,19 @@ async def queued_behind_a_slow_one(db, *works):
     return await queued
 
 
-async def test_a_transaction_that_raises_takes_none_of_its_neighbours_with_it(db):
+@pytest.mark.parametrize("kind", [KeyError, asyncio.CancelledError])
+async def test_a_transaction_that_raises_takes_none_of_its_neighbours_with_it(db, kind):
     def half(tx):
         count(tx)
         add_call(tx, 1)
         tx.flush()
-        raise KeyError
+        raise kind
 
     await new_run(db)
     announced = []
     db.observers.append(lambda tx: announced.extend(record.position for record in tx.recorded))
     results = await queued_behind_a_slow_one(db, count, half, count)
-    assert [isinstance(result, KeyError) for result in results] == [False, True, False]
+    assert [isinstance(result, kind) for result in results] == [False, True, False]
     assert await db.look("r", lambda tx: (tx.run.changes, tx.open_calls())) == (2, [])
     assert sorted(announced) == [2, 3]
 
@@ -153,5 +154,6 @@ async def test_no_transaction_reports_success_when_the_commit_that_it_shares_is_
     await new_run(db := opener(f"sqlite:///{tmp_path}/full.db"))
     results = await queued_behind_a_slow_one(db, count, fill_the_disk, count)
     assert [type(result) for result in results] == [DatabaseDown] * 3
+    assert "disk is full" in str(results[0])
     await db.change("r", count)
     assert await counted(db) == 1

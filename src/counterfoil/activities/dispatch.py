@@ -104,7 +104,7 @@ def _begin(
     record_decision(tx, scene, review)
     call.key = scene.key
     if not call.doubts:  # otherwise it keeps what it reserved for the attempt in doubt
-        call.amount = facts.amount
+        call.amount = facts.amount and float(facts.amount)  # SQLite's integers end at 2**63
         if call.writes:
             call.person, call.party = tx.run.person, party_key(tx, facts.party)
             call.business_key = call.wanted_key = facts.business_key

@@ -1,11 +1,11 @@
 """JSON values in one normal form, so that equal values compare, digest and reach policy alike."""
 
+import hmac
 import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from decimal import Decimal
-from hashlib import blake2b
 from typing import Any
 
 from pydantic import BaseModel
@@ -60,7 +60,7 @@ def canonical(value: Json) -> bytes:
 
 def digest(value: Json, key: str = "") -> str:
     """A 128-bit digest of a JSON value. With a key, it cannot be guessed from likely values."""
-    return blake2b(canonical(value), key=key.encode(), digest_size=16).hexdigest()
+    return hmac.new(key.encode(), canonical(value), "sha256").hexdigest()[:32]
 
 
 class RepeatedKey(ValueError):

@@ -83,8 +83,11 @@ class Database:
         if not self._sqlite:
             return await asyncio.wrap_future(self._writers.submit(self.run, work, writing=True))
         done: Future[T] = self._group.join(work)
-        self._writers.submit(self._group.commit)
-        return await asyncio.wrap_future(done)
+        try:
+            self._writers.submit(self._group.commit)
+            return await asyncio.wrap_future(done)
+        finally:
+            done.cancel()  # if the database has closed, another's commit must not take it along
 
     async def look(self, run_id: str, work: Callable[[RunTransaction], T]) -> T:
         return await asyncio.wrap_future(
@@ -111,8 +114,7 @@ class Database:
                 result = work(tx)
                 tx.flush()
             except BaseException:
-                if not tx.connection.invalidated:
-                    tx.rows(_ROLLBACK)
+                self._roll_back(tx)
                 raise
             committing = True
             tx.rows(COMMIT)
@@ -126,6 +128,14 @@ class Database:
         for part in tx.parts or [tx]:
             self._announce(part)
         return result
+
+    def _roll_back(self, tx: Transaction) -> None:
+        """If that fails, as when a full disk has already done it, the first error is the one to report."""
+        try:
+            if not tx.connection.invalidated:
+                tx.rows(_ROLLBACK)
+        except DBAPIError:
+            self._disconnect()
 
     def _announce(self, tx: Transaction) -> None:
         for observer in self.observers:

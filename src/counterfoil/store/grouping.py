@@ -35,7 +35,7 @@ class _Part:
             tx.flush()
         except OperationalError:  # such as a full disk, on which SQLite may have rolled back the whole
             raise
-        except Exception as error:
+        except BaseException as error:
             self.error = error
             tx.rows(_UNDO)
         else:
@@ -61,16 +61,16 @@ class Group:
         """On the writer's thread. No part is answered, even with its own error, before the commit."""
         taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MOST))]
         parts = [part for part in taken if part.future.set_running_or_notify_cancel()]
-        failure = None
         try:
             if len(parts) == 1:
                 parts[0].result = self._transact(parts[0].work)
             elif parts:
                 self._transact(partial(_apply_all, parts))
         except BaseException as error:
-            failure = error
+            for part in parts:
+                part.error = error
         for part in parts:
-            if raised := failure or part.error:
-                part.future.set_exception(raised)
-            else:
+            if part.error is None:
                 part.future.set_result(part.result)
+            else:
+                part.future.set_exception(part.error)
