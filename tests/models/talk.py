@@ -13,13 +13,14 @@ class Talk:
         self.tools = tools
         self.history = []
         self.said = ["Refund order 7."]
+        self.instructions = "Be exact."
         self.preface = ""
         self.turn = 1
 
     def prompt(self):
         return Prompt(
             turn=self.turn,
-            instructions="Be exact.",
+            instructions=self.instructions,
             tools=self.tools,
             history=list(self.history),
             said=list(self.said),

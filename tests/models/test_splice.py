@@ -75,7 +75,9 @@ async def test_each_turn_and_each_tool_is_converted_once(server, connect, format
     assert sum(len(exchange.memo) for exchange in talk.history) == 1
 
 
-@pytest.mark.parametrize("change", ["compacted", "result replaced", "answered elsewhere"])
+@pytest.mark.parametrize(
+    "change", ["compacted", "result replaced", "answered elsewhere", "preface", "instructions"]
+)
 async def test_bytes_are_not_reused_once_the_history_behind_them_changes(server, connect, change):
     server.respond = lambda _: Says(calls=[("a", "find", "{}")])
     model, talk = connect("chat"), Talk()
@@ -85,6 +87,8 @@ async def test_bytes_are_not_reused_once_the_history_behind_them_changes(server,
         del talk.history[0]
     elif change == "result replaced":
         talk.history[0] = replace(talk.history[0], results=['"left out"'], memo={})
+    elif change in ("preface", "instructions"):
+        setattr(talk, change, "Something else.")
     else:  # another worker's attempt at the last turn was stored, and it had heard more
         talk.history[-1] = replace(talk.history[-1], said=["Hello?"])
     await model.ask(talk.prompt())

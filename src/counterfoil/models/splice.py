@@ -1,7 +1,7 @@
 """Convert each turn and each catalog once, rather than on every request.
 
-The libraries get a short conversation: the opening, a stand-in for the turns that were sent before, and
-the new turns. As the request leaves, the stand-in is swapped for the bytes that they made of those turns
+The libraries get a short conversation: one message that stands in for all that was sent before, and
+the new turns. As the request leaves, the stand-in is swapped for the bytes that they made of the rest
 last time. Nothing here knows a provider's message format, only the key that holds the list.
 """
 
@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from openai import DefaultAioHttpClient
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, TextPart, UserPromptPart
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
 from pydantic_core import from_json, to_json
 
 from counterfoil.core.conversation import Exchange, Prompt
 from counterfoil.models.messages import opening, turns
 
 _MARK = secrets.token_hex(16)  # never leaves the process, so no text can imitate it
-_STAND_IN = (ModelResponse([TextPart(_MARK)]), ModelRequest([UserPromptPart(_MARK)]))
+_STAND_IN = ModelRequest([UserPromptPart(_MARK)])
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Format:
 class _Sent:
     """A history as it went out. It is kept in the memo of its last exchange."""
 
+    opening: tuple[str, ...] = ()  # the instructions and the preface
     before: tuple[Exchange, ...] = ()
     said_after: tuple[str, ...] = ()
     call_ids: frozenset[str] = frozenset()
@@ -44,6 +45,7 @@ class Splice:
     def __init__(self, prompt: Prompt, model: str, format: Format, tools: bytes | None) -> None:
         self.tools = tools
         self._prompt = prompt
+        self._opening = (prompt.instructions, prompt.preface)
         self._model = model
         self._key = format.key
         self._memo = f"{__name__} {model}"
@@ -56,7 +58,8 @@ class Splice:
         history = self._prompt.history
         for count in range(len(history) - 1, 0, -1):
             sent = history[count - 1].memo.get(self._memo)
-            if sent and (sent.before, sent.said_after) == (
+            if sent and (sent.opening, sent.before, sent.said_after) == (
+                self._opening,
                 tuple(history[: count - 1]),
                 tuple(history[count].said),
             ):
@@ -67,10 +70,11 @@ class Splice:
         call_ids = set(sent.call_ids)
         new = turns(self._prompt, self._model, count, call_ids)
         thinking = {bool(message.thinking) for message in new if isinstance(message, ModelResponse)}
-        self.messages: list[ModelMessage] = [opening(self._prompt), *(_STAND_IN if new else ()), *new]
+        self.messages: list[ModelMessage] = [_STAND_IN if count else opening(self._prompt), *new]
         self._count = count
         self._earlier = sent.items
         self._now = _Sent(
+            opening=self._opening,
             before=tuple(self._prompt.history[:-1]),
             said_after=tuple(self._prompt.said),
             call_ids=frozenset(call_ids),
@@ -80,10 +84,10 @@ class Splice:
     def complete(self, content: bytes | str) -> bytes:
         body = from_json(content)
         items = [to_json(item) for item in body.pop(self._key)]
-        if self._prompt.history:
-            first, last = (n for n, item in enumerate(items) if _MARK.encode() in item)
-            self._now = replace(self._now, items=(*self._earlier, *items[last + 1 :]))
-            items[first:] = self._now.items
+        if self._count:
+            [stand_in] = (n for n, item in enumerate(items) if _MARK.encode() in item)
+            items[: stand_in + 1] = self._earlier
+        self._now = replace(self._now, items=tuple(items))
         tools = b""
         if "tools" in body:
             converted = body.pop("tools")
