@@ -32,7 +32,9 @@ _TARGET_MS = 1000
 # From a small process of its own, as a child's peak would otherwise start at that of this one.
 _PEAK_KIB = """
 import resource, subprocess, sys
-subprocess.run([sys.executable, "-m", "counterfoil", *sys.argv[1:]], check=True)
+job = subprocess.run([sys.executable, "-m", "counterfoil", *sys.argv[1:]], stdout=subprocess.PIPE)
+if b" not_judged." not in job.stdout:  # backtest exits 1 for the runs that were erased to time `erase`
+    job.check_returncode()
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // (1024 if sys.platform == "darwin" else 1))
 """
 _BEGAN = time.monotonic()
