@@ -91,15 +91,16 @@ class Secrets:
     Those shorter than `shortest` are passed over: hiding every "on" would garble text, and protect nothing.
     """
 
-    def __init__(self, values: Iterable[str] = (), *, shortest: int = 4, label: str = BLANK) -> None:
+    def __init__(
+        self, values: Iterable[str] = (), *, shortest: int = _SHORTEST_QUOTE, label: str = BLANK
+    ) -> None:
         self._shortest = shortest
         self._labels: dict[str, str] = {}  # by spelling
-        for value in values:
-            self.add(value, label)
+        self.add(values, label)
 
-    def add(self, secret: str, label: str) -> None:
-        if len(secret) >= self._shortest:
-            self._labels = dict.fromkeys(_spellings(secret), label) | self._labels
+    def add(self, values: Iterable[str], label: str) -> None:
+        spellings = (each for value in values if len(value) >= self._shortest for each in _spellings(value))
+        self._labels = dict.fromkeys(spellings, label) | self._labels
 
     def found_in(self, text: str) -> list[str]:
         return [spelling for spelling in self._labels if spelling in text]

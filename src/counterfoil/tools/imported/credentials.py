@@ -51,8 +51,7 @@ class Credentials(Secrets):
         for name, value in headers.items():
             if value.startswith("Basic ") and ":" in value:
                 token = b64encode(value.removeprefix("Basic ").encode()).decode()
-                self.add(token, "[credential]")
-                self.add(value.partition(":")[2], "[credential]")
+                self.add([token, value.partition(":")[2]], "[credential]")
                 headers[name] = f"Basic {token}"
             elif not (value.isascii() and value.isprintable()):
                 raise SetupError(f"The header {name} has a line break or a non-ASCII character. Remove it.")
@@ -82,6 +81,7 @@ class Credentials(Secrets):
             raise SetupError(f"The environment variable {name} is not set. Set it and start again.")
         if not is_plain:
             passwords = _PASSWORD_IN_URL.findall(value)
-            for secret in (value, value.removeprefix("Bearer "), *passwords, *map(unquote, passwords)):
-                self.add(secret, variable[0])
+            self.add(
+                [value, value.removeprefix("Bearer "), *passwords, *map(unquote, passwords)], variable[0]
+            )
         return value
