@@ -15,13 +15,14 @@ from counterfoil.store.database import DatabaseDown
 from tests.store.records import add_call, count, counted, new_run
 
 
-async def test_a_transaction_that_raises_leaves_nothing(db):
-    def half(tx):
-        count(tx)
-        add_call(tx, 1)
-        tx.flush()
-        raise KeyError
+def half(tx, kind=KeyError):
+    count(tx)
+    add_call(tx, 1)
+    tx.flush()
+    raise kind
 
+
+async def test_a_transaction_that_raises_leaves_nothing(db):
     await new_run(db)
     mark = await db.look("r", lambda tx: tx.mark)
     with pytest.raises(KeyError):
@@ -131,16 +132,10 @@ async def queued_behind_a_slow_one(db, *works):
 
 @pytest.mark.parametrize("kind", [KeyError, asyncio.CancelledError])
 async def test_a_transaction_that_raises_takes_none_of_its_neighbours_with_it(db, kind):
-    def half(tx):
-        count(tx)
-        add_call(tx, 1)
-        tx.flush()
-        raise kind
-
     await new_run(db)
     announced = []
     db.observers.append(lambda tx: announced.extend(record.position for record in tx.recorded))
-    results = await queued_behind_a_slow_one(db, count, half, count)
+    results = await queued_behind_a_slow_one(db, count, lambda tx: half(tx, kind), count)
     assert [isinstance(result, kind) for result in results] == [False, True, False]
     assert await db.look("r", lambda tx: (tx.run.changes, tx.open_calls())) == (2, [])
     assert sorted(announced) == [2, 3]

@@ -159,10 +159,8 @@ async def admit(
             )
         if gone is None or told_apart:
             # Of an id column's earlier rows, one is enough to refuse a file that goes by another.
-            kept, until = (
-                sorted(ids | {gone} if gone else ids),
-                tx.now + _STARTING + len(ids) / _ROWS_A_SECOND,
-            )
+            kept = sorted(ids | {gone} if gone else ids)
+            until = tx.now + _STARTING + len(ids) / _ROWS_A_SECOND
             tx.put_setting(name, {"column": column, "ids": kept, "until": until})
         elif new := next((entry for entry in entries if not tx.get(Run, entry.run_id)), None):
             as_before = f"with --id-column {last['column']}" if last["column"] else "with no --id-column"

@@ -57,10 +57,8 @@ class Schedules(Connections):
         from counterfoil.client import calendars
 
         try:
-            temporal, ids = (
-                (await self.workflows()).temporal,
-                (self.temporal_schedule_id(s.name) for s in found),
-            )
+            temporal = (await self.workflows()).temporal
+            ids = [self.temporal_schedule_id(schedule.name) for schedule in found]
             states: list[State] = [*await asyncio.gather(*(calendars.state(temporal, id) for id in ids))]
         except SetupError:
             states = ["unknown"] * len(found)

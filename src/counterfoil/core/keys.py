@@ -2,7 +2,6 @@
 
 import hmac
 from collections.abc import Sequence
-from functools import lru_cache
 
 
 class Keyring:
@@ -31,11 +30,5 @@ class Keyring:
 
 
 def _mac(key: bytes, purpose: str, message: bytes) -> str:
-    mac = _begun(key, purpose).copy()  # `hmac.digest` gives up the GIL, however short the message
-    mac.update(message)
-    return mac.hexdigest()[:32]
-
-
-@lru_cache
-def _begun(key: bytes, purpose: str) -> hmac.HMAC:
-    return hmac.new(key, purpose.encode() + b"\0", "sha256")
+    # Not `hmac.digest`, which gives up the GIL however short the message.
+    return hmac.new(key, purpose.encode() + b"\0" + message, "sha256").hexdigest()[:32]

@@ -90,9 +90,7 @@ class Database:
             done.cancel()  # if the database has closed, another's commit must not take it along
 
     async def look(self, run_id: str, work: Callable[[RunTransaction], T]) -> T:
-        return await asyncio.wrap_future(
-            self._readers.submit(self.run, lambda tx: work(tx.open(run_id)), writing=False)
-        )
+        return await self.read(lambda tx: work(tx.open(run_id)))
 
     async def glance(self, work: Callable[[RunTransaction], T]) -> T:
         """A read of a few rows. SQLite's readers never wait, so there a hop to a thread costs more."""
