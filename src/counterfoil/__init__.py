@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from counterfoil.core.errors import Refused
     from counterfoil.core.failures import Declined, NotApplied, ToolError
     from counterfoil.core.principal import Principal
+    from counterfoil.imports.load import load_tools
     from counterfoil.tools.arguments import Sensitive
     from counterfoil.tools.builtin import ask_user, wait
     from counterfoil.tools.http import http_call
-    from counterfoil.tools.imported.load import load_tools
     from counterfoil.tools.tool import ToolContext, tool
 
 __all__ = [
@@ -53,7 +53,7 @@ _HOMES = {
     "ToolError": "core.failures",
     "ask_user": "tools.builtin",
     "http_call": "tools.http",
-    "load_tools": "tools.imported.load",
+    "load_tools": "imports.load",
     "tool": "tools.tool",
     "wait": "tools.builtin",
 }

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from counterfoil.tools.imported.importing import import_openapi
+from counterfoil.imports.importing import import_openapi
 from tests.imports.kit import SHOP, Recorder
 
 

@@ -14,7 +14,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from counterfoil import Principal, ToolContext, ToolError, load_tools
-from counterfoil.tools.imported.importing import import_mcp, import_openapi
+from counterfoil.imports.importing import import_mcp, import_openapi
 
 SHOP = Path(__file__).with_name("shop.yaml")
 

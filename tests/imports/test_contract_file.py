@@ -6,9 +6,9 @@ import pytest
 from counterfoil import Approval, Declined, NotApplied, Principal
 from counterfoil.app import load_app
 from counterfoil.core.errors import ContractError
+from counterfoil.imports import yaml_text
+from counterfoil.imports.contract_file import Entry
 from counterfoil.tools.arguments import InvalidArguments
-from counterfoil.tools.imported import yaml_text
-from counterfoil.tools.imported.file import Entry
 from counterfoil.tools.tool import Options
 from tests.imports.kit import by_name, call, connected, context, edit, failure
 

@@ -14,8 +14,8 @@ import uvicorn
 from mcp.server.mcpserver import MCPServer
 from starlette.responses import Response
 
-from counterfoil.tools.imported import mcp_server, mcp_session
-from counterfoil.tools.imported.importing import import_mcp
+from counterfoil.imports import mcp_server, mcp_session
+from counterfoil.imports.importing import import_mcp
 from tests.imports.kit import (
     call,
     change_server,

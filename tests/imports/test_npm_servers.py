@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from counterfoil import NotApplied
-from counterfoil.tools.imported.importing import import_mcp
+from counterfoil.imports.importing import import_mcp
 from tests.imports.kit import call, connected, context, edit, failure
 from tests.support.needs import needs
 

@@ -8,9 +8,9 @@ import pytest
 
 from counterfoil import Approval
 from counterfoil.core.errors import CounterfoilError, SetupError
+from counterfoil.imports import service as service_module
+from counterfoil.imports.importing import import_openapi
 from counterfoil.tools.arguments import InvalidArguments
-from counterfoil.tools.imported import service as service_module
-from counterfoil.tools.imported.importing import import_openapi
 from tests.imports.kit import SHOP, by_name, call, connected, edit, failure, import_paths
 
 REFUND = {"order_id": "o1", "amount_cents": 5}

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from counterfoil.imports.arguments import SchemaArguments
+from counterfoil.imports.schema import Unsupported
 from counterfoil.tools.arguments import InvalidArguments, subschemas
-from counterfoil.tools.imported.arguments import SchemaArguments
-from counterfoil.tools.imported.schema import Unsupported
 
 TEXT = {"type": "string"}
 TREE = {

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 import pytest
 import yaml
 
-from counterfoil.tools.imported.importing import import_openapi
+from counterfoil.imports.importing import import_openapi
 from tests.imports.kit import call, connected
 
 SPEC = Path(__file__).parents[3] / "shared/data/stripe-2023-05.yaml.gz"

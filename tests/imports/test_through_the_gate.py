@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from counterfoil import Agent, App, Principal, load_tools
+from counterfoil.imports.importing import import_mcp
 from counterfoil.testing import ScriptedModel, Stack, call
-from counterfoil.tools.imported.importing import import_mcp
 from tests.imports.kit import change_server, edit, import_scripted, lines
 
 APPROVER = Principal("bo", roles=["approver"])

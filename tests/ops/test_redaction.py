@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from counterfoil.core.redaction import Redactor
 from counterfoil.core.values import compact
+from counterfoil.imports.credentials import Credentials
 from counterfoil.models.faults import brief
-from counterfoil.tools.imported.credentials import Credentials
 
 NOISE = "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xYz1A2"
 # Made up, and put together here so that no scanner takes them for real ones.

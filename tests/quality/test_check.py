@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field, create_model
 from counterfoil import load_tools, tool
 from counterfoil.app import load_app
 from counterfoil.demo.app import refund_desk
+from counterfoil.imports.importing import import_openapi
 from counterfoil.quality.check import FIXES, check
 from counterfoil.testing import assert_check
-from counterfoil.tools.imported.importing import import_openapi
 from tests.imports.kit import SHOP, edit
 from tests.quality import shop
 from tests.support.bank import rules

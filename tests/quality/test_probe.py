@@ -12,10 +12,10 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from counterfoil import NotApplied, Refused, ToolError, load_tools, tool
 from counterfoil.core.errors import ContractError
+from counterfoil.imports.importing import import_openapi
 from counterfoil.quality.probe.codes import FIXES
 from counterfoil.quality.probe.run import probe
 from counterfoil.testing import TestEnvironment, assert_probe
-from counterfoil.tools.imported.importing import import_openapi
 from tests.imports.kit import SHOP, Recorder
 from tests.quality import shop
 

@@ -9,7 +9,7 @@ import typer
 from counterfoil.core.errors import CounterfoilError, SetupError
 
 if TYPE_CHECKING:
-    from counterfoil.tools.imported.importing import Report
+    from counterfoil.imports.importing import Report
 
 commands = typer.Typer(
     name="import", help="Put an MCP server or an HTTP API behind the gate.", no_args_is_help=True
@@ -43,7 +43,7 @@ def mcp(
     import asyncio
     import logging
 
-    from counterfoil.tools.imported.importing import import_mcp
+    from counterfoil.imports.importing import import_mcp
 
     logging.getLogger("mcp").setLevel(logging.CRITICAL)  # it logs a traceback for each fault that we report
     existed = out.exists()
@@ -83,7 +83,7 @@ def openapi(
     ] = None,
 ) -> None:
     """Import the operations of an OpenAPI 3.0 or 3.1 description. To import again, --out is enough."""
-    from counterfoil.tools.imported.importing import import_openapi
+    from counterfoil.imports.importing import import_openapi
 
     _run(
         out,

@@ -9,8 +9,8 @@ from pydantic import BaseModel, computed_field
 
 from counterfoil.app import App
 from counterfoil.core.values import visible
+from counterfoil.imports.server import Server
 from counterfoil.tools.builtin import Builtin
-from counterfoil.tools.imported.server import Server
 from counterfoil.tools.tool import Tool
 from counterfoil.tools.undo import Undo
 

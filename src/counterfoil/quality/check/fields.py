@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from counterfoil.core.values import Json, JsonObject
+from counterfoil.imports.schema import types_of
 from counterfoil.quality.check.words import words
 from counterfoil.tools.arguments import definition
-from counterfoil.tools.imported.schema import types_of
 
 _DEEPEST = 3
 

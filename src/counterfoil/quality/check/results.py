@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from pydantic import PydanticUserError, TypeAdapter
 
+from counterfoil.imports.remote import Remote
+from counterfoil.imports.service import Service
 from counterfoil.quality.check.fields import fields, forms_of, takes_anything
-from counterfoil.tools.imported.remote import Remote
-from counterfoil.tools.imported.service import Service
 from counterfoil.tools.signature import return_type
 from counterfoil.tools.tool import Tool
 

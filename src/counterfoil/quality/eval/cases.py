@@ -11,11 +11,11 @@ from counterfoil.core.errors import Refused, SetupError
 from counterfoil.core.failures import Code
 from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json, JsonObject
+from counterfoil.imports import yaml_text
+from counterfoil.imports.contract_file import Names, Text
+from counterfoil.imports.yaml_text import Place
 from counterfoil.policies.problem import suggest
 from counterfoil.quality.report import own_tools
-from counterfoil.tools.imported import yaml_text
-from counterfoil.tools.imported.file import Names, Text
-from counterfoil.tools.imported.yaml_text import Place
 
 Kind = Literal[
     "choice", "no_tool", "arguments", "missing_info", "authority", "errors", "no_redundant", "shortest"

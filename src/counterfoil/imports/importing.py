@@ -13,12 +13,12 @@ from pydantic import ValidationError
 from counterfoil.core.contract import TOOL_NAME
 from counterfoil.core.errors import ContractError, SetupError
 from counterfoil.core.values import Json, JsonObject, compact, digest
-from counterfoil.tools.imported import file, load, spec, writing, yaml_text
-from counterfoil.tools.imported.arguments import SchemaArguments
-from counterfoil.tools.imported.credentials import VARIABLE, Credentials
-from counterfoil.tools.imported.file import ContractFile, Mcp, OpenApi, suggestion
-from counterfoil.tools.imported.schema import Unsupported
-from counterfoil.tools.imported.server import Listing, differences
+from counterfoil.imports import contract_file, contract_text, load, openapi, yaml_text
+from counterfoil.imports.arguments import SchemaArguments
+from counterfoil.imports.contract_file import ContractFile, Mcp, OpenApi, suggestion
+from counterfoil.imports.credentials import VARIABLE, Credentials
+from counterfoil.imports.schema import Unsupported
+from counterfoil.imports.server import Listing, differences
 
 S = TypeVar("S", Mcp, OpenApi)
 
@@ -45,7 +45,7 @@ async def import_mcp(
     headers: JsonObject | None = None,
     trust_hints: bool = False,
 ) -> Report:
-    from counterfoil.tools.imported.mcp_session import Session  # the SDK is slow to import
+    from counterfoil.imports.mcp_session import Session  # the SDK is slow to import
 
     job = _Import(out, "mcp")
     if bool(command) == bool(url) and (command or not job.before):
@@ -80,18 +80,18 @@ def import_openapi(
     if location:
         job.set(
             spec=location
-            if spec.is_url(location)
+            if openapi.is_url(location)
             else os.path.relpath(Path(location).resolve(), job.path.parent)
         )
     if not (stored := job.settings.get("spec")):
         raise SetupError("Give the OpenAPI description to import: a file or a URL.")
     source, folder = (location, Path()) if location else (stored, job.path.parent)
-    described = spec.Spec(spec.fetch(source, folder), source)
+    described = openapi.Spec(openapi.fetch(source, folder), source)
     if tags or operations:
         _refuse_unmatched(described, tags, operations)
         job.set(tags=list(tags) or None, operations=list(operations) or None)
     job.set(url=url or job.settings.get("url") or described.base_url())
-    if not (url or job.before or spec.is_url(job.settings["url"])):
+    if not (url or job.before or openapi.is_url(job.settings["url"])):
         raise SetupError(f"{described.location} does not say where the service is. Add --url.")
     if idempotency_header:
         job.set(idempotency_header=idempotency_header)
@@ -110,12 +110,12 @@ def import_openapi(
     return job.finish(listing, chosen, trust_hints=True)
 
 
-def _is_chosen(operation: spec.Operation, tags: Sequence[str], patterns: Sequence[str]) -> bool:
+def _is_chosen(operation: openapi.Operation, tags: Sequence[str], patterns: Sequence[str]) -> bool:
     by_name = any(fnmatchcase(operation.name, pattern) for pattern in patterns)
     return not (tags or patterns) or by_name or not set(tags).isdisjoint(operation.tags)
 
 
-def _refuse_unmatched(described: spec.Spec, tags: Sequence[str], patterns: Sequence[str]) -> None:
+def _refuse_unmatched(described: openapi.Spec, tags: Sequence[str], patterns: Sequence[str]) -> None:
     operations = described.operations
     known_tags = sorted({tag for operation in operations.values() for tag in operation.tags})
     for tag in (tag for tag in tags if tag not in known_tags):
@@ -148,12 +148,12 @@ class _Import:
     def __init__(self, out: Path, kind: str) -> None:
         self.path = out.resolve()
         self.kind = kind
-        self.text = file.read(out) if out.exists() else ""
+        self.text = contract_file.read(out) if out.exists() else ""
         self.old: ContractFile | None = None
         self.before: JsonObject = {}
         if self.text.strip():
             document = yaml_text.parse(self.text, str(out))
-            self.old = file.understand(document)
+            self.old = contract_file.understand(document)
             if kind not in document.data:
                 raise SetupError(f"{out} holds another kind of server's tools. Choose another --out.")
             self.before = document.data[kind]
@@ -171,7 +171,7 @@ class _Import:
         try:
             return section.model_validate(self.settings)
         except ValidationError as error:
-            raise SetupError(file.explain(error.errors()[0], within=(self.kind,))[1]) from None
+            raise SetupError(contract_file.explain(error.errors()[0], within=(self.kind,))[1]) from None
 
     def finish(self, listing: Listing, chosen: list[str], trust_hints: bool) -> Report:
         report = self._compare(listing)
@@ -181,7 +181,7 @@ class _Import:
             if (definition := listing.definitions.get(origin)) and origin not in self.reviewed:
                 names.add(name := _tool_name(origin, names))
                 is_read = trust_hints and definition.read_only
-                entries[name] = writing.entry(name, origin, definition, is_read=is_read)
+                entries[name] = contract_text.entry(name, origin, definition, is_read=is_read)
                 report.reads += is_read
         report.added = list(entries)
         report.variables = sorted({name for _, name in VARIABLE.findall(compact(self.settings))})
@@ -194,18 +194,18 @@ class _Import:
             if self.before.get(key) != self.settings.get(key)
         }
         if self.old:
-            head = writing.edited_head(re.sub("\r\n?", "\n", self.text), self.kind, changed, entries)
+            head = contract_text.edited_head(re.sub("\r\n?", "\n", self.text), self.kind, changed, entries)
             if changed:
                 report.changed[f"{self.kind}:"] = list(_changes("", self.before, self.settings))
         else:
-            head = writing.new_head(self.path.name, self.kind, self.settings, entries)
+            head = contract_text.new_head(self.path.name, self.kind, self.settings, entries)
         # What the file still uses stays in it, so that the app loads and the tool is held.
         definitions = {
             name: self.reviewed[name]
             for name in self.reviewed
             if name in report.gone or name in listing.definitions
         }
-        text = head + writing.our_sections(Listing(definitions | listing.definitions, listing.skipped))
+        text = head + contract_text.our_sections(Listing(definitions | listing.definitions, listing.skipped))
         self._save(text, report)
         return report
 
@@ -235,7 +235,7 @@ class _Import:
 
     def _save(self, text: str, report: Report) -> None:
         try:
-            written = file.understand(yaml_text.parse(text, "the result"))
+            written = contract_file.understand(yaml_text.parse(text, "the result"))
         except ContractError as error:
             raise SetupError(f"{self.path.name} is left as it was, as {error} Choose a new --out.") from None
         if self.old:

@@ -21,9 +21,9 @@ from counterfoil.core.contract import Audit, Retry, SideEffect
 from counterfoil.core.errors import ContractError, SetupError
 from counterfoil.core.failures import Code
 from counterfoil.core.values import Json, JsonObject, compact, visible
-from counterfoil.tools.imported import yaml_text
-from counterfoil.tools.imported.credentials import VARIABLE, credential_in_command, stores_credential
-from counterfoil.tools.imported.yaml_text import Document
+from counterfoil.imports import yaml_text
+from counterfoil.imports.credentials import VARIABLE, credential_in_command, stores_credential
+from counterfoil.imports.yaml_text import Document
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _NAME_IT = "it looks like a credential, and the file is to be committed. Write ${NAME} to name a variable"

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from counterfoil.core.errors import SetupError
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.values import Json, JsonObject, visible
-from counterfoil.tools.imported.credentials import Credentials
-from counterfoil.tools.imported.file import Definition
+from counterfoil.imports.contract_file import Definition
+from counterfoil.imports.credentials import Credentials
 from counterfoil.tools.tool import Source
 
 log = logging.getLogger(__name__)

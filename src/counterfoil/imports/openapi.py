@@ -16,12 +16,12 @@ from pydantic import ValidationError
 
 from counterfoil.core.errors import SetupError
 from counterfoil.core.values import Json, JsonObject, storable
+from counterfoil.imports import yaml_text
+from counterfoil.imports.contract_file import Definition
+from counterfoil.imports.credentials import VARIABLE, Credentials
+from counterfoil.imports.schema import Unsupported, bundle, fields_of, follow, parts, types_of
+from counterfoil.imports.server import Listing
 from counterfoil.tools.http import KEY_NAME
-from counterfoil.tools.imported import yaml_text
-from counterfoil.tools.imported.credentials import VARIABLE, Credentials
-from counterfoil.tools.imported.file import Definition
-from counterfoil.tools.imported.schema import Unsupported, bundle, fields_of, follow, parts, types_of
-from counterfoil.tools.imported.server import Listing
 
 FORM = "application/x-www-form-urlencoded"
 _METHODS = ("get", "head", "options", "post", "put", "patch", "delete", "trace")

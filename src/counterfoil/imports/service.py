@@ -15,11 +15,11 @@ import httpx
 from counterfoil.core.errors import CounterfoilError, SetupError
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.values import Json, visible
+from counterfoil.imports.contract_file import Definition, OpenApi
+from counterfoil.imports.encoding import encode
+from counterfoil.imports.openapi import Spec, fetch
+from counterfoil.imports.server import Listing, Request, Server, never_sent
 from counterfoil.tools.http import http_call
-from counterfoil.tools.imported.encoding import encode
-from counterfoil.tools.imported.file import Definition, OpenApi
-from counterfoil.tools.imported.server import Listing, Request, Server, never_sent
-from counterfoil.tools.imported.spec import Spec, fetch
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ still enforced, because arguments must meet the full schema as well.
 """
 
 from counterfoil.core.values import Json, JsonObject, compact
-from counterfoil.tools.imported.schema import NUMBERS, Unsupported, fields_of, parts, types_of
+from counterfoil.imports.schema import NUMBERS, Unsupported, fields_of, parts, types_of
 
 MOST_BYTES = 40_000
 _DEPTHS = (12, 8, 6, 4, 3, 2, 1)
@@ -18,7 +18,7 @@ class _TooLarge(Exception):
     pass
 
 
-def shown(full: JsonObject) -> tuple[JsonObject, set[str]]:
+def model_schema(full: JsonObject) -> tuple[JsonObject, set[str]]:
     """The schema to show, and what had to be adapted."""
     for depth in _DEPTHS:
         view = _View(full, depth)

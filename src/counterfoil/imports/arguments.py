@@ -15,9 +15,9 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from counterfoil.core.values import Json, JsonObject, compact, plain
+from counterfoil.imports.model_schema import model_schema
+from counterfoil.imports.schema import bundle
 from counterfoil.tools.arguments import InvalidArguments, allowed, subschemas
-from counterfoil.tools.imported.schema import bundle
-from counterfoil.tools.imported.shown import shown
 
 _MOST_PROBLEMS = 10
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]+")  # nor dots, which contracts read as a path
@@ -71,7 +71,7 @@ class SchemaArguments:
         self.full = bundle(full)
         self.hidden = hidden
         self.check = check
-        view, self.adapted = shown(self.full)
+        view, self.adapted = model_schema(self.full)
         self.names = _portable_names(view["properties"])
         if any(ours != theirs for ours, theirs in self.names.items()):
             self.adapted.add("arguments renamed")

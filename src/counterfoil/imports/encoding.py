@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, urlencode
 
 from counterfoil.core.values import Json, JsonObject, compact
+from counterfoil.imports.contract_file import Place, Route
+from counterfoil.imports.openapi import FORM
+from counterfoil.imports.references import as_text
 from counterfoil.tools.arguments import InvalidArguments
-from counterfoil.tools.imported.file import Place, Route
-from counterfoil.tools.imported.references import as_text
-from counterfoil.tools.imported.spec import FORM
 
 _SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
 

@@ -12,16 +12,16 @@ from counterfoil.core.contract import Approval
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json, visible
-from counterfoil.tools.imported import file, yaml_text
-from counterfoil.tools.imported.arguments import SchemaArguments
-from counterfoil.tools.imported.encoding import encode
-from counterfoil.tools.imported.file import Entry, Hook, Reconciler, suggestion
-from counterfoil.tools.imported.references import FORGOTTEN_BRACES, OF_THE_CALL, references, texts
-from counterfoil.tools.imported.remote import Remote, hook_function
-from counterfoil.tools.imported.schema import Unsupported
-from counterfoil.tools.imported.server import Server
-from counterfoil.tools.imported.service import Service
-from counterfoil.tools.imported.yaml_text import Place
+from counterfoil.imports import contract_file, yaml_text
+from counterfoil.imports.arguments import SchemaArguments
+from counterfoil.imports.contract_file import Entry, Hook, Reconciler, suggestion
+from counterfoil.imports.encoding import encode
+from counterfoil.imports.references import FORGOTTEN_BRACES, OF_THE_CALL, references, texts
+from counterfoil.imports.remote import Remote, hook_function
+from counterfoil.imports.schema import Unsupported
+from counterfoil.imports.server import Server
+from counterfoil.imports.service import Service
+from counterfoil.imports.yaml_text import Place
 from counterfoil.tools.tool import Options, Tool
 from counterfoil.tools.undo import undo_name
 
@@ -32,7 +32,7 @@ def load_tools(path: str | Path) -> list[Tool]:
     """The tools of a contract file. A relative path starts at the folder of the file that calls this."""
     folder = Path(inspect.currentframe().f_back.f_code.co_filename).parent  # type: ignore[union-attr]
     whole = (folder / path).resolve()
-    tools = build(file.read(whole), whole)
+    tools = build(contract_file.read(whole), whole)
     for tool in tools:
         if isinstance(tool.arguments, SchemaArguments) and tool.arguments.adapted:
             adapted = "; ".join(sorted(tool.arguments.adapted))
@@ -49,12 +49,12 @@ def build(text: str, path: Path) -> list[Tool]:
 class _Loader:
     def __init__(self, document: yaml_text.Document, path: Path) -> None:
         self.document = document
-        self.file = file.understand(document)
+        self.file = contract_file.understand(document)
         self.server: Server
         if self.file.openapi:
             self.server = Service(path, self.file.openapi, self.file.imported)
         else:
-            from counterfoil.tools.imported.mcp_server import McpServer  # the SDK is slow to import
+            from counterfoil.imports.mcp_server import McpServer  # the SDK is slow to import
 
             assert self.file.mcp
             self.server = McpServer(path, self.file.mcp, self.file.imported)

@@ -10,9 +10,9 @@ from mcp_types import CallToolResult, EmbeddedResource, TextContent, TextResourc
 
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.values import Json, clip
-from counterfoil.tools.imported.file import Definition, Mcp
-from counterfoil.tools.imported.mcp_session import Session, Unreachable, describe
-from counterfoil.tools.imported.server import Listing, Request, Server, never_sent
+from counterfoil.imports.contract_file import Definition, Mcp
+from counterfoil.imports.mcp_session import Session, Unreachable, describe
+from counterfoil.imports.server import Listing, Request, Server, never_sent
 
 FRESH_SECONDS = 2.0
 _HOLD_SECONDS = 5.0

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from counterfoil.core.contract import Contract
 from counterfoil.core.failures import Code, Declined, NotApplied, ToolError
 from counterfoil.core.values import Json, JsonObject
-from counterfoil.tools.arguments import InvalidArguments
-from counterfoil.tools.imported.arguments import SchemaArguments
-from counterfoil.tools.imported.file import Entry, Hook, Reconciler
-from counterfoil.tools.imported.references import (
+from counterfoil.imports.arguments import SchemaArguments
+from counterfoil.imports.contract_file import Entry, Hook, Reconciler
+from counterfoil.imports.references import (
     REFERENCE,
     Missing,
     as_text,
@@ -19,7 +18,8 @@ from counterfoil.tools.imported.references import (
     references,
     resolve,
 )
-from counterfoil.tools.imported.server import Request, Server
+from counterfoil.imports.server import Request, Server
+from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Function, ToolContext
 
 _MORE_PAGES = ("has_more", "hasMore", "next", "next_cursor", "nextCursor", "next_page", "nextPageToken")

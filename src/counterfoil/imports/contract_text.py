@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from ruamel.yaml import YAML
 
 from counterfoil.core.values import JsonObject, visible
-from counterfoil.tools.imported import yaml_text
-from counterfoil.tools.imported.file import Definition
-from counterfoil.tools.imported.server import Listing
-from counterfoil.tools.imported.yaml_text import inline
+from counterfoil.imports import yaml_text
+from counterfoil.imports.contract_file import Definition
+from counterfoil.imports.server import Listing
+from counterfoil.imports.yaml_text import inline
 
 _OURS = ("skipped", "imported")
 _BANNER = """\

@@ -23,10 +23,10 @@ from mcp_types import CallToolResult, Tool, ToolListChangedNotification
 from counterfoil.core import limits
 from counterfoil.core.errors import SetupError
 from counterfoil.core.values import JsonObject, clip, digest, visible
-from counterfoil.tools.imported.credentials import Credentials
-from counterfoil.tools.imported.file import Definition, Mcp
-from counterfoil.tools.imported.schema import Unsupported, bundle
-from counterfoil.tools.imported.server import Listing
+from counterfoil.imports.contract_file import Definition, Mcp
+from counterfoil.imports.credentials import Credentials
+from counterfoil.imports.schema import Unsupported, bundle
+from counterfoil.imports.server import Listing
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ START_SECONDS = 120.0  # npx and uvx may download the server first
 LIST_SECONDS = 10.0
 _MOST_TOOLS = 10_000
 _MOST_PAGES = 1_000
-_KEEPER = str(Path(__file__).with_name("keeper.py"))
+_SUPERVISOR = str(Path(__file__).with_name("stdio_supervisor.py"))
 
 
 class Unreachable(SetupError):
@@ -123,7 +123,7 @@ class Session:
     @asynccontextmanager
     async def _stdio(self) -> AsyncIterator[Any]:
         server = StdioServerParameters(
-            command=sys.executable, args=["-IS", _KEEPER, *self.command], env=self.env, cwd=self.cwd
+            command=sys.executable, args=["-IS", _SUPERVISOR, *self.command], env=self.env, cwd=self.cwd
         )
         async with self._error_log() as errors, stdio_client(server, errors) as streams:
             yield streams
