@@ -81,7 +81,7 @@ def park(number: int, tx: RunTransaction) -> str:
     payment = tx.add(Call(id=call_id(run, 1, 1), tool="pay", args=args, proposed_at=tx.now, **place))
     item = inbox.open_item(tx, "approval", payment, "A large payment.", requirements=NEEDS)
     item.votes.append(Vote(by=VOTER, at=tx.now))
-    inbox.address(tx, item, [f"voter:{VOTER.person}"])
+    tx.address(item, [f"voter:{VOTER.person}"])
     return item.id
 
 

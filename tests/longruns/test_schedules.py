@@ -9,6 +9,7 @@ from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
 from counterfoil import Principal, Refused
 from counterfoil.core.schedules import WORKFLOW, Schedule
 from counterfoil.ledger import schedules
+from counterfoil.store.schedules import find_schedule
 from counterfoil.testing import Stack, task_of
 from tests.support.bank import ANA, BO, SRE, app_of, until
 
@@ -25,7 +26,7 @@ async def create(
 
 async def backdate(stack, name, days):
     def change(tx):
-        older = schedules.find(tx, name).model_copy(update={"created_at": tx.now - days * 86400})
+        older = find_schedule(tx, name).model_copy(update={"created_at": tx.now - days * 86400})
         tx.put_setting(f"schedule:{name}", older.model_dump_json())
 
     await stack.client.db.write(change)

@@ -1,6 +1,12 @@
 from counterfoil import Principal
 from counterfoil.core.calls import Call, call_id
+from counterfoil.core.events import RunEvent, event
 from counterfoil.ledger import runs
+
+
+@event("noted")
+class Noted(RunEvent):
+    detail: str | None = None
 
 
 async def new_run(db, id="r"):
@@ -15,7 +21,7 @@ def add_call(tx, number, **fields):
 
 def count(tx):
     tx.run.changes += 1
-    tx.audit("counted")
+    tx.record(Noted())
 
 
 async def counted(db):

@@ -12,7 +12,7 @@ from counterfoil.core.calls import State
 from counterfoil.core.errors import NotFound
 from counterfoil.store import listing, usage
 from counterfoil.store.database import DatabaseDown
-from tests.store.records import add_call, count, counted, new_run
+from tests.store.records import Noted, add_call, count, counted, new_run
 
 
 def half(tx, kind=KeyError):
@@ -47,7 +47,7 @@ async def test_text_comes_back_as_it_went_in(db):
 
     def store(tx):
         tx.put_text("note", note)
-        tx.audit("noted", detail=note)
+        tx.record(Noted(detail=note))
         return add_call(tx, 1, args={"note": note, "big": 10**30})
 
     await new_run(db)

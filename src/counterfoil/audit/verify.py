@@ -10,8 +10,8 @@ from pydantic import BaseModel, ValidationError
 from sqlalchemy import ColumnElement, select, true
 
 from counterfoil.audit import rows
+from counterfoil.core.events.runs import RunErased
 from counterfoil.core.keys import Keyring
-from counterfoil.ledger.erasure import ERASED
 from counterfoil.store import chain
 from counterfoil.store.chain import DEPLOYMENT, DeploymentHead
 from counterfoil.store.tables import audit, deployment, runs
@@ -152,7 +152,7 @@ def _check(
             what = "Its detail was edited."
         if what:
             problems.append(Problem(name, position, what))
-        if event == ERASED:
+        if event == RunErased.stored_as:
             emptied.clear()
         if position in macs:
             macs[position] = mac

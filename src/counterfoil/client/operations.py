@@ -10,7 +10,9 @@ from counterfoil.core.errors import SetupError
 from counterfoil.core.principal import OPERATOR, Principal
 from counterfoil.core.values import JsonObject
 from counterfoil.ledger import controls, erasure, restores, runs
+from counterfoil.store.erasure import clear_journal
 from counterfoil.store.run_transaction import HOLDS, RunTransaction
+from counterfoil.store.runs import held_runs, open_runs
 
 _AT_ONCE = 8
 
@@ -44,7 +46,7 @@ class Operations(Connections):
 
     async def release(self, target: str, *, by: Principal) -> None:
         await self.db.write(lambda tx: controls.release(tx, target, by))
-        await self._change_each(await self.db.read(controls.held_runs), controls.look_again)
+        await self._change_each(await self.db.read(held_runs), controls.look_again)
 
     async def holds(self) -> dict[str, JsonObject]:
         return await self.db.read(lambda tx: dict(tx.setting(HOLDS, {})))
@@ -61,14 +63,14 @@ class Operations(Connections):
     async def restored(self, *, by: Principal) -> list[str]:
         """After a restore: hold `all`, and treat open runs' next writes as uncertain. Returns those runs."""
         await self.hold(controls.EVERYTHING, by=by, reason="The database was restored from a backup.")
-        touched = await self.db.read(controls.open_runs)
+        touched = await self.db.read(open_runs)
         await self._change_each(touched, lambda tx: restores.declare(tx, by))
         return touched
 
     async def erase(self, run_id: str, *, by: Principal) -> None:
         """Remove an ended run's content for good. Its chain still verifies, and its business keys hold."""
         await self.db.change(run_id, lambda tx: erasure.erase(tx, by))
-        await self.db.read(erasure.clear_journal)
+        await self.db.read(clear_journal)
 
     async def _change_each(self, run_ids: list[str], change: Callable[[RunTransaction], None]) -> None:
         for first in range(0, len(run_ids), _AT_ONCE):

@@ -11,6 +11,7 @@ from counterfoil.core.principal import Principal
 from counterfoil.core.schedules import Schedule
 from counterfoil.ledger import schedules
 from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.schedules import all_schedules, find_schedule
 
 # `paused` and `missing` are in Temporal. `unknown`: Temporal did not answer.
 State = Literal["active", "revoked", "paused", "missing", "unknown"]
@@ -47,11 +48,11 @@ class Schedules(Connections):
                 with suppress(Refused):
                     await self.db.write(lambda tx: schedules.delete(tx, name, by))
             raise
-        stored = await self.db.read(lambda tx: schedules.find(tx, name))
+        stored = await self.db.read(lambda tx: find_schedule(tx, name))
         return (await self._views([stored or schedule]))[0]
 
     async def schedules(self) -> list[ScheduleView]:
-        return await self._views(await self.db.read(schedules.every))
+        return await self._views(await self.db.read(all_schedules))
 
     async def _views(self, found: list[Schedule]) -> list[ScheduleView]:
         from counterfoil.client import calendars

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from counterfoil.core import lifecycle, limits, quorum
 from counterfoil.core.calls import Call, State
 from counterfoil.core.errors import Forbidden, Refused
+from counterfoil.core.events.items import DecisionRecorded
+from counterfoil.core.events.runs import DecisionRefused, SignalRefused
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.items import VERBS, Action, Item, Note, Vote
 from counterfoil.core.lifecycle import Event, Situation
 from counterfoil.core.principal import OPERATOR, Principal
 from counterfoil.core.values import Json, JsonObject, canonical, compact
 from counterfoil.ledger import approvals, outcomes, runs
-from counterfoil.ledger.inbox import address, audit_item, close_item
+from counterfoil.ledger.inbox import close_item
 from counterfoil.ledger.status import wake
 from counterfoil.ledger.trail import actor, conceal
 from counterfoil.store.run_transaction import RunTransaction
@@ -125,7 +127,7 @@ def _signed(action: Action) -> bytes:
 def receive(tx: RunTransaction, signal: Json, edit: Edit | None) -> None:
     """Verify a `decide` signal, whatever it holds, and record the decision or its refusal."""
     if not (isinstance(signal, dict) and isinstance(signal.get("id"), str)):
-        return tx.audit("signal_refused", why="malformed")
+        return tx.record(SignalRefused(why="malformed"))
     action, signature = tx.get(Action, signal["id"]), signal.get("signature")
     genuine = (
         action is not None
@@ -135,9 +137,9 @@ def receive(tx: RunTransaction, signal: Json, edit: Edit | None) -> None:
         and tx.identity.keys.verify("decide", _signed(action), signature)
     )
     if action is None or not genuine:
-        return tx.audit("signal_refused", why="forged")
+        return tx.record(SignalRefused(why="forged"))
     if action.state != "sent":
-        return tx.audit("signal_refused", why="repeated", decision=action.id)
+        return tx.record(SignalRefused(why="repeated", decision=action.id))
     try:
         _apply(tx, judge(tx, action), action, edit)
         action.state = "recorded"
@@ -154,8 +156,15 @@ def receive_directly(tx: RunTransaction, signal: JsonObject, thread: str) -> Non
 
 
 def audit_refusal(tx: RunTransaction, action: Action, refusal: Refused) -> None:
-    facts = {"verb": action.verb, "item": action.item_id, "revision": action.revision}
-    tx.audit("decision_refused", actor=actor(action.by), detail={"why": str(refusal)}, **facts)
+    tx.record(
+        DecisionRefused(
+            actor=actor(action.by),
+            verb=action.verb,
+            item=action.item_id,
+            revision=action.revision,
+            detail={"why": str(refusal)},
+        )
+    )
 
 
 def _apply(tx: RunTransaction, item: Item, action: Action, edit: Edit | None) -> None:
@@ -169,8 +178,16 @@ def _apply(tx: RunTransaction, item: Item, action: Action, edit: Edit | None) ->
     detail = note.model_dump(exclude_defaults=True, exclude={"answer"})
     if call:
         detail |= {key: conceal(tx, call, detail[key]) for key in ("edits", "result") if key in detail}
-    facts = {"verb": action.verb, "decision": action.id, "applied": note.applied}
-    audit_item(tx, item, "decision_recorded", actor=actor(who), detail=detail or None, **facts)
+    tx.record_item(
+        item,
+        DecisionRecorded(
+            actor=actor(who),
+            verb=action.verb,
+            decision=action.id,
+            applied=note.applied,
+            detail=detail or None,
+        ),
+    )
     if action.verb == "retry":
         _retry(tx, item, call)
         return
@@ -181,7 +198,7 @@ def _apply(tx: RunTransaction, item: Item, action: Action, edit: Edit | None) ->
             approvals.revise(tx, item, call.args, item.preview)
             item.stale = True
         item.votes.append(Vote(by=who, at=action.at))
-        address(tx, item, [f"voter:{who.person}"])
+        tx.address(item, [f"voter:{who.person}"])
         approvals.close_if_met(tx, item)
     elif action.verb == "reject":
         close_item(tx, item, "rejected")

@@ -5,14 +5,20 @@ from collections.abc import Iterator, Sequence
 from counterfoil.core import lifecycle, quorum
 from counterfoil.core.calls import Call, State
 from counterfoil.core.decision import Requirement
+from counterfoil.core.events.items import (
+    ItemEscalated,
+    ItemReminded,
+    ItemReopened,
+    ItemRevised,
+    VotesCarried,
+    VotesStruck,
+)
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.items import Item, Shown
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.ledger import outcomes
 from counterfoil.ledger.inbox import (
-    address,
     announce,
-    audit_item,
     bind,
     close_item,
     open_item,
@@ -40,13 +46,13 @@ def ask(
         was_open = item.state == "open"
         item.requirements = quorum.tighten(item.requirements, requirements)
         item.why, item.stale = _why(item.requirements), False
-        address(tx, item, [f"role:{need.role}" for need in item.requirements])
+        tx.address(item, [f"role:{need.role}" for need in item.requirements])
         if (preview, precedent.done_before) != (item.preview, item.repeats):
             item.repeats = precedent.done_before
             revise(tx, item, item.args, preview)
         elif not was_open and quorum.unmet(item):
             reopen_item(tx, item)
-            announce(tx, item, "item_reopened")
+            announce(tx, item, ItemReopened())
     if call.state is not State.AWAITING_APPROVAL:
         lifecycle.move(call, lifecycle.Event.ASK)
     strike_revoked(tx, item)
@@ -65,8 +71,8 @@ def _inherit_votes(tx: RunTransaction, item: Item, earlier: Item) -> None:
         item.votes = [vote for vote in earlier.votes if tx.now < vote.at + lasts]
         item.escalated, earlier.votes = list(earlier.escalated), []
     if item.votes:
-        address(tx, item, [f"voter:{vote.by.person}" for vote in item.votes])
-        audit_item(tx, item, "votes_carried", source=earlier.id, voters=[vote.by.id for vote in item.votes])
+        tx.address(item, [f"voter:{vote.by.person}" for vote in item.votes])
+        tx.record_item(item, VotesCarried(source=earlier.id, voters=[vote.by.id for vote in item.votes]))
 
 
 def revise(tx: RunTransaction, item: Item, args: JsonObject, preview: Json) -> None:
@@ -77,7 +83,7 @@ def revise(tx: RunTransaction, item: Item, args: JsonObject, preview: Json) -> N
     item.revision += 1
     bind(tx, item)
     reopen_item(tx, item)
-    announce(tx, item, "item_revised", detail=shown(tx, item))
+    announce(tx, item, ItemRevised(detail=shown(tx, item)))
 
 
 def close_if_met(tx: RunTransaction, item: Item) -> None:
@@ -91,7 +97,7 @@ def strike_revoked(tx: RunTransaction, item: Item) -> None:
         item.votes = [vote for vote in item.votes if vote.by.person not in gone]
         if item.state == "approved" and quorum.unmet(item) and not tx.call(item.subject).ended:
             reopen_item(tx, item)
-        announce(tx, item, "votes_struck", voters=sorted(gone))
+        announce(tx, item, VotesStruck(voters=sorted(gone)))
 
 
 def tend(tx: RunTransaction) -> float | None:
@@ -111,11 +117,11 @@ def _tend(tx: RunTransaction, item: Item) -> None:
         if (at := _escalates_at(item, need)) is not None and at <= tx.now:
             item.escalated.append(need.role)
             item.reminded_at = tx.now
-            address(tx, item, [f"role:{need.escalate_to}"])
-            announce(tx, item, "item_escalated", role=need.role, to=need.escalate_to)
+            tx.address(item, [f"role:{need.escalate_to}"])
+            announce(tx, item, ItemEscalated(role=need.role, to=need.escalate_to))
         elif need.remind_every and item.reminded_at + need.remind_every <= tx.now:
             item.reminded_at = tx.now
-            announce(tx, item, "item_reminded")
+            announce(tx, item, ItemReminded())
 
 
 def _escalates_at(item: Item, need: Requirement) -> float | None:

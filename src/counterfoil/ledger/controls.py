@@ -1,19 +1,20 @@
 """What operators do to runs, tools and people from outside."""
 
-from sqlalchemy import select
-
 from counterfoil.core import limits
 from counterfoil.core.calls import SEPARATOR, TOOK_EFFECT, Call
 from counterfoil.core.errors import Refused
+from counterfoil.core.events.calls import CallReversed
+from counterfoil.core.events.deployment import HoldPlaced, HoldReleased, PersonReinstated, PersonRevoked
+from counterfoil.core.events.runs import RunPaused, RunResumed
 from counterfoil.core.principal import OPERATOR, Principal, check_name
-from counterfoil.core.runs import OPEN
 from counterfoil.core.values import JsonObject
 from counterfoil.ledger import approvals, runs
 from counterfoil.ledger.reversals import mark_reversed
 from counterfoil.ledger.status import set_waiting, wake
-from counterfoil.ledger.trail import actor, audit_call
-from counterfoil.store import tables
+from counterfoil.ledger.trail import actor
+from counterfoil.store import people
 from counterfoil.store.run_transaction import HOLDS, RunTransaction
+from counterfoil.store.runs import open_runs_of
 
 EVERYTHING = "all"
 
@@ -22,12 +23,6 @@ def require_operator(tx: RunTransaction, who: Principal, doing: str) -> None:
     """For what touches the whole deployment, which an operator of one tenant may not."""
     if OPERATOR not in who.roles or who.tenant is not None or tx.revoked([who]):
         raise Refused(f"{who.id} cannot {doing}: that is for the role {OPERATOR}, outside any tenant.")
-
-
-def open_runs(tx: RunTransaction, *, person: str | None = None) -> list[str]:
-    table = tables.runs
-    statement = select(table.c.id).where(table.c.status.in_(OPEN))
-    return list(tx.execute(statement.where(table.c.person == person) if person else statement).scalars())
 
 
 def why_held(tx: RunTransaction, thread: str, call: Call | None = None) -> str | None:
@@ -51,28 +46,21 @@ def hold(tx: RunTransaction, target: str, by: Principal, reason: str) -> None:
     kind, _, name = target.partition(":")
     if target != EVERYTHING:
         # A misspelt kill switch would stop nothing, and say that it had.
-        lists = select(tables.deployment.c.name).where(tables.deployment.c.name.startswith(f"{kind}s:"))
-        known = {each for listing in tx.execute(lists).scalars().all() for each in tx.setting(listing)}
+        known = {each for served in tx.settings(f"{kind}s:").values() for each in served}
         if name not in known:
             raise Refused(f"No worker has served {target!r}. Hold `all`, or a known tool:NAME or agent:NAME.")
-    tx.audit_deployment("hold_placed", actor=actor(by), target=target, reason=reason)
+    tx.record_deployment(HoldPlaced(actor=actor(by), target=target, reason=reason))
     entry: JsonObject = {"by": by.id, "reason": reason, "at": tx.now}
     tx.put_setting(HOLDS, tx.setting(HOLDS, {}) | {target: entry})
 
 
 def release(tx: RunTransaction, target: str, by: Principal) -> None:
     require_operator(tx, by, f"release {target}")
-    tx.audit_deployment("hold_released", actor=actor(by), target=target)
+    tx.record_deployment(HoldReleased(actor=actor(by), target=target))
     holds = tx.setting(HOLDS, {})
     if holds.pop(target, None) is None:
         raise Refused(f"There is no hold on {target!r}. Held now: {', '.join(holds) or 'nothing'}.")
     tx.put_setting(HOLDS, holds)
-
-
-def held_runs(tx: RunTransaction) -> list[str]:
-    table = tables.runs
-    held = select(table.c.id).where(table.c.status == "waiting", table.c.data.contains('"kind":"hold"'))
-    return list(tx.execute(held).scalars())
 
 
 def look_again(tx: RunTransaction) -> None:
@@ -89,7 +77,7 @@ def pause(tx: RunTransaction, by: Principal) -> None:
         raise Refused(f"Run {tx.run.id} has ended.")
     if tx.run.paused_by is None or OPERATOR in by.roles:
         tx.run.paused_by = by.id
-    tx.audit("run_paused", actor=actor(by))
+    tx.record(RunPaused(actor=actor(by)))
 
 
 def resume(tx: RunTransaction, by: Principal) -> None:
@@ -98,7 +86,7 @@ def resume(tx: RunTransaction, by: Principal) -> None:
     own_pause = tx.run.paused_by.casefold() == by.person
     runs.require(tx, by, "resume this run", OPERATOR, requester=own_pause)
     tx.run.paused_by = None
-    tx.audit("run_resumed", actor=actor(by))
+    tx.record(RunResumed(actor=actor(by)))
     look_again(tx)
 
 
@@ -114,7 +102,7 @@ def reverse(tx: RunTransaction, call_id: str, by: Principal, reason: str) -> Non
     if call.reversed_at:
         raise Refused(f"{call.id} has already been reversed.")
     mark_reversed(tx, call)
-    audit_call(tx, call, "call_reversed", actor=actor(by), detail={"reason": reason})
+    tx.record_call(call, CallReversed(actor=actor(by), detail={"reason": reason}))
 
 
 def revoke(tx: RunTransaction, person: str, by: Principal) -> list[str]:
@@ -122,15 +110,9 @@ def revoke(tx: RunTransaction, person: str, by: Principal) -> list[str]:
     require_operator(tx, by, "revoke a person")
     check_name(person, "A person's id")
     person = person.casefold()
-    tx.audit_deployment("person_revoked", actor=actor(by), person=person)
-    tx.upsert(tables.revoked, person=person, at=tx.now)
-    tx.execute(tables.tokens.delete().where(tables.tokens.c.person == person))  # reinstating revives none
-    voted = (
-        select(tables.runs.c.id)
-        .join(tables.audiences, tables.audiences.c.run_id == tables.runs.c.id)
-        .where(tables.audiences.c.audience == f"voter:{person}", tables.runs.c.status.in_(OPEN))
-    )
-    return sorted({*open_runs(tx, person=person), *tx.execute(voted).scalars()})
+    tx.record_deployment(PersonRevoked(actor=actor(by), person=person))
+    people.revoke(tx, person)
+    return open_runs_of(tx, person)
 
 
 def apply_revocation(tx: RunTransaction, by: Principal) -> None:
@@ -146,6 +128,6 @@ def apply_revocation(tx: RunTransaction, by: Principal) -> None:
 def reinstate(tx: RunTransaction, person: str, by: Principal) -> None:
     require_operator(tx, by, "reinstate a person")
     check_name(person, "A person's id")
-    if not tx.execute(tables.revoked.delete().where(tables.revoked.c.person == person.casefold())).rowcount:
+    if not people.reinstate(tx, person.casefold()):
         raise Refused(f"{person} is not revoked.")
-    tx.audit_deployment("person_reinstated", actor=actor(by), person=person.casefold())
+    tx.record_deployment(PersonReinstated(actor=actor(by), person=person.casefold()))

@@ -1,16 +1,16 @@
 """Opening and closing inbox items."""
 
 import secrets
-from collections.abc import Iterable
 from typing import Any
 
 from counterfoil.core.calls import Call
+from counterfoil.core.events import ItemEvent
+from counterfoil.core.events.items import ItemClosed, ItemOpened
 from counterfoil.core.items import Item, ItemState, Kind
 from counterfoil.core.principal import OPERATOR
-from counterfoil.core.values import Json, digest
+from counterfoil.core.values import JsonObject, digest
 from counterfoil.ledger.status import NOTIFY, set_waiting
-from counterfoil.ledger.trail import audit_call, conceal, cover
-from counterfoil.store import tables
+from counterfoil.ledger.trail import conceal, cover
 from counterfoil.store.run_transaction import RunTransaction
 
 
@@ -37,14 +37,14 @@ def open_item(tx: RunTransaction, kind: Kind, about: Call | str, why: str, **fie
     bind(tx, item)
     tx.add(item)
     tx.run.open_items += 1
-    address(tx, item, [f"role:{role}" for role in (*item.roles, *(n.role for n in item.requirements))])
+    tx.address(item, [f"role:{role}" for role in (*item.roles, *(n.role for n in item.requirements))])
     if kind == "question":
-        address(tx, item, [f"person:{tx.run.person}", f"role:{OPERATOR}"])
-    announce(tx, item, "item_opened", fault=item.fault, detail=shown(tx, item))
+        tx.address(item, [f"person:{tx.run.person}", f"role:{OPERATOR}"])
+    announce(tx, item, ItemOpened(fault=item.fault, detail=shown(tx, item)))
     return item
 
 
-def shown(tx: RunTransaction, item: Item) -> Json:
+def shown(tx: RunTransaction, item: Item) -> JsonObject | None:
     """What approvers are asked to agree to, as far as the trail may hold it."""
     if item.kind != "approval":
         return None
@@ -60,29 +60,16 @@ def bind(tx: RunTransaction, item: Item) -> None:
     item.digest = digest([item.tool, item.args, item.preview], tx.run.nonce)
 
 
-def address(tx: RunTransaction, item: Item, audiences: Iterable[str]) -> None:
-    for audience in set(audiences):
-        tx.upsert(tables.audiences, item_id=item.id, audience=audience, run_id=item.run_id)
-
-
-def audit_item(tx: RunTransaction, item: Item, event: str, **facts: Json) -> None:
-    about = {"item": item.id, "kind": item.kind, "revision": item.revision, "digest": item.digest}
-    if item.call_id:
-        audit_call(tx, tx.call(item.call_id), event, **about, **facts)
-    else:
-        tx.audit(event, **about, **facts)
-
-
-def announce(tx: RunTransaction, item: Item, event: str, **facts: Json) -> None:
+def announce(tx: RunTransaction, item: Item, event: ItemEvent) -> None:
     """Record something that the people concerned should hear of."""
-    audit_item(tx, item, event, **facts)
-    tx.post(NOTIFY, item.id, event=event)
+    tx.record_item(item, event)
+    tx.post(NOTIFY, item.id, event=event.stored_as)
 
 
 def close_item(tx: RunTransaction, item: Item, state: ItemState) -> None:
     item.state, item.closed_at = state, tx.now
     tx.run.open_items -= 1
-    audit_item(tx, item, "item_closed", state=state, seconds=round(tx.now - item.opened_at, 3))
+    tx.record_item(item, ItemClosed(state=state, seconds=round(tx.now - item.opened_at, 3)))
     for subject, waiting in list(tx.run.waiting.items()):
         if waiting.item_id == item.id:
             set_waiting(tx, subject, None)

@@ -5,6 +5,7 @@ import json
 from counterfoil.core import lifecycle, limits
 from counterfoil.core.calls import TOOK_EFFECT, Attempt, Call, State
 from counterfoil.core.contract import Contract
+from counterfoil.core.events.calls import AttemptAssumed, AttemptEnded, CallEnded, ResendRefused
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.lifecycle import Event, Outcome
 from counterfoil.core.runs import ToolUse
@@ -12,7 +13,7 @@ from counterfoil.core.values import Json
 from counterfoil.ledger import answers, reversals
 from counterfoil.ledger.inbox import close_item, open_item, proceed
 from counterfoil.ledger.status import conclude
-from counterfoil.ledger.trail import audit_call, conceal, cover
+from counterfoil.ledger.trail import conceal, cover
 from counterfoil.store import usage
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -32,7 +33,7 @@ def refuse(tx: RunTransaction, call: Call, failure: Failure) -> None:
         assume(tx, call)
     if call.doubts:
         call.barred = True
-        audit_call(tx, call, "resend_refused", code=failure.code)
+        tx.record_call(call, ResendRefused(code=failure.code))
         return
     call.failure = failure
     lifecycle.move(call, Event.FAIL if call.attempts or call.state is State.SUSPENDED else Event.REFUSE)
@@ -63,7 +64,7 @@ def assume(tx: RunTransaction, call: Call) -> None:
     """The attempt just begun is not sent: it stands for the one that a restore may have lost."""
     lifecycle.assume(call, call.attempts[-1], tx.now)
     call.restores = tx.run.restores
-    audit_call(tx, call, "attempt_assumed", attempt=len(call.attempts))
+    tx.record_call(call, AttemptAssumed(attempt=len(call.attempts)))
     for item in tx.open_items(call.id):
         close_item(tx, item, "withdrawn")
 
@@ -131,17 +132,17 @@ def _audit_end(tx: RunTransaction, call: Call, answer: str, late: bool) -> None:
         detail = {"answer": conceal(tx, call, told)}
         if not call.attempts:
             detail["args"] = conceal(tx, call, call.args)
-    audit_call(
-        tx,
+    tx.record_call(
         call,
-        "call_ended",
-        state=call.state,
-        code=call.failure and call.failure.code,
-        answer=cover(tx, answer),
-        echo_of=call.echo_of,
-        late=late or None,
-        seconds=round(tx.now - call.proposed_at, 3),
-        detail=detail,
+        CallEnded(
+            state=call.state,
+            code=call.failure.code if call.failure else None,
+            answer=cover(tx, answer),
+            echo_of=call.echo_of,
+            late=late or None,
+            seconds=round(tx.now - call.proposed_at, 3),
+            detail=detail,
+        ),
     )
 
 
@@ -149,14 +150,14 @@ def record(tx: RunTransaction, call: Call, attempt: Attempt, outcome: Outcome, s
     """Store how an attempt went, whether or not the runtime was still waiting to hear."""
     before = call.state
     contradiction = lifecycle.finish(call, attempt, outcome, tx.now)
-    audit_call(
-        tx,
+    tx.record_call(
         call,
-        "attempt_ended",
-        attempt=call.attempts.index(attempt) + 1,
-        effect=outcome.effect,
-        code=attempt.code,
-        seconds=round(tx.now - attempt.started, 3),
+        AttemptEnded(
+            attempt=call.attempts.index(attempt) + 1,
+            effect=outcome.effect,
+            code=attempt.code,
+            seconds=round(tx.now - attempt.started, 3),
+        ),
     )
     if call.ended and call.state is not before:
         if before is State.FAILED:

@@ -1,7 +1,7 @@
 """A write whose effect was taken back, by an undo or outside. That frees its business key and its amount."""
 
 from counterfoil.core.calls import Call, run_of
-from counterfoil.ledger.trail import audit_call
+from counterfoil.core.events.calls import CallReversed
 from counterfoil.store.run_transaction import RunTransaction
 
 
@@ -17,5 +17,5 @@ def undone(tx: RunTransaction, undo: Call) -> None:
     write = tx.open(run_of(undo.undoes)).call(undo.undoes)
     if not write.reversed_at:
         mark_reversed(tx, write)
-        audit_call(tx, write, "call_reversed", undo=undo.id)
+        tx.record_call(write, CallReversed(undo=undo.id))
     tx.run = own

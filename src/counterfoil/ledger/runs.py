@@ -7,6 +7,8 @@ from typing import NamedTuple
 from counterfoil.core import limits
 from counterfoil.core.calls import SEPARATOR, UNSETTLED, Call, State, run_of
 from counterfoil.core.errors import Forbidden, Refused
+from counterfoil.core.events.deployment import RunListed
+from counterfoil.core.events.runs import EventSent, MessageSent, RunCancelled, RunReopened, RunRequested
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.principal import OPERATOR, Principal, check_name
 from counterfoil.core.runs import OPEN, End, Run, Thread
@@ -87,7 +89,7 @@ def create(tx: RunTransaction, run_id: str, agent: str, task: str, by: Principal
     check_agent(tx, agent, task_queue)
     add(tx, run_id, agent, by, task_queue, binding)
     tell(tx, tx.run.threads[run_id], task)
-    tx.audit("run_requested", actor=actor(by), agent=agent, task=cover(tx, task))
+    tx.record(RunRequested(actor=actor(by), agent=agent, task=cover(tx, task)))
     return True
 
 
@@ -103,7 +105,7 @@ def add(tx: RunTransaction, run_id: str, agent: str, by: Principal, task_queue: 
         threads={run_id: Thread(id=run_id, agent=agent)},
     )
     tx.run, tx.holds = tx.add(run), {}
-    tx.audit_deployment("run_listed", run=run_id)
+    tx.record_deployment(RunListed(run=run_id))
 
 
 def exists(tx: RunTransaction, run_id: str) -> bool:
@@ -170,7 +172,7 @@ def message(tx: RunTransaction, text: str, by: Principal) -> None:
         raise Refused(f"Run {run.id} has {_MOST_UNHEARD} messages that it has not read. Wait for it.")
     tell(tx, thread, text)
     requester_spoke(tx)
-    tx.audit("message_sent", actor=actor(by), message=cover(tx, text))
+    tx.record(MessageSent(actor=actor(by), message=cover(tx, text)))
     if run.end:
         reopen(tx)
     else:
@@ -181,7 +183,7 @@ def reopen(tx: RunTransaction) -> None:
     run, thread = tx.run, tx.run.threads[tx.run.id]
     run.status, run.end, run.ended_at, thread.end = "running", None, None, None
     thread.corrections = thread.idle_turns = 0
-    tx.audit("run_reopened")
+    tx.record(RunReopened())
     tx.post(START, run.id)
 
 
@@ -198,7 +200,7 @@ def send_event(tx: RunTransaction, name: str, data: str, by: Principal, id: str 
         raise Refused(f"Run {run.id} has ended, and waits for nothing.")
     if len(run.events) >= _MOST_UNHEARD:
         raise Refused(f"Run {run.id} has {_MOST_UNHEARD} events that it has not waited for.")
-    tx.audit("event_sent", actor=actor(by), name=name, data=cover(tx, data))
+    tx.record(EventSent(actor=actor(by), name=name, data=cover(tx, data)))
     run.events.append((name, stored))
     tx.put_text(stored, data)
     _interrupt_sleep(tx)
@@ -215,7 +217,7 @@ def cancel(tx: RunTransaction, by: Principal | None, code: str = "cancelled", re
     """`by` is None when the cancel came through Temporal, which does not say from whom."""
     if tx.run.status in OPEN and not tx.run.stopping:
         wake(tx)
-        tx.audit("run_cancelled", actor=actor(by) if by else "temporal", code=code)
+        tx.record(RunCancelled(actor=actor(by) if by else "temporal", code=code))
         reason = reason or (f"Cancelled by {by.id}." if by else "Cancelled in Temporal.")
         stop(tx, End(status="cancelled", code=code, reason=reason))
 

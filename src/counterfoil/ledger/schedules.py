@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
-from sqlalchemy import select
 
 from counterfoil.core.contract import TOOL_NAME
 from counterfoil.core.errors import Forbidden, NotFound, Refused
+from counterfoil.core.events.deployment import ScheduleCreated, ScheduleDeleted
 from counterfoil.core.principal import OPERATOR, Principal
 from counterfoil.core.schedules import Schedule
 from counterfoil.core.values import digest
@@ -15,9 +15,8 @@ from counterfoil.ledger import runs
 from counterfoil.ledger.trail import actor
 from counterfoil.store.chain import DEPLOYMENT
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.tables import deployment
+from counterfoil.store.schedules import drop_schedule, find_schedule, put_schedule
 
-_PREFIX = "schedule:"
 _CRON_ADVICE = 'Give minute, hour, day, month and weekday: "0 2 * * MON-FRI" is 02:00 on working days.'
 
 
@@ -46,16 +45,6 @@ def run_id(tx: RunTransaction, schedule: Schedule, due: datetime) -> str:
     return f"{name}-{digest(name, tx.identity.salt)[:6]}"
 
 
-def find(tx: RunTransaction, name: str) -> Schedule | None:
-    stored = tx.setting(_PREFIX + name) if TOOL_NAME.fullmatch(name) else None
-    return None if stored is None else Schedule.model_validate_json(stored)
-
-
-def every(tx: RunTransaction) -> list[Schedule]:
-    names = tx.execute(select(deployment.c.name).where(deployment.c.name.startswith(_PREFIX))).scalars().all()
-    return [found for name in sorted(names) if (found := find(tx, name.removeprefix(_PREFIX)))]
-
-
 def create(tx: RunTransaction, schedule: Schedule) -> bool:
     """Record a schedule, or find that this very one exists. Returns whether it is new."""
     name, by = schedule.name, schedule.principal
@@ -67,13 +56,20 @@ def create(tx: RunTransaction, schedule: Schedule) -> bool:
     tx.lock(DEPLOYMENT)
     if tx.revoked([by]):
         raise Forbidden(f"{by.id} has been revoked, and cannot schedule runs.")
-    if known := find(tx, name):
+    if known := find_schedule(tx, name):
         if known != schedule.model_copy(update={"created_at": known.created_at}):
             raise Refused(f"Schedule {name} exists with other settings. Delete it, or choose another name.")
         return False
-    tx.put_setting(_PREFIX + name, schedule.model_copy(update={"created_at": tx.now}).model_dump_json())
-    facts = schedule.model_dump(include={"agent", "cron", "time_zone"})
-    tx.audit_deployment("schedule_created", actor=actor(by), schedule=name, **facts)
+    put_schedule(tx, schedule.model_copy(update={"created_at": tx.now}))
+    tx.record_deployment(
+        ScheduleCreated(
+            actor=actor(by),
+            schedule=name,
+            agent=schedule.agent,
+            cron=schedule.cron,
+            time_zone=schedule.time_zone,
+        )
+    )
     return True
 
 
@@ -92,7 +88,7 @@ def _check_times(schedule: Schedule, now: float) -> None:
 
 def delete(tx: RunTransaction, name: str, by: Principal) -> None:
     tx.lock(DEPLOYMENT)
-    if (schedule := find(tx, name)) is None:
+    if (schedule := find_schedule(tx, name)) is None:
         raise NotFound(f"There is no schedule {name[:70]!r}. `counterfoil schedule list` lists them.")
     owner = schedule.principal
     entitled = by.person == owner.person or OPERATOR in by.roles
@@ -100,5 +96,5 @@ def delete(tx: RunTransaction, name: str, by: Principal) -> None:
         raise Forbidden(
             f"{by.id} cannot delete schedule {name}: that is for its owner or the role {OPERATOR}."
         )
-    tx.execute(deployment.delete().where(deployment.c.name == _PREFIX + name))
-    tx.audit_deployment("schedule_deleted", actor=actor(by), schedule=name)
+    drop_schedule(tx, name)
+    tx.record_deployment(ScheduleDeleted(actor=actor(by), schedule=name))

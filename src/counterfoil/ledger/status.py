@@ -3,6 +3,7 @@
 from typing import get_args
 
 from counterfoil.core.calls import State
+from counterfoil.core.events.runs import RunEnded
 from counterfoil.core.runs import OPEN, Parked, Waiting
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -37,4 +38,4 @@ def conclude(tx: RunTransaction) -> None:
         return
     run.status, run.ended_at = run.end.status, tx.now
     run.waiting.clear()
-    tx.audit("run_ended", agent=run.agent, status=run.status, code=run.end.code)
+    tx.record(RunEnded(agent=run.agent, status=run.status, code=run.end.code))

@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from counterfoil.core.calls import TOOK_EFFECT, Call, State, run_of
 from counterfoil.core.errors import Refused
+from counterfoil.core.events.runs import RunRequested, UndoRequested
 from counterfoil.core.principal import OPERATOR, Principal
 from counterfoil.core.runs import OPEN, Run
-from counterfoil.core.values import Json, compact, digest
+from counterfoil.core.values import Json, digest
 from counterfoil.ledger import answers, runs
 from counterfoil.ledger.trail import actor
-from counterfoil.store import tables
 from counterfoil.store.chain import DEPLOYMENT
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -33,12 +33,12 @@ def create(tx: RunTransaction, run_id: str, by: Principal) -> bool:
         return False
     run.undos += 1
     undo_id, task = _undo_id(tx, run), f"Undo run {run.id}."
-    tx.audit("undo_requested", actor=actor(by), undo=undo_id)
+    tx.record(UndoRequested(actor=actor(by), undo=undo_id))
     by = by.model_copy(update={"tenant": run.tenant})  # it acts where the writes were made
     runs.add(tx, undo_id, run.agent, by, run.task_queue, binding=digest(["undo", undo_id], tx.identity.salt))
     tx.run.undoes, tx.run.undo_from = run.id, run.spent.calls
     runs.tell(tx, tx.run.threads[undo_id], task)
-    tx.audit("run_requested", actor=actor(by), agent=run.agent, undoes=run.id)
+    tx.record(RunRequested(actor=actor(by), agent=run.agent, undoes=run.id))
     return True
 
 
@@ -58,7 +58,7 @@ def latest_undo(tx: RunTransaction, write: Call) -> Call | None:
 
 
 def note_undo(tx: RunTransaction, write: Call, undo: Call) -> None:
-    tx.upsert(tables.texts, run_id=write.run_id, name=f"{write.id}/undo", text=compact(undo.id))
+    tx.put_text(f"{write.id}/undo", undo.id, run_id=write.run_id, replace=True)
 
 
 def hindrance(tx: RunTransaction, write: Call) -> str | None:

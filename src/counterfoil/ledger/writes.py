@@ -1,29 +1,13 @@
 """The runtime's own list of a run's writes, as a model is told of it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from pydantic import BaseModel
-from sqlalchemy import bindparam, or_, select
 
 from counterfoil.core.calls import Call, State
 from counterfoil.core.values import JsonObject, clip, compact
-from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.tables import audit, calls
-
-_AT_ONCE = 200
-_BETWEEN = (
-    select(calls.c.data)
-    .where(calls.c.run_id == bindparam("run"), calls.c.writes)
-    .where(calls.c.number > bindparam("after"), calls.c.number <= bindparam("last"))
-    .limit(_AT_ONCE)
-)
-_OLDEST_FIRST, _NEWEST_FIRST = _BETWEEN.order_by(calls.c.number), _BETWEEN.order_by(calls.c.number.desc())
-_AMENDMENT = (
-    select(audit.c.position)
-    .where(audit.c.chain == bindparam("run"), audit.c.position > bindparam("after"))
-    .where(or_(audit.c.event == "call_reversed", audit.c.body.contains('"late":true')))
-    .limit(1)
-)
+from counterfoil.store.writes import amended_since as amended_since
+from counterfoil.store.writes import between as between
 
 
 class Total(BaseModel):
@@ -32,17 +16,6 @@ class Total(BaseModel):
 
 
 Totals = dict[str, dict[str, Total]]  # by tool, then by standing
-
-
-def between(
-    tx: RunTransaction, after: int, last: int, *, of: str = "", newest: bool = False
-) -> Iterator[Call]:
-    """The writes with call numbers in that range, of this run or the one named. They are for reading only."""
-    statement = _NEWEST_FIRST if newest else _OLDEST_FIRST
-    while rows := tx.execute(statement, run=of or tx.run.id, after=after, last=last).scalars().all():
-        for call in map(Call.model_validate_json, rows):
-            after, last = (after, call.number - 1) if newest else (call.number, last)
-            yield call
 
 
 def standing(call: Call) -> str:
@@ -79,8 +52,3 @@ def add_up(found: Iterable[Call], totals: Totals) -> Totals:
         if call.amount is not None:
             total.amount = round((total.amount or 0) + call.amount, 6)
     return totals
-
-
-def amended_since(tx: RunTransaction, position: int) -> bool:
-    """Whether a write that had ended has since been reversed, or found to have taken effect."""
-    return tx.scalar(_AMENDMENT, run=tx.run.id, after=position) is not None

@@ -7,12 +7,14 @@ from sqlalchemy import Select, bindparam, select
 
 from counterfoil.core.calls import TOOK_EFFECT, Call
 from counterfoil.core.errors import NotFound
+from counterfoil.core.events import CallEvent, ItemEvent, RunEvent
 from counterfoil.core.items import Item
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Turn
 from counterfoil.core.values import Json, JsonObject, storable
 from counterfoil.store.prepared import Prepared
 from counterfoil.store.tables import (
+    audiences,
     audit,
     calls,
     deployment,
@@ -77,6 +79,10 @@ _TO_READ = Prepared(_opening)
 _TO_WRITE = Prepared(lambda dialect: _opening(dialect).with_for_update(of=runs))
 
 
+def _about(call: Call) -> JsonObject:
+    return {"call": call.id, "tool": call.tool, "contract": call.contract, "policy": call.policy}
+
+
 class NoSuchRun(NotFound):
     pass
 
@@ -108,6 +114,17 @@ class RunTransaction(Transaction):
     def calls_of(self, thread: str, turn: int) -> list[Call]:
         self.flush_if_writing()
         return list(self.find(Call, _OF_TURN, thread=thread, turn=turn))
+
+    def all_calls(self) -> Iterator[Call]:
+        return self.find(Call, _CALLS.where(calls.c.run_id == self.run.id))
+
+    def all_items(self) -> Iterator[Item]:
+        return self.find(Item, select(items.c.id, items.c.data).where(items.c.run_id == self.run.id))
+
+    def address(self, item: Item, names: Iterable[str]) -> None:
+        """Note whom an item concerns: `role:NAME`, `person:ID` or `voter:ID`."""
+        for audience in set(names):
+            self.upsert(audiences, item_id=item.id, audience=audience, run_id=item.run_id)
 
     def open_calls(self) -> list[Call]:
         self.flush_if_writing()
@@ -148,9 +165,9 @@ class RunTransaction(Transaction):
         stored = self.value(_TEXT, run=run_id or self.run.id, name=name)
         return None if stored is None else str(json.loads(stored))
 
-    def put_text(self, name: str, text: str, *, replace: bool = False) -> None:
+    def put_text(self, name: str, text: str, *, run_id: str | None = None, replace: bool = False) -> None:
         stored = json.dumps(storable(text), ensure_ascii=False)  # PostgreSQL's text cannot hold NUL
-        (self.upsert if replace else self.insert)(texts, run_id=self.run.id, name=name, text=stored)
+        (self.upsert if replace else self.insert)(texts, run_id=run_id or self.run.id, name=name, text=stored)
 
     def last_seen(self, call: Call) -> dict[str, float]:
         ids = {attempt.worker for attempt in call.attempts if attempt.exited is None}
@@ -167,8 +184,20 @@ class RunTransaction(Transaction):
             self.scalar(select(outbox.c.id).where(outbox.c.kind == kind, outbox.c.subject == self.run.id))
         )
 
-    def audit(self, event: str, *, actor: Json = "runtime", detail: Json = None, **facts: Json) -> None:
-        self._append(self.run.id, self.run, event, {"actor": actor, **facts}, detail)
+    def record(self, event: RunEvent) -> None:
+        """Append an event to the run's audit chain."""
+        self._append(self.run.id, self.run, event.stored_as, vars(event))
+
+    def record_call(self, call: Call, event: CallEvent) -> None:
+        self._append(self.run.id, self.run, event.stored_as, _about(call) | vars(event))
+
+    def record_item(self, item: Item, event: ItemEvent) -> None:
+        about = _about(self.call(item.call_id)) if item.call_id else {}
+        about |= {"item": item.id, "kind": item.kind, "revision": item.revision, "digest": item.digest}
+        self._append(self.run.id, self.run, event.stored_as, about | vars(event))
+
+    def audit(self, event: str, **facts: Json) -> None:
+        self._append(self.run.id, self.run, event, facts)
 
     @property
     def mark(self) -> str:

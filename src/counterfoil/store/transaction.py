@@ -22,6 +22,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from counterfoil.core import quorum
 from counterfoil.core.calls import Call
+from counterfoil.core.events import DeploymentEvent
 from counterfoil.core.items import Action, Item
 from counterfoil.core.keys import Keyring
 from counterfoil.core.runs import Run
@@ -158,19 +159,32 @@ class Transaction:
     def put_setting(self, name: str, value: Json) -> None:
         self.upsert(tables.deployment, name=name, data=json.dumps(value))
 
+    def settings(self, prefix: str) -> dict[str, Json]:
+        """Every setting whose name starts with this."""
+        found = select(tables.deployment).where(tables.deployment.c.name.startswith(prefix, autoescape=True))
+        return {name: json.loads(data) for name, data in self.execute(found)}
+
+    def drop_setting(self, name: str) -> None:
+        self.execute(tables.deployment.delete().where(tables.deployment.c.name == name))
+
     def post(self, kind: str, subject: str, **data: Json) -> None:
         """Ask for something to be done once this transaction has committed."""
         self.insert(tables.outbox, kind=kind, subject=subject, due=self.now, data=json.dumps(data))
         self.posted.add(kind)
 
-    def audit_deployment(self, event: str, *, actor: Json = "runtime", **facts: Json) -> None:
+    def record_deployment(self, event: DeploymentEvent) -> None:
+        self.audit_deployment(event.stored_as, **vars(event))
+
+    def audit_deployment(self, event: str, **facts: Json) -> None:
         self.lock(chain.DEPLOYMENT)
         head = chain.DeploymentHead(**self.setting(chain.DEPLOYMENT, {}))
-        self._append(chain.DEPLOYMENT, head, event, {"actor": actor, **facts}, None)
+        self._append(chain.DEPLOYMENT, head, event, facts)
         self.put_setting(chain.DEPLOYMENT, head.model_dump())
 
-    def _append(self, name: str, head: chain.Head, event: str, facts: JsonObject, detail: Json) -> None:
+    def _append(self, name: str, head: chain.Head, event: str, facts: JsonObject) -> None:
         body = {key: value for key, value in facts.items() if value is not None} | {"at": round(self.now, 3)}
+        body.setdefault("actor", "runtime")
+        detail = body.pop("detail", None)
         new = not head.audit_length and (name == chain.DEPLOYMENT or self._tracked[Run, name].stored is None)
         if not (new or self.identity.keys.verify("seal", chain.seal(name, head), head.audit_seal)):
             body["doubted_seal"] = head.audit_seal  # for `verify`: sealing it anew would hide a cut tail

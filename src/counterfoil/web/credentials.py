@@ -6,22 +6,21 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from pydantic import BaseModel
-from sqlalchemy import bindparam, select
 
 from counterfoil.core.errors import NotFound, Refused
+from counterfoil.core.events.deployment import LinkIssued, SessionIssued, TokenIssued, TokenRevoked
 from counterfoil.core.principal import LINK, Principal
 from counterfoil.core.values import canonical
 from counterfoil.ledger.trail import actor
+from counterfoil.store import credentials
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.tables import tokens
 
 Kind = Literal["token", "session", "link"]
 
 LINK_LASTS = timedelta(hours=1)
 
 _ID_LENGTH = 12
-_LIVE = select(tokens).where(tokens.c.kind == bindparam("kind"), tokens.c.expires_at > bindparam("now"))
-_ONE = _LIVE.where(tokens.c.digest == bindparam("digest"))
+_ISSUED = {"token": TokenIssued, "session": SessionIssued, "link": LinkIssued}
 
 
 class Credential(BaseModel):
@@ -45,16 +44,9 @@ def issue(tx: RunTransaction, kind: Kind, who: Principal, lasts: timedelta, note
     digest, now = _digest(secret), datetime.fromtimestamp(tx.now, UTC)
     credential = Credential(id=id_of(secret), who=who, note=note, created_at=now, expires_at=now + lasts)
     signature = tx.identity.keys.sign(kind, _signed(digest, credential))
-    tx.execute(tokens.delete().where(tokens.c.expires_at < tx.now))
-    tx.insert(
-        tokens,
-        digest=digest,
-        kind=kind,
-        person=who.person,
-        expires_at=credential.expires_at.timestamp(),
-        data=_Stored(credential=credential, signature=signature).model_dump_json(),
-    )
-    tx.audit_deployment(f"{kind}_issued", to=actor(who), credential=credential.id)
+    stored = _Stored(credential=credential, signature=signature).model_dump_json()
+    credentials.add(tx, kind, digest, who.person, credential.expires_at.timestamp(), stored)
+    tx.record_deployment(_ISSUED[kind](to=actor(who), credential=credential.id))
     return secret
 
 
@@ -69,27 +61,27 @@ def issue_token(tx: RunTransaction, who: Principal, lasts: timedelta, note: str 
 
 def holder(tx: RunTransaction, kind: Kind, secret: str) -> Principal | None:
     """Whose it is, if it is genuine and still stands."""
-    row = tx.execute(_ONE, kind=kind, now=tx.now, digest=_digest(secret)).first()
-    credential = row and _genuine(tx, kind, row.digest, row.data)
+    digest = _digest(secret)
+    stored = credentials.find(tx, kind, digest)
+    credential = _genuine(tx, kind, digest, stored) if stored else None
     return credential.who if credential and not tx.revoked([credential.who]) else None
 
 
 def discard(tx: RunTransaction, secret: str) -> bool:
     """Of several who try at once, only one is told True."""
-    return bool(tx.execute(tokens.delete().where(tokens.c.digest == _digest(secret))).rowcount)
+    return credentials.delete(tx, _digest(secret))
 
 
 def list_tokens(tx: RunTransaction) -> list[Credential]:
-    rows = tx.execute(_LIVE, kind="token", now=tx.now).all()
-    found = filter(None, (_genuine(tx, "token", row.digest, row.data) for row in rows))
+    found = filter(None, (_genuine(tx, "token", *each) for each in credentials.live(tx, "token").items()))
     return sorted(found, key=lambda credential: credential.created_at)
 
 
 def revoke_token(tx: RunTransaction, id: str) -> Credential:
     for credential in list_tokens(tx):
         if credential.id == id:
-            tx.execute(tokens.delete().where(tokens.c.digest.startswith(id)))
-            tx.audit_deployment("token_revoked", to=actor(credential.who), credential=id)
+            credentials.delete_by_id(tx, id)
+            tx.record_deployment(TokenRevoked(to=actor(credential.who), credential=id))
             return credential
     raise NotFound("No token has that id. `counterfoil token list` shows their ids.")
 

@@ -7,6 +7,7 @@ from counterfoil.activities.runtime import Runtime
 from counterfoil.core.errors import Refused
 from counterfoil.ledger import erasure
 from counterfoil.store.database import Database
+from counterfoil.store.erasure import clear_journal, past_retention
 from counterfoil.worker.chores import Chore
 
 
@@ -16,8 +17,8 @@ def chores(rt: Runtime) -> list[Chore]:
 
 
 async def _erase_old_runs(db: Database, days: float) -> None:
-    while due := await db.read(lambda tx: erasure.past_retention(tx, days, limit=100)):
+    while due := await db.read(lambda tx: past_retention(tx, days, limit=100)):
         for run_id in due:
             with suppress(Refused):  # a message has just reopened it
                 await db.change(run_id, lambda tx: erasure.erase(tx, None))
-        await db.read(erasure.clear_journal)
+        await db.read(clear_journal)

@@ -9,10 +9,12 @@ from temporalio.exceptions import ApplicationError
 
 from counterfoil.client import Client
 from counterfoil.core.errors import Refused, SetupError
+from counterfoil.core.events.deployment import ScheduleSkipped
 from counterfoil.core.schedules import START_DUE, Schedule, Tick
 from counterfoil.ledger import runs, schedules
 from counterfoil.store.chain import DEPLOYMENT
 from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.schedules import find_schedule
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,7 @@ def activities(client: Client) -> list[Callable[..., Any]]:
 
 async def start_due(client: Client, name: str) -> Tick:
     """Start the run of the latest time that has come. Its id follows from that time, so it starts once."""
-    schedule, now = await client.db.read(lambda tx: (schedules.find(tx, name), tx.now))
+    schedule, now = await client.db.read(lambda tx: (find_schedule(tx, name), tx.now))
     if schedule is None:
         return {"outcome": "There is no such schedule.", "next_in": None}
     coming = next(schedules.times(schedule, now), None)
@@ -52,7 +54,7 @@ async def _start(client: Client, schedule: Schedule, now: float) -> str:
 
     def create(tx: RunTransaction) -> bool:
         tx.lock(DEPLOYMENT)
-        if schedules.find(tx, schedule.name) != schedule:
+        if find_schedule(tx, schedule.name) != schedule:
             raise Refused("The schedule has been deleted.")
         return runs.create(tx, run_id, schedule.agent, task, schedule.principal, schedule.task_queue)
 
@@ -61,6 +63,6 @@ async def _start(client: Client, schedule: Schedule, now: float) -> str:
     except Refused as refusal:
         facts = {"schedule": schedule.name, "due": due.isoformat(), "why": str(refusal)}
         log.warning("schedule_skipped", extra=facts)
-        await client.db.write(lambda tx: tx.audit_deployment("schedule_skipped", **facts))
+        await client.db.write(lambda tx: tx.record_deployment(ScheduleSkipped(**facts)))
         return "Skipped. The deployment's audit trail says why."
     return f"Started {run_id}." if run.new else f"{run_id} had already been started."

@@ -1,0 +1,83 @@
+"""What the audit trail records of a call."""
+
+from counterfoil.core.events import Actor, CallEvent, event
+from counterfoil.core.values import JsonObject
+
+
+@event("policy_decided")
+class PolicyDecided(CallEvent):
+    verdict: str
+    codes: list[str] | None
+    needs: dict[str, int] | None  # the quorum of each role
+    approvers: list[str] | None
+    seconds: float
+    detail: JsonObject
+
+
+@event("policy_fault")
+class PolicyFaulted(CallEvent):
+    transient: bool
+
+
+@event("hook_failed")
+class HookFailed(CallEvent):
+    code: str
+
+
+@event("attempt_started")
+class AttemptStarted(CallEvent):
+    attempt: int
+    key: str | None
+    retry: str
+
+
+@event("attempt_assumed")
+class AttemptAssumed(CallEvent):
+    """An attempt that was never seen, and that a restore may have lost."""
+
+    attempt: int
+
+
+@event("attempt_ended")
+class AttemptEnded(CallEvent):
+    attempt: int
+    effect: str
+    code: str | None
+    seconds: float
+
+
+@event("read_discarded")
+class ReadDiscarded(CallEvent):
+    """A read ran, but its call was cancelled or overtaken before it returned."""
+
+    policy: str  # the revision that allowed it
+
+
+@event("looked_up")
+class LookedUp(CallEvent):
+    finding: str
+
+
+@event("resend_refused")
+class ResendRefused(CallEvent):
+    code: str
+
+
+@event("call_ended")
+class CallEnded(CallEvent):
+    state: str
+    code: str | None
+    answer: str  # a digest
+    echo_of: str | None
+    late: bool | None  # True if it had already ended in another way
+    seconds: float
+    detail: JsonObject | None
+
+
+@event("call_reversed")
+class CallReversed(CallEvent):
+    """By the call `undo`, or outside, as a person says."""
+
+    actor: Actor = "runtime"
+    undo: str | None = None
+    detail: JsonObject | None = None

@@ -1,0 +1,87 @@
+"""What the audit trail records of the deployment: which runs exist, and what operators did."""
+
+from counterfoil.core.events import Actor, DeploymentEvent, event
+
+
+@event("run_listed")
+class RunListed(DeploymentEvent):
+    run: str
+
+
+@event("start_refused")
+class StartRefused(DeploymentEvent):
+    """A workflow was started without a client's signature."""
+
+    actor: Actor = "temporal"
+    run: str
+
+
+@event("hold_placed")
+class HoldPlaced(DeploymentEvent):
+    actor: Actor
+    target: str
+    reason: str
+
+
+@event("hold_released")
+class HoldReleased(DeploymentEvent):
+    actor: Actor
+    target: str
+
+
+@event("person_revoked")
+class PersonRevoked(DeploymentEvent):
+    actor: Actor
+    person: str
+
+
+@event("person_reinstated")
+class PersonReinstated(DeploymentEvent):
+    actor: Actor
+    person: str
+
+
+@event("schedule_created")
+class ScheduleCreated(DeploymentEvent):
+    actor: Actor
+    schedule: str
+    agent: str
+    cron: str
+    time_zone: str
+
+
+@event("schedule_deleted")
+class ScheduleDeleted(DeploymentEvent):
+    actor: Actor
+    schedule: str
+
+
+@event("schedule_skipped")
+class ScheduleSkipped(DeploymentEvent):
+    schedule: str
+    due: str
+    why: str
+
+
+@event("token_issued")
+class TokenIssued(DeploymentEvent):
+    to: Actor
+    credential: str
+
+
+@event("session_issued")
+class SessionIssued(DeploymentEvent):
+    to: Actor
+    credential: str
+
+
+@event("link_issued")
+class LinkIssued(DeploymentEvent):
+    to: Actor
+    credential: str
+
+
+@event("token_revoked")
+class TokenRevoked(DeploymentEvent):
+    to: Actor
+    credential: str

@@ -1,0 +1,24 @@
+"""Schedules, each stored as one of the deployment's settings."""
+
+from counterfoil.core.contract import TOOL_NAME
+from counterfoil.core.schedules import Schedule
+from counterfoil.store.transaction import Transaction
+
+_PREFIX = "schedule:"
+
+
+def find_schedule(tx: Transaction, name: str) -> Schedule | None:
+    stored = tx.setting(_PREFIX + name) if TOOL_NAME.fullmatch(name) else None
+    return None if stored is None else Schedule.model_validate_json(stored)
+
+
+def all_schedules(tx: Transaction) -> list[Schedule]:
+    return [Schedule.model_validate_json(stored) for _, stored in sorted(tx.settings(_PREFIX).items())]
+
+
+def put_schedule(tx: Transaction, schedule: Schedule) -> None:
+    tx.put_setting(_PREFIX + schedule.name, schedule.model_dump_json())
+
+
+def drop_schedule(tx: Transaction, name: str) -> None:
+    tx.drop_setting(_PREFIX + name)

@@ -1,0 +1,41 @@
+"""Reading a run's writes, a page at a time."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import bindparam, or_, select
+
+from counterfoil.core.calls import Call
+from counterfoil.core.events.calls import CallReversed
+from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.tables import audit, calls
+
+_AT_ONCE = 200
+_BETWEEN = (
+    select(calls.c.data)
+    .where(calls.c.run_id == bindparam("run"), calls.c.writes)
+    .where(calls.c.number > bindparam("after"), calls.c.number <= bindparam("last"))
+    .limit(_AT_ONCE)
+)
+_OLDEST_FIRST, _NEWEST_FIRST = _BETWEEN.order_by(calls.c.number), _BETWEEN.order_by(calls.c.number.desc())
+_AMENDMENT = (
+    select(audit.c.position)
+    .where(audit.c.chain == bindparam("run"), audit.c.position > bindparam("after"))
+    .where(or_(audit.c.event == CallReversed.stored_as, audit.c.body.contains('"late":true')))
+    .limit(1)
+)
+
+
+def between(
+    tx: RunTransaction, after: int, last: int, *, of: str = "", newest: bool = False
+) -> Iterator[Call]:
+    """The writes with call numbers in that range, of this run or the one named. They are for reading only."""
+    statement = _NEWEST_FIRST if newest else _OLDEST_FIRST
+    while rows := tx.execute(statement, run=of or tx.run.id, after=after, last=last).scalars().all():
+        for call in map(Call.model_validate_json, rows):
+            after, last = (after, call.number - 1) if newest else (call.number, last)
+            yield call
+
+
+def amended_since(tx: RunTransaction, position: int) -> bool:
+    """Whether a write that had ended has since been reversed, or found to have taken effect."""
+    return tx.scalar(_AMENDMENT, run=tx.run.id, after=position) is not None
