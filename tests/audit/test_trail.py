@@ -32,8 +32,7 @@ TAMPERING = {
     f"FROM audit WHERE {RUN} = 2": "removed",
     "UPDATE runs SET data = replace(data, 'audit_seal', 'other')": "seal",
     "DELETE FROM audit WHERE chain = :run; DELETE FROM runs": "run was removed",
-    "DELETE FROM audit WHERE chain <> :run;"
-    "DELETE FROM deployment WHERE name = '~deployment'": "does not list",
+    "DELETE FROM audit WHERE chain <> :run;DELETE FROM settings WHERE name = '~deployment'": "does not list",
 }
 
 

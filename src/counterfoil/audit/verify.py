@@ -14,7 +14,7 @@ from counterfoil.core.events.runs import RunErased
 from counterfoil.core.keys import Keyring
 from counterfoil.store import chain
 from counterfoil.store.chain import DEPLOYMENT, DeploymentHead
-from counterfoil.store.tables import audit, deployment, runs
+from counterfoil.store.tables import audit, runs, settings
 from counterfoil.store.transaction import Transaction
 
 _RUNS_AT_ONCE = 200
@@ -108,7 +108,7 @@ def _run_heads(tx: Transaction) -> Iterator[Heads]:
 
 
 def _deployment_head(tx: Transaction) -> DeploymentHead | None:
-    return _head(tx.scalar(select(deployment.c.data).where(deployment.c.name == DEPLOYMENT)) or "{}")
+    return _head(tx.scalar(select(settings.c.data).where(settings.c.name == DEPLOYMENT)) or "{}")
 
 
 def _listed_run(row: rows.Stored) -> str:

@@ -1,9 +1,9 @@
 """Who is acting."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationInfo, model_validator
 
 from counterfoil.core import limits
 from counterfoil.core.errors import Refused
@@ -13,6 +13,8 @@ SELF_ASSERTED = "asserted"
 LINK = "link"  # a one-time link, which anyone with the secret can make out to any name
 UNVERIFIED = (SELF_ASSERTED, LINK)
 OPERATOR = "operator"
+
+FROM_STORE = "store"  # the context in which a stored record is validated
 
 
 class Principal(BaseModel):
@@ -45,6 +47,14 @@ class Principal(BaseModel):
         except ValueError as error:
             raise Refused(f"The attributes of {id} must be JSON: {error}.") from None
         super().__init__(id=id, roles=roles, via=via, tenant=tenant, attributes=attributes)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _known_fields(cls, data: Any, build: ModelWrapValidatorHandler[Self], info: ValidationInfo) -> Self:
+        """Leave out what a later release has stored, which `__init__` would refuse."""
+        if info.context == FROM_STORE and isinstance(data, dict):
+            data = {name: value for name, value in data.items() if name in cls.model_fields}
+        return build(data)
 
     @property
     def person(self) -> str:

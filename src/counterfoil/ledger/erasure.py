@@ -41,6 +41,7 @@ def erase(tx: RunTransaction, by: Principal | None) -> None:
         [],
         tx.now,
     )
+    tx.unknown_fields.forget()  # a later release may have stored anything there
     tx.record(RunErased(actor=actor(by) if by else "retention"))
 
 

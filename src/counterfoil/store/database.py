@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Engine, NullPool, create_engine, event, text
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
-from counterfoil.core.errors import SetupError
+from counterfoil.store.errors import DatabaseDown as DatabaseDown
 from counterfoil.store.grouping import Group
 from counterfoil.store.prepared import Cursor, Prepared
 from counterfoil.store.run_transaction import RunTransaction
@@ -28,10 +28,6 @@ _READ_ONLY = "25006"  # PostgreSQL's code when a failover has left us on a stand
 _BEGIN = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED"}
 BEGIN = Prepared(lambda dialect: text(_BEGIN[dialect]))
 COMMIT, _ROLLBACK = Prepared(text("COMMIT")), Prepared(text("ROLLBACK"))
-
-
-class DatabaseDown(SetupError):
-    """The transaction may or may not have committed."""
 
 
 def engine_for(url: URL) -> Engine:

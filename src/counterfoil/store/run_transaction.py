@@ -17,16 +17,17 @@ from counterfoil.store.tables import (
     audiences,
     audit,
     calls,
-    deployment,
     items,
     outbox,
     revoked,
     runs,
+    settings,
     texts,
     turns,
     workers,
 )
 from counterfoil.store.transaction import CLOCK, Transaction
+from counterfoil.store.version import STORED_VERSION, check_version
 
 HOLDS = "holds"
 
@@ -70,9 +71,9 @@ _MAC = Prepared(
 )
 
 
-def _opening(dialect: str) -> Select[str, float, str]:
-    holds = select(deployment.c.data).where(deployment.c.name == HOLDS).scalar_subquery()
-    return select(runs.c.data, CLOCK[dialect], holds).where(runs.c.id == bindparam("id"))
+def _opening(dialect: str) -> Select[str, float, str, str]:
+    holds = select(settings.c.data).where(settings.c.name == HOLDS).scalar_subquery()
+    return select(runs.c.data, CLOCK[dialect], holds, STORED_VERSION).where(runs.c.id == bindparam("id"))
 
 
 _TO_READ = Prepared(_opening)
@@ -95,7 +96,8 @@ class RunTransaction(Transaction):
         found = run_id.isprintable() and self.rows(_TO_WRITE if self.writing else _TO_READ, id=run_id)
         if not found:
             raise NoSuchRun(f"There is no run {run_id[:200]!r}. `counterfoil runs` lists them.")
-        [(data, self.now, holds)] = found
+        [(data, self.now, holds, version)] = found
+        check_version(version)
         self.run, self.holds = self.track(Run, run_id, data), json.loads(holds) if holds else {}
         return self
 

@@ -2,6 +2,7 @@
 
 from counterfoil.core.contract import TOOL_NAME
 from counterfoil.core.schedules import Schedule
+from counterfoil.store import records
 from counterfoil.store.transaction import Transaction
 
 _PREFIX = "schedule:"
@@ -9,11 +10,11 @@ _PREFIX = "schedule:"
 
 def find_schedule(tx: Transaction, name: str) -> Schedule | None:
     stored = tx.setting(_PREFIX + name) if TOOL_NAME.fullmatch(name) else None
-    return None if stored is None else Schedule.model_validate_json(stored)
+    return None if stored is None else records.read(Schedule, stored)
 
 
 def all_schedules(tx: Transaction) -> list[Schedule]:
-    return [Schedule.model_validate_json(stored) for _, stored in sorted(tx.settings(_PREFIX).items())]
+    return [records.read(Schedule, stored) for _, stored in sorted(tx.settings(_PREFIX).items())]
 
 
 def put_schedule(tx: Transaction, schedule: Schedule) -> None:

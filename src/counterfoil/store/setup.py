@@ -5,9 +5,10 @@ import secrets
 import tempfile
 import threading
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, inspect, make_url
+from sqlalchemy import URL, Connection, Engine, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from counterfoil.core.errors import SetupError
@@ -16,9 +17,11 @@ from counterfoil.settings import DATABASE_FILE, SECRET_FILE, Settings
 from counterfoil.store.database import BEGIN, COMMIT, Database, engine_for, unreachable
 from counterfoil.store.prepared import Cursor
 from counterfoil.store.transaction import Identity, Transaction
+from counterfoil.store.version import SCHEMA_VERSION as SCHEMA_VERSION
 
-SCHEMA_VERSION = "0001"
 _SHORTEST_SECRET = 16
+_DEADLOCK = "40P01"
+_MIGRATION_TRIES = 5
 _MIGRATING = threading.Lock()  # Alembic keeps its context in module globals
 
 
@@ -27,15 +30,22 @@ def open_database(settings: Settings) -> Database:
     url = database_url(settings)
     current, *old = deployment_secrets(settings)
     keys, engine = Keyring(current, old), engine_for(url)
-    try:
-        with engine.connect() as connection:
-            tx = Transaction(Cursor(connection), Identity("", "", keys), writing=True)
-            known = tx.setting("identity") if schema_version(connection) == SCHEMA_VERSION else None
-            if known is None or keys.ids[0] not in known["keys"]:
-                known = _prepare(tx)
-    except DBAPIError as error:
-        raise unreachable(url, error) from error
+    for tries in count(1):
+        try:
+            known = _identity(engine, keys)
+            break
+        except DBAPIError as error:
+            # A migration may cross the locks of a worker that is still running.
+            if getattr(error.orig, "sqlstate", None) != _DEADLOCK or tries == _MIGRATION_TRIES:
+                raise unreachable(url, error) from error
     return Database(engine, Identity(known["id"], known["salt"], keys))
+
+
+def _identity(engine: Engine, keys: Keyring) -> dict[str, str]:
+    with engine.connect() as connection:
+        tx = Transaction(Cursor(connection), Identity("", "", keys), writing=True)
+        known = tx.setting("identity") if schema_version(connection) == SCHEMA_VERSION else None
+        return known if known and keys.ids[0] in known["keys"] else _prepare(tx)
 
 
 def _prepare(tx: Transaction) -> dict[str, str]:
@@ -43,7 +53,10 @@ def _prepare(tx: Transaction) -> dict[str, str]:
     if tx.dialect == "postgresql":
         tx.connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
     tx.lock("schema")
-    if schema_version(tx.connection) != SCHEMA_VERSION:
+    if (schema := schema_version(tx.connection)) != SCHEMA_VERSION:
+        if tx.dialect == "postgresql" and "0001" <= (schema or "") < SCHEMA_VERSION:
+            # Wait for the transactions that have seen the old version. Later ones will see the new.
+            tx.connection.exec_driver_sql("LOCK TABLE runs, alembic_version")
         _migrate(tx.connection)
     ours = tx.identity.keys.ids
     known = tx.setting("identity", {"id": secrets.token_hex(4), "salt": secrets.token_hex(16), "keys": ours})

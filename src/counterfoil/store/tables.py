@@ -23,7 +23,7 @@ def _partial(name: str, where: str, *columns: str, unique: bool = False) -> Inde
     return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
 
 
-deployment = _table("deployment", _key("name"), _required("data"))
+settings = _table("settings", _key("name"), _required("data"))
 
 runs = _table(
     "runs",

@@ -29,6 +29,8 @@ from counterfoil.core.runs import Run
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.store import chain, tables
 from counterfoil.store.prepared import Cursor, Prepared
+from counterfoil.store.records import UnknownFields
+from counterfoil.store.version import STORED_VERSION, check_version
 
 R = TypeVar("R", Run, Call, Item, Action)
 
@@ -44,13 +46,13 @@ _SELECT = {kind: Prepared(select(t.c.data).where(t.c.id == bindparam("id"))) for
 _UPDATE = {kind: Prepared(t.update().where(t.c.id == bindparam("key"))) for kind, t in _HOMES.items()}
 _INSERT = {table: Prepared(table.insert().inline()) for table in tables.metadata.tables.values()}
 _LOCK = Prepared(select(func.pg_advisory_xact_lock(func.hashtextextended(bindparam("name"), 0))))
-_SETTING = Prepared(select(tables.deployment.c.data).where(tables.deployment.c.name == bindparam("name")))
+_SETTING = Prepared(select(tables.settings.c.data).where(tables.settings.c.name == bindparam("name")))
 
 CLOCK = {
     "sqlite": literal_column("(julianday('now') - 2440587.5) * 86400", Double),
     "postgresql": literal_column("extract(epoch from clock_timestamp())::float8", Double),
 }
-_NOW = Prepared(lambda dialect: select(CLOCK[dialect]))
+_NOW = Prepared(lambda dialect: select(CLOCK[dialect], STORED_VERSION))
 
 
 def _upsert(table: Table, dialect: str) -> ClauseElement:
@@ -93,12 +95,15 @@ class Transaction:
         self.recorded: list[chain.Record] = []
         self.posted: set[str] = set()  # the kinds of outbox work added
         self.parts: list[Transaction] = []  # those that share its commit
+        self.unknown_fields = UnknownFields()
         self._tracked: dict[tuple[type, str], _Tracked] = {}
         self._rows: defaultdict[Table, list[JsonObject]] = defaultdict(list)
 
     @cached_property
     def now(self) -> float:
-        return float(self.value(_NOW))
+        [(now, version)] = self.rows(_NOW)
+        check_version(version)
+        return float(now)
 
     def execute(self, statement: Executable, **values: Any) -> Any:
         return self.connection.execute(statement, values)
@@ -134,7 +139,7 @@ class Transaction:
 
     def track(self, kind: type[R], id: str, data: str) -> R:
         if (kind, id) not in self._tracked:
-            record = kind.model_validate_json(data)
+            record = self.unknown_fields.load(kind, data)
             self._tracked[kind, id] = _Tracked(record, data, _columns(record) if self.writing else {}, {})
         return self._tracked[kind, id].record  # type: ignore[no-any-return]
 
@@ -157,15 +162,15 @@ class Transaction:
         return default if data is None else json.loads(data)
 
     def put_setting(self, name: str, value: Json) -> None:
-        self.upsert(tables.deployment, name=name, data=json.dumps(value))
+        self.upsert(tables.settings, name=name, data=json.dumps(value))
 
     def settings(self, prefix: str) -> dict[str, Json]:
         """Every setting whose name starts with this."""
-        found = select(tables.deployment).where(tables.deployment.c.name.startswith(prefix, autoescape=True))
+        found = select(tables.settings).where(tables.settings.c.name.startswith(prefix, autoescape=True))
         return {name: json.loads(data) for name, data in self.execute(found)}
 
     def drop_setting(self, name: str) -> None:
-        self.execute(tables.deployment.delete().where(tables.deployment.c.name == name))
+        self.execute(tables.settings.delete().where(tables.settings.c.name == name))
 
     def post(self, kind: str, subject: str, **data: Json) -> None:
         """Ask for something to be done once this transaction has committed."""
@@ -177,9 +182,10 @@ class Transaction:
 
     def audit_deployment(self, event: str, **facts: Json) -> None:
         self.lock(chain.DEPLOYMENT)
-        head = chain.DeploymentHead(**self.setting(chain.DEPLOYMENT, {}))
+        stored = self.setting(chain.DEPLOYMENT, {})
+        head = chain.DeploymentHead(**stored)
         self._append(chain.DEPLOYMENT, head, event, facts)
-        self.put_setting(chain.DEPLOYMENT, head.model_dump())
+        self.put_setting(chain.DEPLOYMENT, stored | head.model_dump())
 
     def _append(self, name: str, head: chain.Head, event: str, facts: JsonObject) -> None:
         body = {key: value for key, value in facts.items() if value is not None} | {"at": round(self.now, 3)}
@@ -194,8 +200,9 @@ class Transaction:
 
     def flush(self) -> None:
         """Write what has changed so far. Queries do not see changes before this."""
+        _ = self.now  # checks the schema, unless that has been done
         for (kind, id), tracked in self._tracked.items():
-            data = tracked.record.model_dump_json(exclude_defaults=True)
+            data = self.unknown_fields.dump(tracked.record)
             if data == tracked.stored and not tracked.extra:
                 continue
             columns = _columns(tracked.record)

@@ -6,6 +6,7 @@ from sqlalchemy import bindparam, or_, select
 
 from counterfoil.core.calls import Call
 from counterfoil.core.events.calls import CallReversed
+from counterfoil.store import records
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.tables import audit, calls
 
@@ -31,7 +32,7 @@ def between(
     """The writes with call numbers in that range, of this run or the one named. They are for reading only."""
     statement = _NEWEST_FIRST if newest else _OLDEST_FIRST
     while rows := tx.execute(statement, run=of or tx.run.id, after=after, last=last).scalars().all():
-        for call in map(Call.model_validate_json, rows):
+        for call in (records.read(Call, data) for data in rows):
             after, last = (after, call.number - 1) if newest else (call.number, last)
             yield call
 

@@ -13,12 +13,15 @@ from counterfoil.activities.registry import Activities
 from counterfoil.activities.runtime import Runtime
 from counterfoil.client import Client
 from counterfoil.core.errors import SetupError
+from counterfoil.store.database import Database
+from counterfoil.store.errors import DatabaseDown, SchemaChanged
 from counterfoil.worker import agreement, scheduler, telemetry
 from counterfoil.workflows.agent_run import AgentRun
 from counterfoil.workflows.roll_call import RollCall
 from counterfoil.workflows.schedule_tick import ScheduleTick
 
 _GRACE = timedelta(seconds=5)  # beyond the longest timeout, to store the outcome
+_SCHEMA_CHECK = 2.0  # seconds
 
 
 @asynccontextmanager
@@ -47,7 +50,16 @@ async def polling(rt: Runtime, client: Client) -> AsyncIterator[asyncio.Task[Non
     async def poll() -> None:
         """After a fatal error the SDK's own shutdown can wait for ever, so this does not wait for it."""
         running, failed = asyncio.create_task(worker.run()), asyncio.create_task(fatal.get())
-        await asyncio.wait([running, failed], return_when=asyncio.FIRST_COMPLETED)
+        outdated = asyncio.create_task(_schema_change(rt.db))
+        await asyncio.wait([running, failed, outdated], return_when=asyncio.FIRST_COMPLETED)
+        if outdated.done():
+            failed.cancel()
+            activities.drain()
+            await worker.shutdown()
+            for unrecordable in rt.tasks:
+                unrecordable.cancel()
+            raise outdated.result()
+        outdated.cancel()
         if error := failed.result() if failed.done() else running.exception():
             cause = str(error.__cause__ or error).partition("\n")[0][:200]
             raise SetupError(f"The worker cannot poll Temporal ({cause}). Mend that and start it again.")
@@ -69,3 +81,15 @@ async def polling(rt: Runtime, client: Client) -> AsyncIterator[asyncio.Task[Non
         for unfinished in rt.tasks:
             unfinished.cancel()
         task.result()
+
+
+async def _schema_change(db: Database) -> SchemaChanged:
+    """Wait until another release migrates the database. This worker would then only fail others' work."""
+    while True:
+        await asyncio.sleep(_SCHEMA_CHECK)
+        try:
+            await db.read(lambda tx: tx.now)
+        except SchemaChanged as change:
+            return change
+        except DatabaseDown:
+            continue
