@@ -36,7 +36,7 @@ async def test_nobody_can_write_to_the_supervised_opa_or_ask_it_without_the_toke
     policy = await policy_of(f"{DENY} true")
     assert policy._opa.url.startswith("http://127.0.0.1:")
     async with httpx.AsyncClient(base_url=policy._opa.url, trust_env=False) as http:
-        for headers in ({}, {"Authorization": "Bearer guess"}, policy._opa._client.headers):
+        for headers in ({}, {"Authorization": "Bearer guess"}, policy._opa.headers):
             assert (await http.put("/v1/policies/x", content="package x", headers=headers)).status_code == 401
             assert (await http.put("/v1/data/counterfoil/x", json=1, headers=headers)).status_code == 401
             assert (await http.get("/v1/policies", headers=headers)).status_code == 401

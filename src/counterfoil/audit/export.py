@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import TextIO
 
 from counterfoil.audit import rows
-from counterfoil.core.values import Json, JsonObject, compact, visible
+from counterfoil.core.values import Json, JsonObject, compact, loads, visible, writer
 from counterfoil.store.transaction import Transaction
 
 _COLUMNS = (
@@ -37,13 +37,14 @@ def records(
                 "event": event,
                 "actor": body.pop("actor"),
                 "facts": body,
-                "detail": detail and json.loads(detail),
+                "detail": detail and loads(detail),
                 "mac": mac,
             }
 
 
 def write_jsonl(records: Iterable[JsonObject], out: TextIO) -> None:
-    out.writelines(json.dumps(record) + "\n" for record in records)
+    write = writer()
+    out.writelines(write(record) + "\n" for record in records)
 
 
 def write_csv(records: Iterable[JsonObject], out: TextIO) -> None:

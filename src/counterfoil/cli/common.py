@@ -84,10 +84,10 @@ def with_client(work: Callable[["Client"], Awaitable[T]], *, create: bool = Fals
 
 
 def parse_json(text: str | None, what: str) -> Any:
-    import json
+    from counterfoil.core.values import loads
 
     try:
-        return None if text is None else json.loads(text)
+        return None if text is None else loads(text)
     except (ValueError, RecursionError) as error:
         raise Refused(f"""{what} is not JSON ({error}). Write it as '{{"name": "value"}}'.""") from None
 

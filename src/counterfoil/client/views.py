@@ -1,6 +1,5 @@
 """What clients are shown of runs, calls and items."""
 
-import json
 from datetime import datetime
 from typing import Any, Literal
 
@@ -12,7 +11,7 @@ from counterfoil.core.calls import Call, Effect, Finding, State
 from counterfoil.core.items import Item, ItemState, Kind, Shown
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Status, WaitKind
-from counterfoil.core.values import Json, JsonObject, clip
+from counterfoil.core.values import Json, JsonObject, clip, loads
 from counterfoil.ledger import actions, runs
 from counterfoil.store import listing
 from counterfoil.store.run_transaction import RunTransaction
@@ -135,7 +134,7 @@ class Receipt(BaseModel):
 
 def call_view(call: Call, answer: str | None = None) -> CallView:
     code = call.failure.code if call.failure and call.ended else None
-    told = answer and json.loads(answer)
+    told = answer and loads(answer)
     attempts, lookups = [vars(each) for each in call.attempts], [vars(each) for each in call.lookups]
     message = call.failure.message if call.failure and call.state is not State.SUCCEEDED else None
     fields = {"code": code, "message": message, "answer": told, "attempts": attempts, "lookups": lookups}
@@ -164,7 +163,7 @@ def run_view(tx: RunTransaction, last_calls: int | None = None) -> RunView:
     output = tx.text(runs.output_name(run.id)) if run.status == "completed" else None
     fields = {
         "task": runs.task_of(tx, run.id) or "",
-        "output": output and json.loads(output),
+        "output": output and loads(output),
         "summary": runs.summary(run, unsuccessful),
         "calls": calls,
         "unsuccessful_writes": [shown.get(call.id) or call_view(call) for call in unsuccessful],

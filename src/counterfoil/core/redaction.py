@@ -4,6 +4,7 @@ import json
 import re
 import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from decimal import Decimal
 from urllib.parse import quote, quote_plus, unquote
 
 from counterfoil.core.values import Json, compact
@@ -121,7 +122,7 @@ class Secrets:
         """A number that is a secret is blanked too."""
 
         def blanked(leaf: Json) -> Json:
-            if type(leaf) in (int, float):
+            if type(leaf) in (int, float, Decimal):
                 return self._labels.get(str(leaf), leaf)
             return self.blank(leaf) if isinstance(leaf, str) else leaf
 

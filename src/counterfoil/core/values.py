@@ -1,23 +1,101 @@
-"""JSON values in one normal form, so that equal values compare, digest and reach policy alike."""
+"""JSON values in one normal form, so that equal values compare, digest and reach policy alike.
+
+Numbers are exact. A whole one is an `int`. Any other is a `float` if the float prints as that very number,
+like 19.99, and a `Decimal` if it would not. So `Decimal(str(number))` is always what was written, provided
+that JSON text is read with `loads` and written with `compact`: the `json` module and pydantic would round.
+"""
 
 import hmac
 import json
-import math
-from collections.abc import Iterable, Mapping
+import re
+import secrets
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, is_dataclass
-from decimal import Decimal
-from typing import Any
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, WrapSerializer
 from pydantic_core import to_jsonable_python
 
-Json = Any
-JsonObject = dict[str, Any]
-
+MOST_DIGITS = 400  # on either side of the point, which leaves room for every float
 _DEEPEST = 128  # pydantic writes records that nest 200 deep, and then cannot read them
+_PACKED = "$exact"
 
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
-compact = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+
+def _pack(value: Any) -> Any:
+    """Wrap a value as JSON text if it holds a Decimal, or could be taken for such a wrapper."""
+    return {_PACKED: compact(value)} if _holds_decimal(value) or _is_packed(value) else value
+
+
+def _is_packed(value: Any) -> bool:
+    return type(value) is dict and len(value) == 1 and _PACKED in value
+
+
+def _holds_decimal(value: Any) -> bool:
+    if type(value) is dict:
+        return any(map(_holds_decimal, value.values()))
+    return any(map(_holds_decimal, value)) if type(value) is list else type(value) is Decimal
+
+
+# In a pydantic record these survive `model_dump_json(round_trip=True)` and `model_validate_json` exactly.
+# Any other dump, such as a view's, gives a Decimal as text, which no reader of JSON will round.
+_PACKS = WrapSerializer(lambda value, dump, info: dump(_pack(value) if info.round_trip else value))
+_UNPACKS = AfterValidator(
+    lambda value, info: loads(value[_PACKED]) if _is_packed(value) and info.mode == "json" else value
+)
+Json = Annotated[Any, _PACKS, _UNPACKS]
+JsonObject = Annotated[dict[str, Any], _PACKS, _UNPACKS]
+
+
+def writer(default: Callable[[Any], Json] | None = None, **options: Any) -> Callable[[Json], str]:
+    """A `json.dumps` with these options that writes a Decimal as a number, with every digit."""
+    encode = json.JSONEncoder(**options).encode
+    otherwise = default or json.JSONEncoder().default
+
+    def write(value: Json) -> str:
+        try:
+            return encode(value)
+        except TypeError:  # `json` can only write a Decimal as text: mark that, and take its quotes off
+            mark = secrets.token_hex()
+        text = json.dumps(
+            value, default=lambda it: f"{mark}{it}" if isinstance(it, Decimal) else otherwise(it), **options
+        )
+        return re.sub(f'"{mark}([^"]+)"', r"\1", text)
+
+    return write
+
+
+compact = writer(separators=(",", ":"), ensure_ascii=False)
+in_order = writer(separators=(",", ":"), sort_keys=True, allow_nan=False)
+
+
+def _as_text(value: object) -> Json:
+    return str(value) if isinstance(value, Decimal) else json.JSONEncoder().default(value)
+
+
+# Pydantic reads a JSON number through a float, even into a Decimal field. Text it reads exactly.
+for_pydantic = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, default=_as_text).encode
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False, default=_as_text).encode
+
+
+def loads(text: str | bytes, **options: Any) -> Json:
+    """A `json.loads` that gives a Decimal for each number that a float would round."""
+    return json.loads(text, parse_float=read_fraction, **options)
+
+
+def read_fraction(text: str) -> float | Decimal:
+    """Read a JSON number that has a point or an exponent."""
+    if repr(number := float(text)) == text:
+        return number
+    try:
+        return number if fits_float(exact := Decimal(text)) else exact
+    except InvalidOperation:
+        raise ValueError("a number's exponent is out of range") from None
+
+
+def fits_float(number: int | Decimal) -> bool:
+    """Whether the nearest float prints as this very number."""
+    return Decimal(repr(float(Decimal(number)))) == number
 
 
 def plain(value: object, depth: int = 0) -> Json:
@@ -34,7 +112,7 @@ def plain(value: object, depth: int = 0) -> Json:
     if isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value]
     if isinstance(value, float | Decimal):
-        return _number(value)
+        return plain_number(value)
     if isinstance(value, BaseModel):
         return plain(value.model_dump(by_alias=True, warnings=False), depth)
     if is_dataclass(value) and not isinstance(value, type):
@@ -44,17 +122,22 @@ def plain(value: object, depth: int = 0) -> Json:
     return plain(to_jsonable_python(value), depth)
 
 
-def _number(value: float | Decimal) -> int | float | str:
-    if not math.isfinite(value):
+def plain_number(value: float | Decimal) -> int | float | Decimal:
+    """The number in its normal form. Raises ValueError if it is not finite, or is absurdly long."""
+    if isinstance(value, float) and abs(value) < 2**53:
+        return int(value) if value.is_integer() else float(value)
+    exact = value if isinstance(value, Decimal) else Decimal(repr(float(value)))
+    if not exact.is_finite():
         raise ValueError(f"{value} is not a finite number")
-    if value == int(value):
-        return int(value)
-    if isinstance(value, Decimal) and Decimal(repr(float(value))) != value:
-        return str(value)  # a float would round it
-    return float(value)
+    if exact.adjusted() >= MOST_DIGITS or -int(exact.as_tuple().exponent) > MOST_DIGITS:
+        raise ValueError(f"a number may have at most {MOST_DIGITS} digits on either side of its point")
+    if exact == int(exact):
+        return int(exact)
+    return float(exact) if fits_float(exact) else Decimal(f"{exact:f}".rstrip("0"))
 
 
 def canonical(value: Json) -> bytes:
+    """The bytes that are digested or signed. Stored digests have a Decimal as text, so it stays text here."""
     return _canonical(value).encode()
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from copy import deepcopy
 from datetime import datetime
+from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
 from itertools import islice
@@ -17,7 +18,7 @@ from referencing import Registry
 from counterfoil.core.values import Json, JsonObject, compact, plain
 from counterfoil.imports.model_schema import model_schema
 from counterfoil.imports.schema import bundle
-from counterfoil.tools.arguments import InvalidArguments, allowed, subschemas
+from counterfoil.tools.arguments import TOO_LONG, InvalidArguments, allowed, long_numbers, subschemas
 
 _MOST_PROBLEMS = 10
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]+")  # nor dots, which contracts read as a path
@@ -41,7 +42,7 @@ def _pattern(_: Any, pattern: str, value: Json, __: Json) -> Iterator[Validation
 
 def _multiple_of(_: Any, step: float, value: Json, __: Json) -> Iterator[ValidationError]:
     # In floats, 19.99 is no multiple of 0.01.
-    if type(value) in (int, float) and Fraction(str(value)) % Fraction(str(step)):
+    if type(value) in (int, float, Decimal) and Fraction(str(value)) % Fraction(str(step)):
         yield ValidationError("is no multiple")
 
 
@@ -145,6 +146,13 @@ class SchemaArguments:
             raise InvalidArguments(f"The tool could not check them ({type(error).__name__}).") from error
         if problems:
             raise InvalidArguments(" ".join(problems))
+
+
+def refuse_long_fractions(args: JsonObject) -> None:
+    """The check for an MCP tool, whose client can send a fraction only as a float."""
+    for place, number in long_numbers(args):
+        if isinstance(number, Decimal):
+            raise InvalidArguments(f"{place}: {TOO_LONG}")
 
 
 def _portable_names(fields: JsonObject) -> dict[str, str]:

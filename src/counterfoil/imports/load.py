@@ -13,7 +13,7 @@ from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json, visible
 from counterfoil.imports import contract_file, yaml_text
-from counterfoil.imports.arguments import SchemaArguments
+from counterfoil.imports.arguments import SchemaArguments, refuse_long_fractions
 from counterfoil.imports.contract_file import Entry, Hook, Reconciler, suggestion
 from counterfoil.imports.encoding import encode
 from counterfoil.imports.references import FORGOTTEN_BRACES, OF_THE_CALL, references, texts
@@ -77,7 +77,7 @@ class _Loader:
         definition, service = self.file.imported[origin], self.file.openapi
         if (definition.http is None) != (service is None):
             raise self.document.error(("imported", origin), "this is not from that server. Import it again.")
-        check: Any = bool
+        check: Any = refuse_long_fractions
         if definition.http and service:
             check = partial(encode, definition.http, slashes=service.slashes_in_paths)
         try:

@@ -1,7 +1,6 @@
 """Calls to an MCP server, over one shared session that is replaced when it fails."""
 
 import asyncio
-import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from mcp_types import CallToolResult, EmbeddedResource, TextContent, TextResourceContents
 
 from counterfoil.core.failures import Code, ToolError
-from counterfoil.core.values import Json, clip
+from counterfoil.core.values import Json, clip, loads
 from counterfoil.imports.contract_file import Definition, Mcp
 from counterfoil.imports.mcp_session import Session, Unreachable, describe
 from counterfoil.imports.server import Listing, Request, Server, never_sent
@@ -91,7 +90,7 @@ def _value(result: CallToolResult) -> Json:
     match contents := _contents(result):
         case [str(text)]:
             with suppress(ValueError, RecursionError):
-                if isinstance(value := json.loads(text), dict | list):
+                if isinstance(value := loads(text), dict | list):
                     return value
             return {"text": text}
         case _:

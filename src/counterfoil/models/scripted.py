@@ -1,12 +1,11 @@
 """A model that follows a script, for tests and the demo. It needs no network and no API key."""
 
 import inspect
-import json
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Self, TypeAlias, cast
 
 from counterfoil.core.conversation import ModelRefused, Prompt, Proposal, Reply
-from counterfoil.core.values import JsonObject, plain
+from counterfoil.core.values import JsonObject, loads, plain, writer
 from counterfoil.models.tokens import with_tokens
 
 Answer: TypeAlias = str | Proposal | Sequence[Proposal] | Reply | BaseException
@@ -16,7 +15,7 @@ Step: TypeAlias = Answer | Responder
 
 def call(tool: str, /, **args: Any) -> Proposal:
     """A step that calls one tool. For arguments that are not valid JSON, build the Proposal yourself."""
-    return Proposal(tool=tool, arguments=json.dumps(args, ensure_ascii=False, default=plain))
+    return Proposal(tool=tool, arguments=writer(default=plain, ensure_ascii=False)(args))
 
 
 def task_of(prompt: Prompt) -> str:
@@ -27,7 +26,7 @@ def task_of(prompt: Prompt) -> str:
 
 def last_results(prompt: Prompt) -> list[JsonObject]:
     """The results of the previous turn's calls, in call order."""
-    return [json.loads(result) for result in prompt.history[-1].results] if prompt.history else []
+    return [loads(result) for result in prompt.history[-1].results] if prompt.history else []
 
 
 class ScriptedModel:

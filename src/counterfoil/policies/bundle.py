@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from counterfoil.core.values import JsonObject, canonical, digest
+from counterfoil.core.values import JsonObject, canonical, digest, in_order
 from counterfoil.policies.input import Window
 from counterfoil.policies.sources import Sources
 
@@ -45,7 +45,7 @@ class Bundle:
         if extra is None:  # leave room for an outside OPA's other bundles, and for its own access rules
             manifest["roots"] = sorted({"rules", *self.packages, *data})
         files = {name: text.encode() for name, text in {**self._modules, **(extra or {})}.items()}
-        files |= {".manifest": canonical(manifest), "data.json": canonical(data)}
+        files |= {".manifest": canonical(manifest), "data.json": in_order(data).encode()}
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w") as archive:
             for name, content in files.items():

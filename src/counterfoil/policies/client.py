@@ -5,31 +5,28 @@ import ssl
 from typing import Any, Self
 
 import aiohttp
-from opa_client import AsyncOpaClient  # type: ignore[import-untyped]
 
 from counterfoil.core.decision import PolicyFault
-from counterfoil.core.values import Json, JsonObject
+from counterfoil.core.values import Json, JsonObject, writer
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _PASSING = frozenset({408, 429, 502, 503, 504})  # from a proxy in front of OPA
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+_encode = writer(separators=(",", ":"), allow_nan=False, check_circular=False)
 
 
 class Opa:
     def __init__(self, url: str, token: str | None, tls: ssl.SSLContext | None = None) -> None:
         self.asking = 0
-        self._client = AsyncOpaClient(token=token, retries=0)
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._tls = tls
         self.move_to(url)
 
     def move_to(self, url: str) -> None:
         self.url = url.rstrip("/")
-        self._client.root_url = f"{self.url}/v1"
 
     async def __aenter__(self) -> Self:
-        # The client's own session cannot trust a private CA, and drops the text of OPA's errors.
-        self._client._session = aiohttp.ClientSession(
-            headers=self._client.headers,
+        self._session = aiohttp.ClientSession(
+            headers=self.headers,
             connector=aiohttp.TCPConnector(ssl=self._tls or True),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept-Encoding",),
@@ -40,14 +37,16 @@ class Opa:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._client.close_connection()
+        await self._session.close()
 
     async def ask(self, rule: str, input: Json, **options: str) -> JsonObject:
         """OPA's whole reply for one entry point of the base policy. It has a `result`."""
         options["strict-builtin-errors"] = "true"  # or a deny rule whose built-in fails denies nothing
         self.asking += 1
         try:
-            reply = await self._client.query_rule(input, "counterfoil", rule, options)
+            url = f"{self.url}/v1/data/counterfoil/{rule}"
+            async with self._session.post(url, params=options, json={"input": input}) as response:
+                reply = await response.json()
         except (aiohttp.ContentTypeError, json.JSONDecodeError) as error:
             raise PolicyFault("OPA's reply is not JSON.", transient=False) from error
         except (aiohttp.ClientError, OSError) as error:

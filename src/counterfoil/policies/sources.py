@@ -1,12 +1,11 @@
 """One reading of the policy folders. What is checked is what is served, whatever is edited meanwhile."""
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from counterfoil.core.values import Json, JsonObject, plain, without_repeats
+from counterfoil.core.values import Json, JsonObject, loads, plain, without_repeats
 from counterfoil.policies.problem import Problem
 
 RESERVED = ("counterfoil", "system")
@@ -101,7 +100,7 @@ def _document(path: Path, relative: Path) -> JsonObject:
     """As in OPA, a data file's content lands at the path of its folder."""
     text = path.read_text(encoding="utf-8-sig")
     is_json = path.suffix.lower() == ".json"
-    value = plain(json.loads(text, object_pairs_hook=without_repeats) if is_json else _yaml(text))
+    value = plain(loads(text, object_pairs_hook=without_repeats) if is_json else _yaml(text))
     if value is None:
         return {}
     for part in reversed(relative.parent.parts):

@@ -6,7 +6,7 @@ from typing import Protocol
 from pydantic import BaseModel
 
 from counterfoil.core.keys import Keyring
-from counterfoil.core.values import Json, JsonObject, canonical
+from counterfoil.core.values import Json, JsonObject, canonical, in_order
 
 DEPLOYMENT = "~deployment"  # no run can have this id
 
@@ -44,7 +44,7 @@ def seal(chain: str, head: Head) -> bytes:
 def append(keys: Keyring, head: Head, record: Record) -> JsonObject:
     """Extend the chain, and return the row to insert."""
     body = canonical(record.body).decode()
-    detail = None if record.detail is None else canonical(record.detail)
+    detail = None if record.detail is None else in_order(record.detail).encode()
     detail_mac = None if detail is None else keys.sign("detail", detail)
     covered = link(record.chain, record.position, head.audit_head, record.event, body, detail_mac)
     head.audit_length, head.audit_head = record.position, keys.sign("audit", covered)

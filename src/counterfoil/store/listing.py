@@ -24,6 +24,7 @@ from counterfoil.core.decision import Visibility
 from counterfoil.core.items import Item
 from counterfoil.core.principal import UNVERIFIED, Principal
 from counterfoil.core.runs import Run
+from counterfoil.core.values import loads
 from counterfoil.store.chain import Record
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.tables import audiences, audit, calls, items, runs, workers
@@ -187,7 +188,7 @@ def records(tx: Transaction, chain: str, after: int, limit: int) -> list[Record]
     statement = select(audit.c.position, audit.c.event, audit.c.body, audit.c.detail)
     statement = statement.where(audit.c.chain == chain, audit.c.position > after).order_by(audit.c.position)
     return [
-        Record(chain, position, event, json.loads(body), detail and json.loads(detail))
+        Record(chain, position, event, json.loads(body), detail and loads(detail))
         for position, event, body, detail in tx.execute(statement.limit(limit))
     ]
 

@@ -2,7 +2,10 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from decimal import Context, Decimal
 from typing import Any, Protocol
 
 from pydantic import BaseModel, Field, ValidationError
@@ -10,14 +13,34 @@ from pydantic_core import ErrorDetails
 
 from counterfoil.core import limits
 from counterfoil.core.errors import ContractError
-from counterfoil.core.values import Json, JsonObject, RepeatedKey, compact, plain, size_of, without_repeats
+from counterfoil.core.values import (
+    MOST_DIGITS,
+    Json,
+    JsonObject,
+    RepeatedKey,
+    compact,
+    fits_float,
+    for_pydantic,
+    plain,
+    plain_number,
+    read_fraction,
+    size_of,
+    without_repeats,
+)
 
 Sensitive: Any = Field(json_schema_extra={"x-sensitive": True})
 """Marks a field whose value stays out of logs, traces, notifications and the audit trail:
 `iban: Annotated[str, Sensitive]`."""
 
 _MOST_PROBLEMS = 10
-_decode = json.JSONDecoder(object_pairs_hook=without_repeats).decode
+TOO_LONG = "has more digits than this argument can hold, and would be rounded. Write at most 15."
+_decode = json.JSONDecoder(
+    object_pairs_hook=without_repeats,
+    parse_float=read_fraction,
+    parse_int=lambda text: int(text) if len(text) <= MOST_DIGITS else Decimal(text),
+).decode
+
+Place = tuple[str | int, ...]
 
 
 class InvalidArguments(ValueError):
@@ -54,7 +77,7 @@ def parse(text: str) -> JsonObject:
     return value
 
 
-def _inspect(value: Json, path: tuple[str | int, ...]) -> None:
+def _inspect(value: Json, path: Place) -> None:
     if len(path) > limits.ARGUMENT_DEPTH:
         raise InvalidArguments(f"{path[0]}: is nested more than {limits.ARGUMENT_DEPTH} deep.")
     if isinstance(value, str):
@@ -64,14 +87,62 @@ def _inspect(value: Json, path: tuple[str | int, ...]) -> None:
             raise InvalidArguments(f"{_dotted(path)}: holds broken Unicode (a lone surrogate).") from None
     elif isinstance(value, float) and not math.isfinite(value):
         raise InvalidArguments(f"{_dotted(path)}: must be a finite number.")
+    elif isinstance(value, Decimal):
+        try:
+            plain_number(value)
+        except ValueError as error:
+            raise InvalidArguments(f"{_dotted(path)}: {error}.") from None
     elif isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             _inspect(key, path)
             _inspect(item, (*path, key))
 
 
-def _dotted(path: tuple[str | int, ...]) -> str:
+def _dotted(path: Place) -> str:
     return ".".join(map(str, path)) or "arguments"
+
+
+def long_numbers(value: Json, path: Place = ()) -> Iterator[tuple[str, int | Decimal]]:
+    """Each number in a JSON value that a float would round, with the name of its place."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from long_numbers(item, (*path, key))
+    elif type(value) is Decimal or (type(value) is int and abs(value) > 2**53 and not fits_float(value)):
+        yield _dotted(path), value
+
+
+def _refuse_lost_numbers(given: JsonObject, args: BaseModel) -> None:
+    """Refuse a long number that came out as a float, or as the text in which pydantic was given it."""
+    if numbers := list(long_numbers(given)):
+        made = Counter(_leaves(args)) - Counter(_leaves(given))
+        for place, number in numbers:
+            if repr(float(Decimal(number))) in made:
+                raise InvalidArguments(f"{place}: {TOO_LONG}")
+            if repr(str(number)) in made:
+                raise InvalidArguments(f"{place}: cannot hold so long a number. Write it as text, in quotes.")
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, BaseModel):
+        value = dict(value)
+    elif is_dataclass(value):
+        value = [getattr(value, field.name) for field in fields(value)]
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield repr(value)
+
+
+def _is_as_frozen(value: Json, frozen: Json) -> bool:
+    """Like `==`, except that calls stored by 0.1.0 hold a long number as text."""
+    if isinstance(value, Decimal) and isinstance(frozen, str):
+        return Decimal(frozen, Context(traps=[])) == value  # other text reads as NaN
+    if isinstance(value, dict) and isinstance(frozen, dict):
+        return value.keys() == frozen.keys() and all(_is_as_frozen(value[key], frozen[key]) for key in value)
+    if isinstance(value, list) and isinstance(frozen, list):
+        return len(value) == len(frozen) and all(map(_is_as_frozen, value, frozen))
+    return bool(value == frozen)
 
 
 class ModelArguments:
@@ -96,6 +167,7 @@ class ModelArguments:
 
     def freeze(self, given: JsonObject) -> JsonObject:
         args = self._validate(given)
+        _refuse_lost_numbers(given, args)
         try:
             frozen: JsonObject = plain(args)
         except ValueError as error:
@@ -109,7 +181,7 @@ class ModelArguments:
                 args = self._validate(source)
             except InvalidArguments:
                 continue
-            if plain(args) == frozen:
+            if (again := plain(args)) == frozen or _is_as_frozen(again, frozen):
                 if source is not given:
                     _mark_given(args, given)
                 return args
@@ -117,18 +189,20 @@ class ModelArguments:
 
     def _validate(self, given: JsonObject) -> BaseModel:
         try:
-            return self.model.model_validate_json(compact(given), strict=True, extra="forbid")
+            return self.model.model_validate_json(for_pydantic(given), strict=True, extra="forbid")
         except ValidationError as error:
-            problems = [self._explain(problem) for problem in error.errors()[:_MOST_PROBLEMS]]
+            problems = [self._explain(problem, given) for problem in error.errors()[:_MOST_PROBLEMS]]
             raise InvalidArguments(" ".join(problems)) from None
         except Exception as error:  # a validator's own fault must not stall the turn
             raise InvalidArguments(f"The tool could not check them ({type(error).__name__}).") from error
 
-    def _explain(self, problem: ErrorDetails) -> str:
+    def _explain(self, problem: ErrorDetails, given: JsonObject) -> str:
         """The rejected value is left out: the model has it, and it may be sensitive."""
         path = problem["loc"]
         properties = self.schema.get("properties", {})
         text = f"{_dotted(path)}: {problem['msg']}."
+        if problem["type"] == "float_type" and problem["input"] in (str(n) for _, n in long_numbers(given)):
+            return f"{_dotted(path)}: {TOO_LONG}"
         if len(path) != 1:
             return text
         if problem["type"] == "extra_forbidden":

@@ -1,6 +1,5 @@
 """One HTTP request, with its outcome told in our codes. Doubt is never reported as "no effect"."""
 
-import json
 import math
 import re
 from collections.abc import Callable, Coroutine, Iterator
@@ -14,7 +13,7 @@ import httpx
 from counterfoil.core import limits
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.redaction import Secrets
-from counterfoil.core.values import Json, clip
+from counterfoil.core.values import Json, clip, loads
 
 CREDENTIAL_NAME = re.compile(
     r"(?<![a-z])(?:auth|authorization|cookie|credentials?|(?<!idempotency[-_])key|pat|pwd|sig)$"
@@ -180,7 +179,7 @@ class _Exchange:
         if not text.strip():
             return {"status": status}
         try:
-            return json.loads(text)
+            return loads(text)
         except (ValueError, RecursionError):
             if "json" in media and not re.search("ndjson|jsonl|json-seq", media):
                 raise self._doubt(f"HTTP {status}, but the reply is not the JSON that it claims.") from None

@@ -1,18 +1,20 @@
 """The HTTP API. A token says who is acting; no request can say otherwise."""
 
 import asyncio
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Callable, Coroutine
 from dataclasses import replace
 from typing import Annotated, Any
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Body, Depends, Header, Query, Response
+from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
+from fastapi.routing import APIRoute
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from counterfoil.client.views import ItemView, Receipt, RunView, item_view, run_view
 from counterfoil.core.errors import NotFound, Refused
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import OPEN
+from counterfoil.core.values import loads
 from counterfoil.ledger.runs import EVENT_SENDER, check_agent
 from counterfoil.store import listing
 from counterfoil.store.listing import Viewer
@@ -37,7 +39,26 @@ _PROBLEM = {"application/json": {"schema": bodies.Problem.model_json_schema()}}
 _EVENTS_AT_ONCE = 500
 _POLL_SECONDS = 0.5
 
+
+class _ExactRequest(Request):
+    async def json(self) -> Any:
+        return loads(await self.body())
+
+
+class ExactRoute(APIRoute):
+    """A route whose JSON body keeps every digit of its numbers."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def exactly(request: Request) -> Response:
+            return await handle(_ExactRequest(request.scope, request.receive))
+
+        return exactly
+
+
 router = APIRouter(
+    route_class=ExactRoute,
     prefix="/api",
     dependencies=[Depends(access.token_holder)],
     responses={status: {"description": text, "content": _PROBLEM} for status, text in _PROBLEMS.items()},

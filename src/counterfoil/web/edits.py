@@ -1,14 +1,16 @@
 """Arguments as form fields, and back."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 
 from pydantic_core import from_json
 
 from counterfoil.core.errors import Refused
-from counterfoil.core.values import Json, JsonObject
+from counterfoil.core.values import Json, JsonObject, loads, writer
 from counterfoil.web.readable import words
+
+_KINDS = {bool: "boolean", int: "number", float: "number", Decimal: "number"}
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,10 @@ def inputs(args: JsonObject) -> list[Input]:
         if isinstance(value, str) and value.isprintable():
             kind, text = "text", value
         else:
-            kind = {bool: "boolean", int: "number", float: "number"}.get(type(value), "json")
-            text = json.dumps(value, indent=2, ensure_ascii=False)
+            kind = _KINDS.get(type(value), "json")
+            text = writer(indent=2, ensure_ascii=False)(value)
             if not text.replace("\n", "").isprintable():
-                text = json.dumps(value, indent=2)
+                text = writer(indent=2)(value)
         found.append(Input(f"argument-{index}", argument, kind, text))
     return found
 
@@ -47,7 +49,8 @@ def edits_in(form: Mapping[str, str], args: JsonObject) -> JsonObject:
 
 def typed_json(text: str, label: str, kind: str = "json") -> Json:
     try:
-        return from_json(text, allow_inf_nan=False)
+        from_json(text, allow_inf_nan=False)  # it refuses NaN and broken Unicode, but would round
+        return loads(text)
     except ValueError as error:
         if kind == "number":
             raise Refused(f"{label} must be a plain number, with no commas, spaces or symbols.") from None

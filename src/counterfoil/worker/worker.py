@@ -1,7 +1,6 @@
 """Wiring an app to Temporal, the database and OPA."""
 
 import asyncio
-import json
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -14,6 +13,7 @@ from counterfoil.client import Client
 from counterfoil.core.conversation import Model
 from counterfoil.core.errors import SetupError
 from counterfoil.core.redaction import Redactor
+from counterfoil.core.values import in_order
 from counterfoil.models import build_model, schema_problems
 from counterfoil.policies.engine import open_policy, source_of_rules
 from counterfoil.settings import Settings
@@ -83,4 +83,4 @@ def _publish_catalog(tx: Transaction, app: App, settings: Settings) -> None:
     tx.put_setting(f"agents:{task_queue}:all", list(app.agents))
     tx.put_setting(f"tools:{task_queue}", list(app.tools))
     for tool in app.tools.values():
-        tx.upsert(tables.contracts, digest=tool.contract.digest, data=json.dumps(tool.contract.facts))
+        tx.upsert(tables.contracts, digest=tool.contract.digest, data=in_order(tool.contract.facts))

@@ -1,12 +1,11 @@
 """Inbox items, and what to type about them."""
 
-import json
 from collections.abc import Iterator, Sequence
 
 from counterfoil.cli.screen.text import Part, Screen, arguments, brief, command, state, when
 from counterfoil.client.views import CallView, ItemView
 from counterfoil.core.principal import Principal
-from counterfoil.core.values import Json, compact
+from counterfoil.core.values import Json, compact, writer
 
 
 def named(who: Principal) -> str:
@@ -60,8 +59,9 @@ def _values(screen: Screen, now: Json, before: Json) -> None:
     """As JSON, so that "5" and 5 differ, with what the last revision said wherever it has changed."""
     if not (isinstance(now, dict) and isinstance(before, dict)):
         now, before = {"value": now}, {"value": before}
+    write = writer(ensure_ascii=False)
     for name in now | before:
-        new, old = (json.dumps(v[name], ensure_ascii=False) if name in v else "absent" for v in (now, before))
+        new, old = (write(v[name]) if name in v else "absent" for v in (now, before))
         screen.hang("  ", f"{name} = {new}", (f"  (was {old})" if old != new else "", "yellow"))
 
 

@@ -1,11 +1,11 @@
 """Runs as they stand."""
 
-import json
 from collections.abc import Sequence
 
 from counterfoil.cli.screen.items import named
 from counterfoil.cli.screen.text import Part, Screen, arguments, brief, command, state, when
 from counterfoil.client.views import CallView, RunBrief, RunView
+from counterfoil.core.values import writer
 
 _TASK_CHARACTERS = 2_000
 
@@ -45,10 +45,6 @@ def _call_row(call: CallView) -> list[Part]:
 def show_outcome(screen: Screen, run: RunView) -> None:
     """The model's words, and then the ledger's."""
     if run.output is not None:
-        said = (
-            run.output
-            if isinstance(run.output, str)
-            else json.dumps(run.output, indent=2, ensure_ascii=False)
-        )
+        said = run.output if isinstance(run.output, str) else writer(indent=2, ensure_ascii=False)(run.output)
         screen.quote("Output", said)
     screen.field("Summary", (run.summary, "yellow" if run.unsuccessful_writes else state(run.status)[1]))

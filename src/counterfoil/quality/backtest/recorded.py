@@ -10,7 +10,7 @@ from typing import Any, cast
 from pydantic_core import from_json
 from sqlalchemy import func, select, tuple_
 
-from counterfoil.core.values import Json, JsonObject
+from counterfoil.core.values import Json, JsonObject, loads
 from counterfoil.policies.compiler import compile_rules
 from counterfoil.policies.input import PolicyInput
 from counterfoil.policies.sources import read_sources
@@ -80,12 +80,12 @@ def decisions_in_run(tx: RunTransaction) -> list[Recorded]:
 def _read(tx: Transaction, statement: Any) -> list[Recorded]:
     rows = [(row, from_json(row.body)) for row in tx.execute(statement).all()]
     stored = select(contracts).where(contracts.c.digest.in_({body["contract"] for _, body in rows}))
-    facts = {digest: from_json(data) for digest, data in tx.execute(stored)}
+    facts = {digest: loads(data) for digest, data in tx.execute(stored)}
     return [_recorded(row, body, facts.get(body["contract"])) for row, body in rows]
 
 
 def _recorded(row: Any, body: JsonObject, contract: JsonObject | None) -> Recorded:
-    detail = from_json(row.detail) if row.detail and contract else {}
+    detail = loads(row.detail) if row.detail and contract else {}
     input = detail and detail["input"] | {"tool": contract}
     return Recorded(
         position=(row.chain, row.position),
