@@ -19,6 +19,16 @@ def underlying(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.func if isinstance(function, partial) else function
 
 
+def refuse_generator(function: Callable[..., Any], who: str) -> None:
+    """Calling a generator function runs none of its body, so it would succeed without doing anything."""
+    for each in (function, type(underlying(function)).__call__):
+        if inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each):
+            raise ContractError(
+                f"{who} has `yield` in it, so its body would never run. "
+                "Return the result instead, as a list if it has several parts."
+            )
+
+
 def adapt(function: Callable[..., Any], name: str) -> tuple[Callable[[Any, Any], Any], type[BaseModel]]:
     """The function as one of `(args, ctx)`, and the model of its arguments."""
     # What a partial has bound is not the model's to choose.

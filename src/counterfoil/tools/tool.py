@@ -15,7 +15,7 @@ from counterfoil.core.conversation import ToolSpec
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
 from counterfoil.tools.arguments import Arguments, ModelArguments, subschemas
-from counterfoil.tools.signature import adapt, underlying
+from counterfoil.tools.signature import adapt, refuse_generator, underlying
 
 Function = Callable[[Any, "ToolContext"], Any]
 F = TypeVar("F", bound=Function)
@@ -122,7 +122,8 @@ class Tool:
     def _attach(self, kind: str, hook: F) -> F:
         if kind in self.hooks:
             raise ContractError(f"Tool {self.name}: it has two .{kind} hooks. Keep one.")
-        _require_args_and_ctx(hook, f"Tool {self.name}: its .{kind} hook")
+        _require_args_and_ctx(hook, who := f"Tool {self.name}: its .{kind} hook")
+        refuse_generator(hook, who)
         reconciles = kind == "reconcile" and self.contract.writes and not self._retry_is_stated
         retry = "reconcile" if reconciles else self.contract.retry
         self.contract = replace(self.contract, hooks=tuple(sorted([*self.hooks, kind])), retry=retry)
@@ -198,6 +199,7 @@ def tool(
         text = description or inspect.getdoc(underlying(function))
         if not text:
             raise ContractError(f"Tool {tool_name}: the model needs a description. Add a docstring.")
+        refuse_generator(function, f"Tool {tool_name}: its function")
         adapted, model = (function, arguments) if arguments else adapt(function, tool_name)
         _require_args_and_ctx(adapted, f"Tool {tool_name}: its function")
         made = Tool(
