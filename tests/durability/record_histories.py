@@ -1,12 +1,11 @@
 """Records one history of each kind of run: `python -m tests.durability.record_histories`.
 
-Runs that are parked in a deployment must survive the next release. So once a version is released, keep its
-histories, and record into a new folder: give its name as the argument.
+It writes only to `histories/unreleased`. Runs that are parked in a deployment must survive the next release,
+so a release renames that folder to its version, and those histories are never recorded again.
 """
 
 import asyncio
 import json
-import sys
 import tempfile
 from datetime import timedelta
 from pathlib import Path
@@ -196,4 +195,4 @@ async def main(folder):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(FOLDER / (sys.argv[1] if len(sys.argv) > 1 else "unreleased")))
+    asyncio.run(main(FOLDER / "unreleased"))
