@@ -17,17 +17,18 @@ from counterfoil.core.keys import Keyring
 from counterfoil.core.values import canonical
 from counterfoil.ledger import actions
 from counterfoil.settings import Settings
-from counterfoil.store import setup
+from counterfoil.store import outbox, setup
 from counterfoil.store.database import engine_for
 from counterfoil.store.tables import metadata
 from counterfoil.testing import Stack
 from tests.store.records import count, counted, new_run
 from tests.support.bank import ANA, BO, CY, SRE, Bank, app_of, outcomes, pay
 
-# 0.1.0 runs the first before it reads or changes any run, and the second before it adds one.
+# 0.1.0 runs these before it reads or changes a run, adds one, and takes from the outbox.
 FIRST_RELEASE_STATEMENTS = [
     "SELECT runs.data, (SELECT data FROM deployment WHERE name = 'holds') FROM runs WHERE runs.id = 'r'",
     "SELECT data FROM deployment WHERE name = '~deployment'",
+    "SELECT kind FROM outbox",
 ]
 
 
@@ -156,3 +157,27 @@ async def test_a_decision_that_the_first_release_queued_keeps_its_signature(db):
         return actions.signal_for(tx, tx.track(Action, "d_1", json.dumps(queued)))["signature"]
 
     assert await db.read(sign) == Keyring("a-secret-for-the-tests").sign("decide", canonical(queued))
+
+
+async def test_messages_that_the_first_release_left_go_to_their_own_apps(first_release, opener, database_url):
+    for statement in [
+        "INSERT INTO runs (id, agent, person, task_queue, status, stopping, started_at, data) VALUES"
+        " ('r', 'a', 'p', 'one', 'running', false, 1, '{}'),"
+        " ('s', 'a', 'p', 'two', 'waiting', false, 1, '{}')",
+        "INSERT INTO items (id, run_id, kind, state, agent, opened_at, data)"
+        " VALUES ('it_1', 's', 'approval', 'open', 'a', 1, '{}')",
+        "INSERT INTO outbox (kind, subject, due, data) VALUES"
+        " ('start', 'r', 1, '{}'), ('wake', 'r~1.1', 1, '{}'),"
+        """ ('notify:c', 'it_1', 1, '{"event": "item_opened", "tries": 2}')""",
+    ]:
+        first_release.exec_driver_sql(statement)
+
+    def take(tx):
+        lanes = [outbox.Lane(app, ["start", "wake", "notify:c"]) for app in ("one", "two")]
+        taken = [outbox.take(tx, lane, limit=9, seconds=9) for lane in lanes]
+        return [[(each.topic, each.subject, each.data, each.tries) for each in lane] for lane in taken]
+
+    assert await opener(database_url).write(take) == [
+        [("start", "r", {}, 1), ("wake", "r~1.1", {}, 1)],
+        [("notify:c", "it_1", {"event": "item_opened"}, 3)],
+    ]

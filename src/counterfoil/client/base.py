@@ -5,32 +5,24 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from sqlalchemy import bindparam, select
-
 from counterfoil.core import lifecycle, wire
-from counterfoil.core.calls import run_of
 from counterfoil.core.errors import SetupError
 from counterfoil.ledger import runs
 from counterfoil.ledger.status import START, WAKE
 from counterfoil.settings import Settings
 from counterfoil.store import listing
+from counterfoil.store.courier import Courier
 from counterfoil.store.database import Database
+from counterfoil.store.outbox import Lane, Message
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.setup import open_database
-from counterfoil.store.tables import outbox
 
 if TYPE_CHECKING:
     from counterfoil.client.workflows import Workflows
 
 T = TypeVar("T")
 
-_AT_ONCE = 100
-_DUE = (
-    select(outbox.c.id, outbox.c.kind, outbox.c.subject)
-    .where(outbox.c.kind.in_([WAKE, START]))
-    .limit(_AT_ONCE)
-)
-_DONE = outbox.delete().where(outbox.c.id.in_(bindparam("ids", expanding=True)))
+_PATIENCE = 3  # seconds for which a change waits to deliver its own wakes
 
 
 class Connections:
@@ -39,6 +31,14 @@ class Connections:
         self.db = db
         self._workflows: Workflows | None = None
         self._connecting = asyncio.Lock()
+        self._wakes = Courier(
+            db=db,
+            lane=Lane(settings.task_queue, (WAKE, START)),
+            send=self._wake,
+            at_once=100,
+            lease=_PATIENCE,  # a wake that comes twice does no harm
+            backoff=(0.5, 3),
+        )
 
     @classmethod
     async def open(cls, settings: Settings | None = None) -> Self:
@@ -80,24 +80,28 @@ class Connections:
 
     async def _change(self, run_id: str, change: Callable[[RunTransaction], T]) -> T:
         """Change a run and wake it. If Temporal is down the change still stands, and a worker wakes it."""
-        result = await self.db.change(run_id, change)
-        await self._try_to_deliver()
+        result, wakes = await self._commit(run_id, change)
+        await self._try_to_deliver(wakes)
         return result
 
-    async def _try_to_deliver(self) -> None:
-        with suppress(SetupError, TimeoutError):
-            async with asyncio.timeout(3):
-                await self.deliver_wakes()
+    async def _commit(self, run_id: str, change: Callable[[RunTransaction], T]) -> tuple[T, list[Message]]:
+        """Change a run, and take the wakes that this calls for. Another app's are left to its workers."""
+        return await self.db.change(run_id, lambda tx: (change(tx), self._wakes.take_posted(tx)))
+
+    async def _try_to_deliver(self, wakes: list[Message]) -> None:
+        if wakes:
+            with suppress(SetupError, TimeoutError):
+                async with asyncio.timeout(_PATIENCE):
+                    await self._wakes.deliver(wakes)
 
     async def deliver_wakes(self) -> None:
-        """Signal the workflows that committed changes are waiting to wake. Twice does no harm."""
-        while rows := await self.db.read(lambda tx: tx.execute(_DUE).all()):
-            await asyncio.gather(*(self._wake(kind, thread) for kind, thread in {row[1:] for row in rows}))
-            await self.db.write(lambda tx: tx.execute(_DONE, ids=[row.id for row in rows]))
+        """Signal every workflow of this app that a committed change is waiting to wake."""
+        await self._wakes.deliver_due()
 
-    async def _wake(self, kind: str, thread: str) -> None:
+    async def _wake(self, message: Message) -> bool:
         workflows = await self.workflows()
-        if kind == START:
-            await workflows.restart(await self.db.look(run_of(thread), runs.launch))
+        if message.topic == START:
+            await workflows.restart(await self.db.look(message.subject, runs.launch))
         else:
-            await workflows.signal(thread, wire.WAKE)
+            await workflows.signal(message.subject, wire.WAKE)
+        return True

@@ -25,10 +25,10 @@ class Operations(Connections):
             runs.require(tx, by, "cancel this run", OPERATOR, requester=True)
             runs.cancel(tx, by)
 
-        await self.db.change(run_id, cancel)
+        _, wakes = await self._commit(run_id, cancel)
         with suppress(SetupError):
             await (await self.workflows()).cancel(run_id)
-        await self._try_to_deliver()
+        await self._try_to_deliver(wakes)
 
     async def pause(self, run_id: str, *, by: Principal) -> None:
         await self._change(run_id, lambda tx: controls.pause(tx, by))
@@ -73,7 +73,7 @@ class Operations(Connections):
         await self.db.read(clear_journal)
 
     async def _change_each(self, run_ids: list[str], change: Callable[[RunTransaction], None]) -> None:
+        # Workers wake them within a second; hundreds would keep us as long.
+        commit = self._change if len(run_ids) <= _AT_ONCE else self.db.change
         for first in range(0, len(run_ids), _AT_ONCE):
-            await asyncio.gather(*(self.db.change(id, change) for id in run_ids[first : first + _AT_ONCE]))
-        if len(run_ids) <= _AT_ONCE:  # workers wake them within a second; hundreds would keep us as long
-            await self._try_to_deliver()
+            await asyncio.gather(*(commit(id, change) for id in run_ids[first : first + _AT_ONCE]))

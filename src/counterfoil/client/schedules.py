@@ -11,7 +11,7 @@ from counterfoil.core.principal import Principal
 from counterfoil.core.schedules import Schedule
 from counterfoil.ledger import schedules
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.schedules import all_schedules, find_schedule
+from counterfoil.store.schedules import find_schedule, schedules_of
 
 # `paused` and `missing` are in Temporal. `unknown`: Temporal did not answer.
 State = Literal["active", "revoked", "paused", "missing", "unknown"]
@@ -46,13 +46,13 @@ class Schedules(Connections):
         except SetupError:
             if new:  # or it would be listed, and never start anything
                 with suppress(Refused):
-                    await self.db.write(lambda tx: schedules.delete(tx, name, by))
+                    await self.db.write(lambda tx: schedules.delete(tx, name, by, self.settings.task_queue))
             raise
         stored = await self.db.read(lambda tx: find_schedule(tx, name))
         return (await self._views([stored or schedule]))[0]
 
     async def schedules(self) -> list[ScheduleView]:
-        return await self._views(await self.db.read(all_schedules))
+        return await self._views(await self.db.read(lambda tx: schedules_of(tx, self.settings.task_queue)))
 
     async def _views(self, found: list[Schedule]) -> list[ScheduleView]:
         from counterfoil.client import calendars
@@ -71,7 +71,7 @@ class Schedules(Connections):
 
         from counterfoil.client.temporal import RPC_TIMEOUT
 
-        await self.db.write(lambda tx: schedules.delete(tx, name, by))
+        await self.db.write(lambda tx: schedules.delete(tx, name, by, self.settings.task_queue))
         with suppress(SetupError, RPCError):
             handle = (await self.workflows()).temporal.get_schedule_handle(self.temporal_schedule_id(name))
             await handle.delete(rpc_timeout=RPC_TIMEOUT)

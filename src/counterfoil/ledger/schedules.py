@@ -57,6 +57,7 @@ def create(tx: RunTransaction, schedule: Schedule) -> bool:
     if tx.revoked([by]):
         raise Forbidden(f"{by.id} has been revoked, and cannot schedule runs.")
     if known := find_schedule(tx, name):
+        _check_app(known, schedule.task_queue, "Choose another name")
         if known != schedule.model_copy(update={"created_at": known.created_at}):
             raise Refused(f"Schedule {name} exists with other settings. Delete it, or choose another name.")
         return False
@@ -73,6 +74,13 @@ def create(tx: RunTransaction, schedule: Schedule) -> bool:
     return True
 
 
+def _check_app(schedule: Schedule, task_queue: str, fix: str) -> None:
+    if schedule.task_queue != task_queue:
+        raise Refused(
+            f"Schedule {schedule.name} belongs to the app on task queue {schedule.task_queue}. {fix}."
+        )
+
+
 def _check_times(schedule: Schedule, now: float) -> None:
     try:
         ZoneInfo(schedule.time_zone)
@@ -86,10 +94,11 @@ def _check_times(schedule: Schedule, now: float) -> None:
         raise Refused(f"The cron {schedule.cron[:70]!r} will not do: {cause}. {_CRON_ADVICE}") from None
 
 
-def delete(tx: RunTransaction, name: str, by: Principal) -> None:
+def delete(tx: RunTransaction, name: str, by: Principal, task_queue: str) -> None:
     tx.lock(DEPLOYMENT)
     if (schedule := find_schedule(tx, name)) is None:
         raise NotFound(f"There is no schedule {name[:70]!r}. `counterfoil schedule list` lists them.")
+    _check_app(schedule, task_queue, "Set COUNTERFOIL_TASK_QUEUE to that to delete it")
     owner = schedule.principal
     entitled = by.person == owner.person or OPERATOR in by.roles
     if not entitled or by.tenant not in (None, owner.tenant) or tx.revoked([by]):

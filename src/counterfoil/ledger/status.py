@@ -7,7 +7,7 @@ from counterfoil.core.events.runs import RunEnded
 from counterfoil.core.runs import OPEN, Parked, Waiting
 from counterfoil.store.run_transaction import RunTransaction
 
-WAKE, START, NOTIFY = "wake", "start", "notify"  # kinds of outbox work
+WAKE, START, NOTIFY = "wake", "start", "notify"  # topics in the outbox
 
 PARKED = get_args(Parked)
 

@@ -7,8 +7,9 @@ from counterfoil.store.tables import actions, audit, calls, items, runs, texts, 
 from counterfoil.store.transaction import Transaction
 
 
-def past_retention(tx: Transaction, days: float, limit: int) -> list[str]:
+def past_retention(tx: Transaction, task_queue: str, days: float, limit: int) -> list[str]:
     statement = select(runs.c.id).where(
+        runs.c.task_queue == task_queue,
         runs.c.ended_at.is_not(None),
         runs.c.erased_at.is_(None),
         runs.c.ended_at < tx.now - days * 86400,

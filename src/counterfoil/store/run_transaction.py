@@ -12,13 +12,13 @@ from counterfoil.core.items import Item
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Turn
 from counterfoil.core.values import Json, JsonObject, storable
+from counterfoil.store import outbox
 from counterfoil.store.prepared import Prepared
 from counterfoil.store.tables import (
     audiences,
     audit,
     calls,
     items,
-    outbox,
     revoked,
     runs,
     settings,
@@ -180,11 +180,9 @@ class RunTransaction(Transaction):
     def revoked(self, people: Iterable[Principal]) -> set[str]:
         return {who.person for who in people if self.rows(_REVOKED, person=who.person)}
 
-    def has_posted(self, kind: str) -> bool:
-        """Whether work of this kind for the run is still in the outbox."""
-        return bool(
-            self.scalar(select(outbox.c.id).where(outbox.c.kind == kind, outbox.c.subject == self.run.id))
-        )
+    def post(self, topic: str, subject: str, **data: Json) -> None:
+        """Ask the run's app to do something once this transaction has committed."""
+        outbox.post(self, self.run.task_queue, topic, subject, data)
 
     def record(self, event: RunEvent) -> None:
         """Append an event to the run's audit chain."""

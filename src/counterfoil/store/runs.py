@@ -1,9 +1,10 @@
-"""Finding the open runs that an operator's act concerns."""
+"""Finding the open runs that an operator's act or a worker's chore concerns."""
 
 from sqlalchemy import select
 
+from counterfoil.core.calls import State
 from counterfoil.core.runs import OPEN
-from counterfoil.store.tables import audiences, runs
+from counterfoil.store.tables import audiences, calls, runs
 from counterfoil.store.transaction import Transaction
 
 _OPEN = select(runs.c.id).where(runs.c.status.in_(OPEN))
@@ -25,3 +26,18 @@ def open_runs_of(tx: Transaction, person: str) -> list[str]:
         audiences.c.audience == f"voter:{person}"
     )
     return sorted(tx.execute(asked.union(voted)).scalars())
+
+
+def open_runs_after(tx: Transaction, task_queue: str, started_at: float, limit: int) -> dict[str, float]:
+    """One app's open runs that started after that time, oldest first, with when each started."""
+    statement = _OPEN.add_columns(runs.c.started_at).where(
+        runs.c.task_queue == task_queue, runs.c.started_at > started_at
+    )
+    return dict(tx.execute(statement.order_by(runs.c.started_at).limit(limit)).all())
+
+
+def unknown_threads(tx: Transaction, ids: set[str]) -> set[str]:
+    """Those of these workflow ids that are neither a run nor a sub-agent at work."""
+    roots = select(runs.c.id).where(runs.c.id.in_(ids))
+    delegated = select(calls.c.id).where(calls.c.id.in_(ids), calls.c.state == State.SUSPENDED)
+    return ids.difference(tx.execute(roots.union_all(delegated)).scalars())

@@ -13,8 +13,9 @@ def find_schedule(tx: Transaction, name: str) -> Schedule | None:
     return None if stored is None else records.read(Schedule, stored)
 
 
-def all_schedules(tx: Transaction) -> list[Schedule]:
-    return [records.read(Schedule, stored) for _, stored in sorted(tx.settings(_PREFIX).items())]
+def schedules_of(tx: Transaction, task_queue: str) -> list[Schedule]:
+    found = (records.read(Schedule, stored) for _, stored in sorted(tx.settings(_PREFIX).items()))
+    return [schedule for schedule in found if schedule.task_queue == task_queue]
 
 
 def put_schedule(tx: Transaction, schedule: Schedule) -> None:

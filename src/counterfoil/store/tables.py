@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 
 metadata = MetaData()
 
@@ -43,7 +43,7 @@ runs = _table(
     Index("runs_by_person", "person", "started_at"),
     Index("runs_by_agent", "agent", "started_at"),
     _partial("runs_by_tenant", "tenant IS NOT NULL", "tenant", "started_at"),
-    _partial("runs_to_erase", "ended_at IS NOT NULL AND erased_at IS NULL", "ended_at"),
+    _partial("runs_to_erase", "ended_at IS NOT NULL AND erased_at IS NULL", "task_queue", "ended_at"),
 )
 
 turns = _table("turns", _key("run_id"), _key("thread"), _key("number", Integer), _required("data"))
@@ -124,12 +124,15 @@ audit = _table(
 # Work to do after a commit: waking a workflow, telling people.
 outbox = _table(
     "outbox",
-    _key("id", BigInteger().with_variant(Integer, "sqlite")),
-    _required("kind"),
+    _key("id"),
+    _required("task_queue"),
+    _required("topic"),
     _required("subject"),
-    _required("due", Double),
     _required("data"),
-    Index("outbox_by_due", "kind", "due"),
+    _required("posted_at", Double),
+    _required("due", Double),
+    _required("tries", Integer),
+    Index("outbox_by_due", "task_queue", "topic", "due"),
 )
 
 workers = _table(

@@ -28,6 +28,7 @@ from counterfoil.core.keys import Keyring
 from counterfoil.core.runs import Run
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.store import chain, tables
+from counterfoil.store.outbox import Message
 from counterfoil.store.prepared import Cursor, Prepared
 from counterfoil.store.records import UnknownFields
 from counterfoil.store.version import STORED_VERSION, check_version
@@ -93,7 +94,7 @@ class Transaction:
         self.identity = identity
         self.writing = writing
         self.recorded: list[chain.Record] = []
-        self.posted: set[str] = set()  # the kinds of outbox work added
+        self.posted: list[Message] = []
         self.parts: list[Transaction] = []  # those that share its commit
         self.unknown_fields = UnknownFields()
         self._tracked: dict[tuple[type, str], _Tracked] = {}
@@ -171,11 +172,6 @@ class Transaction:
 
     def drop_setting(self, name: str) -> None:
         self.execute(tables.settings.delete().where(tables.settings.c.name == name))
-
-    def post(self, kind: str, subject: str, **data: Json) -> None:
-        """Ask for something to be done once this transaction has committed."""
-        self.insert(tables.outbox, kind=kind, subject=subject, due=self.now, data=json.dumps(data))
-        self.posted.add(kind)
 
     def record_deployment(self, event: DeploymentEvent) -> None:
         self.audit_deployment(event.stored_as, **vars(event))

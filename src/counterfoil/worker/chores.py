@@ -18,7 +18,7 @@ class Chore:
     name: str
     work: Callable[[], Awaitable[object]]
     every: float  # seconds
-    outbox: tuple[str, ...] = ()  # it also runs as soon as this worker commits work of these kinds
+    outbox: tuple[str, ...] = ()  # it also runs as soon as this worker posts on these topics
 
 
 @asynccontextmanager
@@ -26,8 +26,9 @@ async def repeating(db: Database, chores: Sequence[Chore]) -> AsyncIterator[None
     loop, prompts = asyncio.get_running_loop(), {chore: asyncio.Event() for chore in chores}
 
     def prompt(tx: Transaction) -> None:
+        topics = {message.topic for message in tx.posted}
         for chore in chores:
-            if not tx.posted.isdisjoint(chore.outbox):
+            if not topics.isdisjoint(chore.outbox):
                 loop.call_soon_threadsafe(prompts[chore].set)
 
     db.observers.append(prompt)

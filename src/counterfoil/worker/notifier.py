@@ -1,7 +1,6 @@
 """Telling people of their items, through Apprise. It works from the outbox, so no run waits for it."""
 
 import asyncio
-import json
 import logging
 import re
 from collections.abc import Mapping
@@ -10,18 +9,18 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from sqlalchemy import select
-
 from counterfoil.activities.runtime import Runtime
-from counterfoil.core import lifecycle, quorum
+from counterfoil.core import quorum
 from counterfoil.core.errors import SetupError
 from counterfoil.core.items import Item
 from counterfoil.core.principal import OPERATOR
-from counterfoil.core.values import JsonObject, digest
+from counterfoil.core.values import digest
 from counterfoil.ledger import approvals
 from counterfoil.ledger.status import NOTIFY
+from counterfoil.store import outbox
+from counterfoil.store.courier import Courier
 from counterfoil.store.database import Database
-from counterfoil.store.tables import outbox
+from counterfoil.store.outbox import Lane, Message
 from counterfoil.store.transaction import Transaction
 from counterfoil.worker.chores import Chore
 
@@ -31,6 +30,7 @@ _AT_ONCE = 100
 _EVERYONE = "*"
 _LEASE = 120  # seconds that a worker has to send what it has taken
 _TRIES = 10
+_KEPT = 7 * 86_400  # seconds, for messages that no worker has a channel for
 _ENTRY = re.compile(r"(?:(?P<audiences>[^=:]+)=)?(?P<url>.+)")
 
 _TITLES = {
@@ -53,7 +53,7 @@ class Channel:
         return item.state == "open" and not self.audiences.isdisjoint({_EVERYONE, *_audiences(item)})
 
     def queue(self, db: Database) -> str:
-        """Each has its own kind of outbox work, so that a channel which hangs holds up no other."""
+        """Each has its own topic in the outbox, so that a channel which hangs holds up no other."""
         return f"{NOTIFY}:{digest(self.url, db.identity.salt)[:12]}"
 
 
@@ -72,14 +72,17 @@ def failures_in_a_row(tx: Transaction, queue: str) -> int:
 
 
 def chores(rt: Runtime, queues: Queues) -> list[Chore]:
-    tidy = Chore("drop notifications", lambda: rt.db.write(_drop_old), every=3600)
+    def drop_old(tx: Transaction) -> None:
+        outbox.drop_untaken(tx, rt.settings.task_queue, NOTIFY, seconds=_KEPT)
+
+    tidy = Chore("drop notifications", partial(rt.db.write, drop_old), every=3600)
     if not queues:
         return [tidy]
     return [
         tidy,
-        Chore("route", partial(_route, rt.db, queues), every=1, outbox=(NOTIFY,)),
+        Chore("route", partial(_route, rt, queues), every=1, outbox=(NOTIFY,)),
         *(
-            Chore("notify", partial(_send_due, rt, queue, channel), every=1, outbox=(queue,))
+            Chore("notify", _courier(rt, queue, channel).deliver_due, every=1, outbox=(queue,))
             for queue, channel in queues.items()
         ),
     ]
@@ -104,35 +107,51 @@ def channels(setting: str) -> list[Channel]:
     return list(found.values())
 
 
-async def _route(db: Database, queues: Queues) -> None:
-    def share_out(tx: Transaction) -> None:
-        tx.lock(NOTIFY)
-        for row in _due(tx, NOTIFY, _AT_ONCE):
-            item = tx.get(Item, row.subject)
+async def _route(rt: Runtime, queues: Queues) -> None:
+    """Pass each announcement on to the channels that want it."""
+    announcements = Lane(rt.settings.task_queue, [NOTIFY])
+
+    def share_out(tx: Transaction) -> bool:
+        taken = outbox.take(tx, announcements, limit=_AT_ONCE, seconds=0)
+        for message in taken:
+            item = tx.get(Item, message.subject)
             for queue, channel in queues.items():
                 if item and channel.wants(item):
-                    tx.post(queue, item.id, **json.loads(row.data))
-            tx.execute(outbox.delete().where(outbox.c.id == row.id))
+                    outbox.post(tx, message.task_queue, queue, item.id, message.data)
+        outbox.delete(tx, taken)
+        return bool(taken)
 
-    while await db.read(lambda tx: _due(tx, NOTIFY)):
-        await db.write(share_out)
-
-
-async def _send_due(rt: Runtime, queue: str, channel: Channel) -> None:
-    while await rt.db.read(lambda tx: _due(tx, queue)):
-        for row, item in await rt.db.write(lambda tx: _take(tx, queue)):
-            data = json.loads(row.data)
-            data["tries"] = data.get("tries", 0) + 1
-            sent = await _send(rt, channel, item, data) if item and channel.wants(item) else None
-            await rt.db.write(partial(_settle, queue, row.id, data, sent))
+    while await rt.db.read(lambda tx: outbox.has_due(tx, announcements)) and await rt.db.write(share_out):
+        pass
 
 
-async def _send(rt: Runtime, channel: Channel, item: Item, data: JsonObject) -> bool:
-    title = _PREFIXES.get(data["event"], "") + _TITLES[item.kind]
+def _courier(rt: Runtime, queue: str, channel: Channel) -> Courier:
+    return Courier(
+        db=rt.db,
+        lane=Lane(rt.settings.task_queue, [queue]),
+        send=partial(_send, rt, channel),
+        at_once=1,
+        lease=_LEASE,
+        backoff=(2, 900),
+        most_tries=_TRIES,
+    )
+
+
+async def _send(rt: Runtime, channel: Channel, message: Message) -> bool:
+    item = await rt.db.read(lambda tx: tx.get(Item, message.subject))
+    if not (item and channel.wants(item)):
+        return True
+    title = _PREFIXES.get(message.data["event"], "") + _TITLES[item.kind]
     body = _body(item, rt.settings.inbox_url)
     if not (sent := await asyncio.to_thread(channel.apprise.notify, body, title, body_format="text")):
-        about = {"run_id": item.run_id, "channel": channel.number, "tries": data["tries"]}
+        about = {"run_id": item.run_id, "channel": channel.number, "tries": message.tries}
         log.warning("notification_failed", extra=about)
+
+    def count(tx: Transaction) -> None:
+        tx.lock(message.topic)
+        tx.put_setting(message.topic, 0 if sent else failures_in_a_row(tx, message.topic) + 1)
+
+    await rt.db.write(count)
     return bool(sent)
 
 
@@ -152,33 +171,3 @@ def _body(item: Item, web_url: str | None) -> str:
 def _inert(name: str) -> str:
     """Without the characters that chat and mail read as markup, links or mentions."""
     return re.sub(r"[^\w ().@-]|(?<!\w)@", "_", name)
-
-
-def _due(tx: Transaction, kind: str, limit: int = 1) -> list[Any]:
-    statement = select(outbox).where(outbox.c.kind == kind, outbox.c.due <= tx.now)
-    return list(tx.execute(statement.order_by(outbox.c.due).limit(limit)))
-
-
-def _take(tx: Transaction, queue: str) -> list[tuple[Any, Item | None]]:
-    tx.lock(queue)
-    rows = _due(tx, queue)
-    for row in rows:
-        tx.execute(outbox.update().where(outbox.c.id == row.id).values(due=tx.now + _LEASE))
-    return [(row, tx.get(Item, row.subject)) for row in rows]
-
-
-def _settle(queue: str, row: int, data: JsonObject, sent: bool | None, tx: Transaction) -> None:
-    """`sent` is None for a message that is no longer wanted, which says nothing of the channel."""
-    tx.lock(queue)
-    if sent is not None:
-        tx.put_setting(queue, 0 if sent else failures_in_a_row(tx, queue) + 1)
-    if sent is not False or data["tries"] >= _TRIES:
-        tx.execute(outbox.delete().where(outbox.c.id == row))
-    else:
-        due = tx.now + lifecycle.jittered(2, 900, data["tries"])
-        tx.execute(outbox.update().where(outbox.c.id == row).values(data=json.dumps(data), due=due))
-
-
-def _drop_old(tx: Transaction) -> None:
-    """What no worker has had a channel for in a week."""
-    tx.execute(outbox.delete().where(outbox.c.kind.startswith(NOTIFY), outbox.c.due < tx.now - 7 * 86400))

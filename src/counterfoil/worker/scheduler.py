@@ -36,7 +36,7 @@ def activities(client: Client) -> list[Callable[..., Any]]:
 async def start_due(client: Client, name: str) -> Tick:
     """Start the run of the latest time that has come. Its id follows from that time, so it starts once."""
     schedule, now = await client.db.read(lambda tx: (find_schedule(tx, name), tx.now))
-    if schedule is None:
+    if schedule is None or schedule.task_queue != client.settings.task_queue:
         return {"outcome": "There is no such schedule.", "next_in": None}
     coming = next(schedules.times(schedule, now), None)
     left = coming.timestamp() - now if coming else 0

@@ -6,7 +6,6 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from sqlalchemy import select
 from temporalio.client import WorkflowExecutionStatus as Status
 
 from counterfoil.activities import calls
@@ -14,13 +13,13 @@ from counterfoil.activities.runtime import Runtime
 from counterfoil.client import Client
 from counterfoil.client.temporal import RPC_TIMEOUT, explained
 from counterfoil.core import wire
-from counterfoil.core.calls import State
-from counterfoil.core.runs import OPEN, End, Run
+from counterfoil.core.runs import End, Run
 from counterfoil.ledger import restores, runs
 from counterfoil.ledger.status import START, WAKE
-from counterfoil.store import listing, tables
+from counterfoil.store import listing, outbox
 from counterfoil.store.database import DatabaseDown
 from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.runs import open_runs_after, unknown_threads
 from counterfoil.worker.chores import Chore
 
 _ROUND = 20  # open runs checked at each sweep, in turn, besides those that Temporal lists as closed
@@ -63,20 +62,19 @@ class Sweeper:
         return closed
 
     def _next_round(self, tx: RunTransaction) -> list[str]:
-        table = tables.runs
-        statement = (
-            select(table.c.id, table.c.started_at)
-            .where(table.c.status.in_(OPEN), table.c.task_queue == self._rt.settings.task_queue)
-            .where(table.c.started_at > self._checked_up_to)
-        )
-        rows = tx.execute(statement.order_by(table.c.started_at).limit(_ROUND)).all()
-        self._checked_up_to = rows[-1].started_at if len(rows) == _ROUND else 0
-        return [row.id for row in rows]
+        found = open_runs_after(tx, self._rt.settings.task_queue, self._checked_up_to, _ROUND)
+        self._checked_up_to = max(found.values()) if len(found) == _ROUND else 0
+        return list(found)
 
     async def _check(self, run_id: str) -> None:
+        starts = outbox.Lane(self._rt.settings.task_queue, [START])
+
         def expects_a_workflow(tx: RunTransaction) -> Run | None:
+            ours = runs.exists(tx, run_id) and tx.run.task_queue == starts.task_queue
             return (
-                tx.run if runs.exists(tx, run_id) and not (tx.run.stopping or tx.has_posted(START)) else None
+                tx.run
+                if ours and not (tx.run.stopping or outbox.has_undelivered(tx, starts, run_id))
+                else None
             )
 
         if (seen := await self._rt.db.read(expects_a_workflow)) is None:
@@ -107,8 +105,9 @@ class Sweeper:
         with explained("The sweeper will try again."):
             while pages.current_page is None or pages.next_page_token:
                 await pages.fetch_next_page()
+                # Sub-agents too: while one works, its parent's workflow does not act on a wake.
                 ids = {each.id for each in pages.current_page or ()}
-                for thread in await self._rt.db.read(partial(_unknown, ids)):
+                for thread in await self._rt.db.read(partial(unknown_threads, ids=ids)):
                     await workflows.signal(thread, wire.WAKE)
 
     async def settle_writes(self) -> None:
@@ -121,11 +120,3 @@ class Sweeper:
     async def _settle(self, call_id: str) -> None:
         with suppress(DatabaseDown):  # the next sweep finds it again
             await calls.advance(self._rt, call_id, mark=None)
-
-
-def _unknown(ids: set[str], tx: RunTransaction) -> set[str]:
-    """Sub-agents count too: while one works, its parent's workflow does not act on a wake."""
-    run, call = tables.runs.c, tables.calls.c
-    roots = select(run.id).where(run.id.in_(ids))
-    delegated = select(call.id).where(call.id.in_(ids), call.state == State.SUSPENDED)
-    return ids.difference(tx.execute(roots.union_all(delegated)).scalars())

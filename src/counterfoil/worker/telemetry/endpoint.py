@@ -69,7 +69,11 @@ class _Endpoint:
     async def metrics(self, request: web.Request) -> web.Response:
         up, backlog, sdk = await asyncio.gather(
             self._dependencies(),
-            _or_none(self.rt.db.read(lambda tx: list(metrics.backlog(tx, self.queues)))),
+            _or_none(
+                self.rt.db.read(
+                    lambda tx: list(metrics.backlog(tx, self.rt.settings.task_queue, self.queues))
+                )
+            ),
             _or_none(_sdk_metrics()),
         )
         stale = self.rt.policy.stale

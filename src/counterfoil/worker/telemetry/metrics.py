@@ -5,15 +5,15 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
-from sqlalchemy import bindparam, func, select
 
 from counterfoil.app import App
 from counterfoil.core.calls import State
 from counterfoil.core.items import Kind
 from counterfoil.core.runs import OPEN, Ending
 from counterfoil.ledger.status import NOTIFY, START, WAKE
+from counterfoil.store import outbox
+from counterfoil.store.backlog import calls_by_state, items_by_kind, runs_by_status
 from counterfoil.store.run_transaction import HOLDS
-from counterfoil.store.tables import calls, items, outbox, runs
 from counterfoil.store.transaction import Transaction
 from counterfoil.worker.notifier import Queues, failures_in_a_row
 from counterfoil.worker.telemetry.steps import Step
@@ -21,15 +21,6 @@ from counterfoil.worker.telemetry.steps import Step
 _QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
 _CALLS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _PEOPLE = (10, 60, 300, 900, 3600, 4 * 3600, 86_400, 7 * 86_400)
-
-_OPEN_ITEMS = (
-    select(items.c.kind, func.count(), func.min(items.c.opened_at))
-    .where(items.c.state == "open")
-    .group_by(items.c.kind)
-)
-_OPEN_RUNS = select(runs.c.status, func.count()).where(runs.c.status.in_(OPEN)).group_by(runs.c.status)
-_OPEN_CALLS = select(calls.c.state, func.count()).where(calls.c.ended_at.is_(None)).group_by(calls.c.state)
-_OLDEST_DUE = select(func.min(outbox.c.due)).where(outbox.c.kind.in_(bindparam("kinds", expanding=True)))
 
 
 class Counters:
@@ -114,20 +105,21 @@ class Counters:
                 self._item_time.labels(facts["kind"], facts["state"]).observe(facts["seconds"])
 
 
-def backlog(tx: Transaction, queues: Queues) -> Iterator[Metric]:
-    """What is open now, in the whole deployment. Every worker reports the same, so query with `max`."""
-    found = {kind: (count, tx.now - oldest) for kind, count, oldest in tx.execute(_OPEN_ITEMS)}
+def backlog(tx: Transaction, task_queue: str, queues: Queues) -> Iterator[Metric]:
+    """What is open now, in this app. Each of its workers reports the same, so query with `max`."""
+    found = items_by_kind(tx, task_queue)
     inbox = {kind: found.get(kind, (0, 0)) for kind in get_args(Kind)}
     yield gauge("open_items", "Items in the inbox.", "kind", {k: count for k, (count, _) in inbox.items()})
     ages = {kind: age for kind, (_, age) in inbox.items()}
     yield gauge("oldest_item_age_seconds", "Age of the oldest open item.", "kind", ages)
-    statuses = dict.fromkeys(OPEN, 0) | dict(tx.execute(_OPEN_RUNS).all())
+    statuses = dict.fromkeys(OPEN, 0) | runs_by_status(tx, task_queue)
     yield gauge("open_runs", "Runs that have not ended.", "status", statuses)
-    states = {State.UNCERTAIN.value: 0} | dict(tx.execute(_OPEN_CALLS).all())
+    states = {State.UNCERTAIN.value: 0} | calls_by_state(tx, task_queue)
     yield gauge("open_calls", "Calls that have not ended.", "state", states)
     yield GaugeMetricFamily("counterfoil_holds", "Kill switches in force.", len(tx.setting(HOLDS, {})))
-    worked_on = [WAKE, START, NOTIFY, *queues] if queues else [WAKE, START]
-    overdue = max(tx.now - (tx.scalar(_OLDEST_DUE, kinds=worked_on) or tx.now), 0)
+    wakes = outbox.Lane(task_queue, [WAKE, START])
+    notices = outbox.Lane(task_queue, [NOTIFY, *queues] if queues else [])
+    overdue = max(outbox.longest_wait(tx, wakes), outbox.longest_overdue(tx, notices))
     yield GaugeMetricFamily("counterfoil_outbox_delay_seconds", "How overdue wakes and notices are.", overdue)
     failures = {str(channel.number): failures_in_a_row(tx, queue) for queue, channel in queues.items()}
     yield gauge("channel_failures", "Failed notifications since the last success.", "channel", failures)
