@@ -59,7 +59,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="benchmarks/agentdojo/run.sh", description=__doc__)
     parser.add_argument("--suite", action="append", choices=suites, help="Only this suite. Repeatable.")
     chosen = parser.parse_args().suite or suites
-    logging.getLogger("counterfoil.activities.invocation").disabled = True  # it logs each lost reply
+    logging.getLogger("counterfoil.gate.evidence").disabled = True  # it logs each lost reply
     totals = asyncio.run(measure([suites[name] for name in chosen]))
     print("| | " + " | ".join(COLUMNS.values()) + " |\n|---|" + "--:|" * len(COLUMNS))
     for row, title in ROWS.items():

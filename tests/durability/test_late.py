@@ -99,7 +99,7 @@ async def test_a_tool_that_denies_what_a_person_confirmed_opens_an_item():
 def look_dead(stack, monkeypatch):
     """As if the worker that made the attempts so far were frozen, and another had taken over."""
     monkeypatch.setattr("counterfoil.core.lifecycle.WORKER_LOST_AFTER", 0.1)
-    stack.worker.runtime.pulse.worker = "its successor"
+    stack.worker.runtime.liveness.worker = "its successor"
 
 
 async def test_a_duplicate_by_an_attempt_given_up_for_lost_opens_an_item(monkeypatch):

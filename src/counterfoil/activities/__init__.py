@@ -1,1 +1,1 @@
-"""The activities. Each reads the ledger and takes the next step, so Temporal may run any of them twice."""
+"""Temporal's side of the gate and the proposers. Each activity reads the ledger, so any may run twice."""

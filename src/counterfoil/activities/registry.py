@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,13 +12,19 @@ from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from counterfoil.activities import calls, pauses, signals, turns
-from counterfoil.activities.invocation import log_fault
-from counterfoil.activities.runtime import Draining, Runtime
+from counterfoil.activities import signals
+from counterfoil.activities.answers import for_workflow
+from counterfoil.activities.runtime import Runtime
 from counterfoil.core import wire
 from counterfoil.core.calls import Call, run_of, thread_of
 from counterfoil.core.redaction import where_raised
+from counterfoil.core.steps import CallStep, Done, TurnStep, Wait
 from counterfoil.core.wire import Next, Request
+from counterfoil.gate.advance import advance
+from counterfoil.gate.evidence import log_fault
+from counterfoil.gate.runtime import Draining
+from counterfoil.ledger import waits
+from counterfoil.proposers.protocol import next_turn
 from counterfoil.store.database import DatabaseDown
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -26,14 +33,15 @@ log = logging.getLogger(__name__)
 _HEARTBEAT_EVERY = 2.0
 _THINKING = "The call has ended. The model is taking its next turn."
 
-Work = Callable[[], Coroutine[Any, Any, Next]]
+AnyStep = CallStep | TurnStep
+Work = Callable[[], Coroutine[Any, Any, AnyStep]]
 
 
 class Activities:
     def __init__(self, rt: Runtime) -> None:
         self._rt = rt
         self._busy: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._turns: set[asyncio.Task[Next]] = set()
+        self._turns: set[asyncio.Task[AnyStep]] = set()
 
     @property
     def all(self) -> list[Callable[..., Any]]:
@@ -52,7 +60,7 @@ class Activities:
             request["mark"] = kept[-1]
         call_id, mark = request["id"], request["mark"]
         step = await _attend(
-            self._start(call_id, request, lambda: calls.advance(self._rt, call_id, mark), call=True), *kept
+            self._start(call_id, request, lambda: advance(self._rt, call_id, mark), call=True), *kept
         )
         if "ticket" not in request or step.keys() != {"mark"}:
             return step
@@ -76,16 +84,18 @@ class Activities:
         for task in self._turns:
             task.cancel()
 
-    def _start_turn(self, request: Request) -> asyncio.Task[Next]:
-        task = self._start(f"turn {request['id']}", request, lambda: turns.take(self._rt, request))
+    def _start_turn(self, request: Request) -> asyncio.Task[AnyStep]:
+        rt = self._rt
+        take = partial(next_turn, rt.db, rt.proposer_of, request, rt.settings.task_queue)
+        task = self._start(f"turn {request['id']}", request, take)
         self._turns.add(task)
         task.add_done_callback(self._turns.discard)
         return task
 
-    def _start(self, name: str, request: Request, work: Work, *, call: bool = False) -> asyncio.Task[Next]:
+    def _start(self, name: str, request: Request, work: Work, *, call: bool = False) -> asyncio.Task[AnyStep]:
         lock = self._busy.setdefault(name, asyncio.Lock())
 
-        async def guarded() -> Next:
+        async def guarded() -> AnyStep:
             async with lock:  # a retry of this activity waits for the earlier try, if that is still here
                 if self._rt.draining:
                     raise Draining
@@ -98,29 +108,29 @@ class Activities:
 
         return self._rt.spawn(guarded())
 
-    async def _stuck(self, subject: str, mark: str, call: bool, error: Exception) -> Next:
-        """A fault of our own, or in a custom model, must not leave the run silently going nowhere."""
+    async def _stuck(self, subject: str, mark: str, call: bool, error: Exception) -> Done | Wait:
+        """Ask an operator about a fault of our own, or in a custom model, so that no run stalls unseen."""
         discreet = any(t.sensitive or t.contract.audit == "metadata" for t in self._rt.app.tools.values())
         about = {"run_id": run_of(subject), "call_id": subject}
         log_fault("activity_failed", error, self._rt.redact, discreet=discreet, **about)
 
-        def park(tx: RunTransaction) -> Next:
+        def park(tx: RunTransaction) -> Done | Wait:
             if not tx.has_seen(mark):
-                return {}  # the workflow keeps its mark, so its next step finds the database behind
+                return Done()  # the workflow keeps its mark, so its next step finds the database behind
             about = tx.get(Call, subject) if call else None
             why = f"The worker hit a {type(error).__name__}; its log has the details"
-            return pauses.stuck(tx, about or subject, "internal", why, poll=60)
+            return waits.stuck(tx, about or subject, "internal", why, poll=60)
 
         return await self._rt.db.change(run_of(subject), park)
 
 
-async def _attend(task: asyncio.Task[Next], *details: str) -> Next:
+async def _attend(task: asyncio.Task[AnyStep], *details: str) -> Next:
     """Heartbeat until the work is done. If Temporal gives the activity up, the work still finishes."""
     while not (await asyncio.wait([task], timeout=_HEARTBEAT_EVERY))[0]:
         activity.heartbeat(*details)
     error = Draining() if task.cancelled() else task.exception()
     if error is None:
-        return task.result()
+        return for_workflow(task.result())
     # Failure text goes into the history, so it is ours and never the exception's.
     if isinstance(error, Draining):
         raise ApplicationError(

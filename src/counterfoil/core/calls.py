@@ -5,12 +5,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from counterfoil.core.contract import Retry
+from counterfoil.core.contract import TOOL_NAME, Retry
 from counterfoil.core.decision import Plan
 from counterfoil.core.failures import Failure
 from counterfoil.core.values import JsonObject
 
 SEPARATOR = "~"  # between a thread's id and a call's place in it; a run's id cannot hold it
+UNKNOWN_TOOL = "(unknown)"  # stands for a name that no tool could have
 
 Effect = Literal["succeeded", "partial", "none", "unknown"]
 Finding = Literal["found", "declined", "not_applied", "no_answer"]
@@ -128,6 +129,10 @@ class Call(BaseModel):
         return [a for a in self.attempts if a.effect in (None, "unknown") and not a.ruled_out]
 
     @property
+    def resolver_roles(self) -> tuple[str, ...]:
+        return self.plan.resolver_roles if self.plan else ()
+
+    @property
     def discreet(self) -> bool:
         """Whether text that may quote its values must stay out of the audit trail and the logs."""
         return self.private or bool(self.sensitive)
@@ -139,6 +144,13 @@ class Call(BaseModel):
 
 def call_id(thread: str, turn: int, position: int) -> str:
     return f"{thread}{SEPARATOR}{turn}.{position}"
+
+
+def new_call(thread: str, turn: int, position: int, tool: str) -> Call:
+    """A call with no arguments yet. The ledger gives it its number and its time."""
+    name = tool if TOOL_NAME.fullmatch(tool) else UNKNOWN_TOOL
+    id = call_id(thread, turn, position)
+    return Call(id=id, run_id=run_of(thread), thread=thread, turn=turn, number=0, tool=name, proposed_at=0)
 
 
 def thread_of(call: str) -> str:

@@ -75,6 +75,10 @@ class Failure(BaseModel):
     candidates: list[Json] | None = None
     steps: list[Json] | None = None
 
+    def after_retries(self) -> "Failure":
+        """The failure once the runtime has stopped retrying: only an outage is worth proposing again."""
+        return self.model_copy(update={"retryable": self.code in TRANSIENT})
+
     def for_model(self, status: str) -> JsonObject:
         told = {"status": status, **self.model_dump(mode="json", exclude_none=True)}
         return told | {"next_action": self.next_action or NEXT_ACTIONS[self.code]}

@@ -10,7 +10,7 @@ from counterfoil.core.calls import TOOK_EFFECT, Attempt, Call, Effect, Lookup, S
 from counterfoil.core.contract import Contract
 from counterfoil.core.failures import Code, Failure
 
-WORKER_LOST_AFTER = 6.0  # three missed pulses
+WORKER_LOST_AFTER = 6.0  # three missed signs of life
 REPORT_GRACE = 2.0  # past the deadline, for a live worker to store the outcome
 BLOCKED_LIMIT = 600.0  # past the deadline, before a function that is still running goes to a person
 

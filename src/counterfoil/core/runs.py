@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from counterfoil.core.budget import Spent
+from counterfoil.core.calls import SEPARATOR
 from counterfoil.core.conversation import Reply
 from counterfoil.core.principal import Principal
 
@@ -116,6 +117,16 @@ class Run(BaseModel):
     @property
     def tenant(self) -> str | None:
         return self.principal.tenant
+
+    def lineage(self, thread: str) -> list[Thread]:
+        """The thread and those above it, the run's own first."""
+        return [
+            each for each in self.threads.values() if (thread + SEPARATOR).startswith(each.id + SEPARATOR)
+        ]
+
+    def spent_by(self, thread: Thread) -> Spent:
+        """What a thread and those below it have spent."""
+        return self.spent if thread.id == self.id else thread.spent
 
     @property
     def takes_messages(self) -> bool:

@@ -65,7 +65,7 @@ def _why(requirements: Sequence[Requirement]) -> str:
 
 
 def _inherit_votes(tx: RunTransaction, item: Item, earlier: Item) -> None:
-    """They move, so that no second call can use them, and an edit that voids them does so for good."""
+    """Move the unexpired votes of a handed-back call to this one. A copy would let one vote approve two."""
     lasts = min(need.expires for need in item.requirements)
     if (earlier.digest, earlier.repeats) == (item.digest, item.repeats):
         item.votes = [vote for vote in earlier.votes if tx.now < vote.at + lasts]

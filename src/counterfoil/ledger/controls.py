@@ -1,7 +1,7 @@
 """What operators do to runs, tools and people from outside."""
 
 from counterfoil.core import limits
-from counterfoil.core.calls import SEPARATOR, TOOK_EFFECT, Call
+from counterfoil.core.calls import TOOK_EFFECT, Call
 from counterfoil.core.errors import Refused
 from counterfoil.core.events.calls import CallReversed
 from counterfoil.core.events.deployment import HoldPlaced, HoldReleased, PersonReinstated, PersonRevoked
@@ -31,8 +31,7 @@ def why_held(tx: RunTransaction, thread: str, call: Call | None = None) -> str |
         return f"Paused by {run.paused_by}"
     if not tx.holds:
         return None
-    lineage = (each for each in run.threads.values() if (thread + SEPARATOR).startswith(each.id + SEPARATOR))
-    targets = [EVERYTHING, *(f"agent:{each.agent}" for each in lineage)]
+    targets = [EVERYTHING, *(f"agent:{each.agent}" for each in run.lineage(thread))]
     if call:
         targets += [f"tool:{call.tool}", f"tool:{call.ledger_name}"]
     held = next((target for target in targets if target in tx.holds), None)

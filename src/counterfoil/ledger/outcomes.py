@@ -4,15 +4,15 @@ import json
 
 from counterfoil.core import lifecycle, limits
 from counterfoil.core.calls import TOOK_EFFECT, Attempt, Call, State
-from counterfoil.core.contract import Contract
-from counterfoil.core.events.calls import AttemptAssumed, AttemptEnded, CallEnded, ResendRefused
+from counterfoil.core.events.calls import AttemptEnded, CallEnded, HookFailed, ResendRefused
 from counterfoil.core.failures import Code, Failure
-from counterfoil.core.lifecycle import Event, Outcome
+from counterfoil.core.lifecycle import NO_REPLY, Event, Outcome
 from counterfoil.core.runs import ToolUse
+from counterfoil.core.steps import Again, Done
 from counterfoil.core.values import Json
-from counterfoil.ledger import answers, reversals
+from counterfoil.ledger import answers, restores, reversals
 from counterfoil.ledger.inbox import close_item, open_item, proceed
-from counterfoil.ledger.status import conclude
+from counterfoil.ledger.status import conclude, wake
 from counterfoil.ledger.trail import conceal, cover
 from counterfoil.store import usage
 from counterfoil.store.run_transaction import RunTransaction
@@ -24,13 +24,15 @@ HANDED_BACK = Failure(
     next_action="Deal with the earlier call first. Propose this one again if it is still right.",
     retryable=True,
 )
+_STOPPED = Failure(
+    code=Code.NOT_AUTHORIZED, reason="stopped", message="The run stopped before it was retried."
+)
 
 
 def refuse(tx: RunTransaction, call: Call, failure: Failure) -> None:
     """End a call that has had no effect. One that may have had stays uncertain, and is not sent again."""
-    if not call.doubts and failure != HANDED_BACK and _may_be_forgotten(tx, call):
-        lifecycle.begin(call, _unknown_attempt(tx))
-        assume(tx, call)
+    if not call.doubts and failure != HANDED_BACK and restores.was_open_in_backup(tx, call):
+        restores.assume_sent_unseen(tx, call)
     if call.doubts:
         call.barred = True
         tx.record_call(call, ResendRefused(code=failure.code))
@@ -40,33 +42,25 @@ def refuse(tx: RunTransaction, call: Call, failure: Failure) -> None:
     close(tx, call)
 
 
-def _may_be_forgotten(tx: RunTransaction, call: Call) -> bool:
-    """Whether the write was open in a backup, and so may have been sent in the time that a restore lost."""
-    run = tx.run
-    in_backup = run.doubted is not None and call.number <= run.restored_calls
-    return in_backup and call.writes and call.restores != run.restores
+def stop(tx: RunTransaction, call: Call) -> None:
+    """End a call of a stopped run that would otherwise have been retried."""
+    refuse(tx, call, _STOPPED)
+    conclude(tx)
 
 
-def _unknown_attempt(tx: RunTransaction) -> Attempt:
-    return Attempt(
-        token="",
-        worker="",
-        started=tx.now,
-        deadline=tx.now,
-        contract="",
-        retry="never",
-        late_window=Contract.late_window.total_seconds(),
-        key_lifetime=0,
-    )
+def hook_failed(tx: RunTransaction, call: Call, failure: Failure, retry_after: float, most: int) -> None:
+    """Have a call whose hook failed wait and try again or, after `most` tries, end it."""
+    call.hook_failures += 1
+    tx.record_call(call, HookFailed(code=failure.code))
+    if failure.retryable and call.hook_failures < most:
+        call.retry_at = tx.now + max(retry_after, lifecycle.jittered(0.5, 30, call.hook_failures))
+    else:
+        refuse(tx, call, failure.after_retries())
 
 
-def assume(tx: RunTransaction, call: Call) -> None:
-    """The attempt just begun is not sent: it stands for the one that a restore may have lost."""
-    lifecycle.assume(call, call.attempts[-1], tx.now)
-    call.restores = tx.run.restores
-    tx.record_call(call, AttemptAssumed(attempt=len(call.attempts)))
-    for item in tx.open_items(call.id):
-        close_item(tx, item, "withdrawn")
+def progress(tx: RunTransaction, call: Call) -> Done | Again:
+    """What a step answers once it has changed a call."""
+    return Done(tx.mark) if call.ended else Again()
 
 
 def echo(tx: RunTransaction, call: Call, earlier: Call) -> None:
@@ -146,6 +140,21 @@ def _audit_end(tx: RunTransaction, call: Call, answer: str, late: bool) -> None:
     )
 
 
+def give_up(tx: RunTransaction, call: Call, size: int) -> None:
+    """Stop waiting to hear from the attempt in flight. Its function may still be running."""
+    lost = Outcome("unknown" if call.writes else "none", NO_REPLY, exited=False)
+    record(tx, call, call.attempts[-1], lost, size)
+
+
+def report(
+    tx: RunTransaction, call: Call, attempt: Attempt, outcome: Outcome, size: int, *, late: bool
+) -> None:
+    """Store the word of the worker that made an attempt. If that is late, a workflow may be waiting."""
+    if late or attempt.effect is not None:
+        wake(tx, call.thread)
+    record(tx, call, attempt, outcome, size)
+
+
 def record(tx: RunTransaction, call: Call, attempt: Attempt, outcome: Outcome, size: int) -> None:
     """Store how an attempt went, whether or not the runtime was still waiting to hear."""
     before = call.state
@@ -175,13 +184,11 @@ def record(tx: RunTransaction, call: Call, attempt: Attempt, outcome: Outcome, s
 def _reserve_again(tx: RunTransaction, call: Call) -> None:
     call.reserved_at = tx.now
     if call.wanted_key:
-        tx.lock(f"tool:{call.ledger_name}")
+        usage.lock(tx, call.ledger_name)
         if usage.holder_state(tx, call.wanted_key, call.id) is None:
             call.business_key = call.wanted_key
 
 
 def _notice(tx: RunTransaction, call: Call, why: str) -> None:
     if not any(item.notice for item in tx.open_items(call.id)):
-        open_item(
-            tx, "uncertain", call, why, notice=True, roles=call.plan.resolver_roles if call.plan else ()
-        )
+        open_item(tx, "uncertain", call, why, notice=True, roles=call.resolver_roles)

@@ -1,12 +1,14 @@
-"""A database that has lost rows must not read as "never sent"."""
+"""Restores: noticing that the database has lost rows, so that a forgotten write never reads as unsent."""
 
-from counterfoil.core.calls import Call
+from counterfoil.core import lifecycle
+from counterfoil.core.calls import Attempt, Call
+from counterfoil.core.contract import Contract
+from counterfoil.core.events.calls import AttemptAssumed
+from counterfoil.core.events.runs import RestoreDeclared
 from counterfoil.core.items import Item
 from counterfoil.core.principal import Principal
-from counterfoil.core.wire import Ticket
-from counterfoil.ledger import runs
-from counterfoil.ledger.inbox import open_item
-from counterfoil.ledger.repeats import Precedent
+from counterfoil.core.steps import Done
+from counterfoil.ledger.inbox import close_item, open_item
 from counterfoil.ledger.status import START, wake
 from counterfoil.ledger.trail import actor
 from counterfoil.store.run_transaction import RunTransaction
@@ -40,10 +42,16 @@ def notice_lost_end(tx: RunTransaction) -> None:
     tx.post(START, tx.run.id)
 
 
-def stand_in(tx: RunTransaction, run_id: str, ticket: Ticket, task_queue: str) -> None:
-    """Record a run known only from its workflow, so that it shows in the inbox and its id stays taken."""
-    runs.add(tx, run_id, ticket["agent"], Principal("unknown", via="lost"), task_queue, binding="")
-    notice_mismatch(tx, MISSING)
+def notice_if_behind(tx: RunTransaction, mark: str) -> None:
+    """Notice a restore, if a workflow of this database has seen more than the database now holds."""
+    if mark.startswith(tx.identity.id) and not tx.has_seen(mark):
+        notice_mismatch(tx)
+
+
+def fall_behind(tx: RunTransaction, mark: str) -> Done:
+    """Answer a call's step whose mark this database has not seen. The next turn then waits for a person."""
+    notice_if_behind(tx, mark)
+    return Done(tx.mark if mark.startswith(tx.identity.id) else None)
 
 
 def declare(tx: RunTransaction, by: Principal) -> None:
@@ -51,7 +59,7 @@ def declare(tx: RunTransaction, by: Principal) -> None:
     if not tx.run.stopping:
         _doubt(tx)
         tx.run.doubted = tx.run.doubted or "next"
-        tx.audit("restore_declared", actor=actor(by))
+        tx.record(RestoreDeclared(actor=actor(by)))
         wake(tx)
 
 
@@ -62,6 +70,46 @@ def _doubt(tx: RunTransaction) -> None:
     tx.run.restored_at = tx.now
 
 
-def may_have_been_sent(tx: RunTransaction, call: Call, precedent: Precedent) -> bool:
-    already_doubted = call.restores == tx.run.restores or precedent.ruled_out
-    return bool(tx.run.doubted) and call.writes and not already_doubted
+def may_have_been_sent(tx: RunTransaction, call: Call) -> bool:
+    """True of a write that a restore may have forgotten an attempt of, until that attempt is assumed."""
+    return bool(tx.run.doubted) and call.writes and call.restores != tx.run.restores
+
+
+def was_open_in_backup(tx: RunTransaction, call: Call) -> bool:
+    """True of such a write if the backup holds it, so that even a refusal cannot say "never sent"."""
+    return may_have_been_sent(tx, call) and call.number <= tx.run.restored_calls
+
+
+def assume_sent(tx: RunTransaction, call: Call, *, editable: bool) -> None:
+    """Make the attempt just begun stand for the forgotten one, as if its reply was lost."""
+    run, attempt = tx.run, call.attempts[-1]
+    # A call that was proposed anew, or that an approver could have edited, may have had another key.
+    if (editable or call.number > run.restored_calls) and attempt.retry != "idempotent":
+        attempt.retry = "never"
+    _assume(tx, call)
+    if run.doubted == "next":
+        run.doubted = None
+
+
+def assume_sent_unseen(tx: RunTransaction, call: Call) -> None:
+    """Record a forgotten attempt of a call that is being refused, whose terms are therefore not known."""
+    unknown = Attempt(
+        token="",
+        worker="",
+        started=tx.now,
+        deadline=tx.now,
+        contract="",
+        retry="never",
+        late_window=Contract.late_window.total_seconds(),
+        key_lifetime=0,
+    )
+    lifecycle.begin(call, unknown)
+    _assume(tx, call)
+
+
+def _assume(tx: RunTransaction, call: Call) -> None:
+    lifecycle.assume(call, call.attempts[-1], tx.now)
+    call.restores = tx.run.restores
+    tx.record_call(call, AttemptAssumed(attempt=len(call.attempts)))
+    for item in tx.open_items(call.id):
+        close_item(tx, item, "withdrawn")

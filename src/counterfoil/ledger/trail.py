@@ -35,8 +35,3 @@ def _without_quotes(tx: RunTransaction, value: Json, secrets: set[str]) -> Json:
     if isinstance(value, list):
         return [_without_quotes(tx, item, secrets) for item in value]
     return cover(tx, value) if any(secret in str(value) for secret in secrets) else value
-
-
-def audit_call(tx: RunTransaction, call: Call, event: str, **facts: Json) -> None:
-    under = {"contract": call.contract, "policy": call.policy}
-    tx.audit(event, call=call.id, tool=call.tool, **(under | facts))

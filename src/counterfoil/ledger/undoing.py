@@ -47,7 +47,7 @@ def _undo_id(tx: RunTransaction, run: Run) -> str:
 
 
 def had_effect(write: Call) -> bool:
-    """Or may have had."""
+    """True if the write took effect or is unsettled."""
     return write.state not in _NO_EFFECT and not write.echo_of
 
 
@@ -58,6 +58,8 @@ def latest_undo(tx: RunTransaction, write: Call) -> Call | None:
 
 
 def note_undo(tx: RunTransaction, write: Call, undo: Call) -> None:
+    """Record that this call undoes the write, and that only earlier writes are left to consider."""
+    tx.run.undo_from = write.number - 1
     tx.put_text(f"{write.id}/undo", undo.id, run_id=write.run_id, replace=True)
 
 

@@ -88,7 +88,7 @@ class Database:
     async def look(self, run_id: str, work: Callable[[RunTransaction], T]) -> T:
         return await self.read(lambda tx: work(tx.open(run_id)))
 
-    async def glance(self, work: Callable[[RunTransaction], T]) -> T:
+    async def read_briefly(self, work: Callable[[RunTransaction], T]) -> T:
         """A read of a few rows. SQLite's readers never wait, so there a hop to a thread costs more."""
         return self.run(work, writing=False) if self._sqlite else await self.read(work)
 

@@ -15,6 +15,11 @@ _IN_FLIGHT = select(calls.c.data).where(
 )
 
 
+def lock(tx: Transaction, ledger_name: str | None) -> None:
+    """Keep other calls from the tool's business keys and limits until the commit."""
+    tx.lock(f"tool:{ledger_name}")
+
+
 def holder_state(tx: Transaction, business_key: str, call_id: str) -> State | None:
     """The state of the other call that holds this key, if one does."""
     state = tx.scalar(_HOLDER, key=business_key, id=call_id)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import bindparam, or_, select
+from sqlalchemy import bindparam, func, or_, select
 
 from counterfoil.core.calls import Call
 from counterfoil.core.events.calls import CallReversed
@@ -18,6 +18,9 @@ _BETWEEN = (
     .limit(_AT_ONCE)
 )
 _OLDEST_FIRST, _NEWEST_FIRST = _BETWEEN.order_by(calls.c.number), _BETWEEN.order_by(calls.c.number.desc())
+_FIRST_CALL_AFTER = select(func.min(calls.c.number)).where(
+    calls.c.thread == bindparam("thread"), calls.c.turn > bindparam("turn")
+)
 _AMENDMENT = (
     select(audit.c.position)
     .where(audit.c.chain == bindparam("run"), audit.c.position > bindparam("after"))
@@ -35,6 +38,12 @@ def between(
         for call in (records.read(Call, data) for data in rows):
             after, last = (after, call.number - 1) if newest else (call.number, last)
             yield call
+
+
+def first_call_after(tx: RunTransaction, thread: str, turn: int) -> int | None:
+    """The number of the thread's first call after that turn, if it has made one."""
+    number: int | None = tx.scalar(_FIRST_CALL_AFTER, thread=thread, turn=turn)
+    return number
 
 
 def amended_since(tx: RunTransaction, position: int) -> bool:

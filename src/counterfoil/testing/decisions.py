@@ -7,15 +7,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, cast
 
-from counterfoil.activities import proposals
-from counterfoil.activities.review import facts_of, policy_input
 from counterfoil.app import App
-from counterfoil.core.conversation import Proposal
+from counterfoil.core.calls import new_call
 from counterfoil.core.decision import Decision
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Thread
 from counterfoil.core.values import compact, plain
+from counterfoil.gate.facts import facts_of, policy_input
+from counterfoil.gate.submit import submit
 from counterfoil.policies.engine import open_policy
 from counterfoil.policies.input import WINDOW_SECONDS, PolicyInput
 from counterfoil.settings import Settings
@@ -40,10 +40,8 @@ async def decide(
     blanks: dict[str, Any] = {"task_queue": "", "binding": "", "nonce": "", "started_at": 0}
     run = Run(id="test", agent=agent.name, principal=by, threads={"test": thread}, **blanks)
     given = ({DRY_RUN: False} if "preview" in declared.hooks else {}) | plain(args)
-    call, failure = proposals.propose(
-        run, thread, agent, 1, Proposal(tool=tool, arguments=compact(given)), truncated=False
-    )
-    if failure:
+    call = new_call(thread.id, 1, 1, tool)
+    if failure := submit(run, call, agent.catalog, compact(given)):
         raise ContractError(f"These arguments would never reach policy. {failure.message}")
     facts = facts_of(declared, call.args, resource, plain(resource), salt="")
     unused = {window: {"calls": 0, "amount": 0} for window in WINDOW_SECONDS}

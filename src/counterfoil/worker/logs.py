@@ -9,9 +9,9 @@ from typing import Any, TextIO
 from weakref import WeakSet
 
 from counterfoil.core.errors import SetupError
+from counterfoil.core.log_context import current_call
 from counterfoil.core.redaction import Redactor
 from counterfoil.core.values import visible
-from counterfoil.core.whereabouts import current_call
 
 STEPS = "counterfoil.steps"  # its records hold only ids, names and codes
 

@@ -8,12 +8,12 @@ from functools import partial
 
 from temporalio.client import WorkflowExecutionStatus as Status
 
-from counterfoil.activities import calls
 from counterfoil.activities.runtime import Runtime
 from counterfoil.client import Client
 from counterfoil.client.temporal import RPC_TIMEOUT, explained
 from counterfoil.core import wire
 from counterfoil.core.runs import End, Run
+from counterfoil.gate.advance import advance
 from counterfoil.ledger import restores, runs
 from counterfoil.ledger.status import START, WAKE
 from counterfoil.store import listing, outbox
@@ -119,4 +119,4 @@ class Sweeper:
 
     async def _settle(self, call_id: str) -> None:
         with suppress(DatabaseDown):  # the next sweep finds it again
-            await calls.advance(self._rt, call_id, mark=None)
+            await advance(self._rt, call_id, mark=None)

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from counterfoil.activities.pulse import Pulse
 from counterfoil.activities.runtime import Runtime
 from counterfoil.app import App
 from counterfoil.client import Client
@@ -14,8 +13,11 @@ from counterfoil.core.conversation import Model
 from counterfoil.core.errors import SetupError
 from counterfoil.core.redaction import Redactor
 from counterfoil.core.values import in_order
+from counterfoil.gate.liveness import Liveness
 from counterfoil.models import build_model, schema_problems
 from counterfoil.policies.engine import open_policy, source_of_rules
+from counterfoil.proposers.agent.turns import AgentProposer
+from counterfoil.proposers.undo import UndoProposer
 from counterfoil.settings import Settings
 from counterfoil.store import tables
 from counterfoil.store.setup import deployment_secrets
@@ -41,6 +43,7 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
         client = await stack.enter_async_context(await Client.connect(settings))
         for source in {tool.source for tool in app.tools.values() if tool.source}:
             await stack.enter_async_context(source.connect())
+        redact = Redactor(os.environ, *deployment_secrets(settings))
         rt = Runtime(
             app=app,
             settings=settings,
@@ -48,16 +51,17 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
             policy=await stack.enter_async_context(
                 open_policy(list(app.tools.values()), app.policies, settings, agents=app.agents)
             ),
-            models=models,
+            agents=AgentProposer(app, models, redact),
+            undos=UndoProposer(app),
             deps=await stack.enter_async_context(app.lifespan()) if app.lifespan else None,
-            redact=Redactor(os.environ, *deployment_secrets(settings)),
-            pulse=Pulse(client.db, settings.task_queue),
+            redact=redact,
+            liveness=Liveness(client.db, settings.task_queue),
         )
         await agreement.check(client)
         await client.db.write(lambda tx: _publish_catalog(tx, app, settings))
         queues = notifier.queues_of(rt)
         await stack.enter_async_context(telemetry.serving(rt, client, queues))
-        stack.enter_context(rt.pulse.beating())
+        stack.enter_context(rt.liveness.beating())
         chores = [*sweeper.chores(rt, client), *notifier.chores(rt, queues), *retention.chores(rt)]
         await stack.enter_async_context(repeating(client.db, chores))
         yield Worker(client, rt, await stack.enter_async_context(polling(rt, client)))

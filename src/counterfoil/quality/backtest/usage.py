@@ -9,9 +9,9 @@ from typing import Any
 
 from sqlalchemy import bindparam, select
 
-from counterfoil.activities.review import party_key
 from counterfoil.core.calls import Call
 from counterfoil.core.values import plain
+from counterfoil.gate.facts import party_key
 from counterfoil.policies.input import WINDOW_SECONDS, PolicyInput, Window
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.tables import calls
@@ -78,7 +78,7 @@ class PastUsage:
         name = input["tool"]["renamed_from"] or input["tool"]["name"]
         scopes = {"tool": None, "principal": input["principal"]["id"].casefold()}
         if input["party"] is not None:
-            scopes["party"] = party_key(self._tx, input["party"])
+            scopes["party"] = party_key(input["party"], self._tx.identity.salt)
         own, own_party = self._by_call.get(input["call"]["id"], (None, None))
         usage: Any = input["usage"]
         for scope, who in scopes.items():

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from counterfoil.activities.invocation import consult
 from counterfoil.core.errors import ContractError
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.values import JsonObject, plain
+from counterfoil.gate.invocation import consult
 from counterfoil.quality.probe.environment import Effects, Sample, TestEnvironment
 from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool, ToolContext

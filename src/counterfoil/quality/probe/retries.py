@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from pydantic_core import to_jsonable_python
 
-from counterfoil.activities.reconciliation import finding_of
 from counterfoil.core.calls import call_id
 from counterfoil.core.failures import ToolError
 from counterfoil.core.lifecycle import REPEAT_SAFE
 from counterfoil.core.values import JsonObject
+from counterfoil.gate.evidence import finding_of
 from counterfoil.quality.probe.bench import Bench, Fault, in_words
 from counterfoil.tools.tool import ToolContext
 

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from counterfoil.activities.proposals import UNKNOWN_TOOL
 from counterfoil.app import App
+from counterfoil.core.calls import UNKNOWN_TOOL
 from counterfoil.core.values import JsonObject
 from counterfoil.store.chain import DEPLOYMENT
 from counterfoil.store.transaction import Transaction

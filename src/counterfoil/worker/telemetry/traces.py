@@ -12,15 +12,14 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind, StatusCode
 
-from counterfoil.activities import trace_ids
-from counterfoil.activities.proposals import UNKNOWN_TOOL
 from counterfoil.activities.runtime import Runtime
-from counterfoil.core.calls import Call, call_id
+from counterfoil.core.calls import UNKNOWN_TOOL, Call, call_id
 from counterfoil.core.errors import SetupError
 from counterfoil.core.failures import Code
 from counterfoil.core.redaction import BLANK, mask
 from counterfoil.core.runs import Run
 from counterfoil.core.values import JsonObject, clip, compact
+from counterfoil.gate import trace_ids
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.worker.telemetry.steps import Step
 

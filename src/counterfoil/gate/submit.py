@@ -1,43 +1,39 @@
-"""Turning what the model proposed into calls: parsed strictly and once, then frozen."""
+"""From a tool's name and the text of its arguments to a frozen call. They are parsed strictly, and once."""
 
+from collections.abc import Mapping
 from difflib import get_close_matches
 
-from counterfoil.app import Agent
-from counterfoil.core.calls import Call, call_id
-from counterfoil.core.contract import TOOL_NAME
-from counterfoil.core.conversation import Proposal
+from counterfoil.core.calls import Call
 from counterfoil.core.failures import Code, Failure
-from counterfoil.core.runs import Run, Thread
+from counterfoil.core.runs import Run
 from counterfoil.core.values import Json, JsonObject, canonical, digest
 from counterfoil.tools.arguments import InvalidArguments, parse
 from counterfoil.tools.builtin import Builtin
 from counterfoil.tools.tool import DRY_RUN, Tool
 
-UNKNOWN_TOOL = "(unknown)"
 
+def submit(
+    run: Run, call: Call, tools: Mapping[str, Tool], arguments: str, *, flaw: str = ""
+) -> Failure | None:
+    """Fill in a new call from its tool and arguments. Returns the reason to reject it, if there is one.
 
-def propose(
-    run: Run, thread: Thread, agent: Agent, position: int, proposal: Proposal, *, truncated: bool
-) -> tuple[Call, Failure | None]:
-    """A call for the thread's next turn, and the reason to reject it at once, if there is one."""
-    tool = agent.catalog.get(proposal.tool)
-    call = _next_call(
-        run, thread, position, proposal.tool if TOOL_NAME.fullmatch(proposal.tool) else UNKNOWN_TOOL
-    )
-    if tool is None:
-        offered = [name for name, each in agent.catalog.items() if each.permits(run.principal)]
-        return call, Failure(
+    `flaw` is the proposer's own reason to distrust the arguments. This runs users' validators, so keep it
+    out of transactions.
+    """
+    if (tool := tools.get(call.tool)) is None:
+        offered = [name for name, each in tools.items() if each.permits(run.principal)]
+        return Failure(
             code=Code.NOT_FOUND,
             reason="unknown_tool",
-            message=f"There is no tool named {proposal.tool[:100]!a}.",
+            message=f"There is no tool named {call.tool!a}.",
             next_action="Use one of the tools that you were given.",
             suggested_tool=next(iter(get_close_matches(call.tool, offered, 1)), None),
         )
     describe(call, tool)
     try:
-        if truncated:
-            raise InvalidArguments("The reply was cut off, so the call may be incomplete. Send less at once.")
-        given = parse(proposal.arguments)
+        if flaw:
+            raise InvalidArguments(flaw)
+        given = parse(arguments)
         if "preview" in tool.hooks:
             if not isinstance(dry_run := given.pop(DRY_RUN, True), bool):
                 raise InvalidArguments(f"{DRY_RUN}: must be true or false.")
@@ -45,28 +41,21 @@ def propose(
                 call.dry_run, call.writes, call.ordered = True, False, False
         freeze(run, call, tool, given)
     except InvalidArguments as error:
-        if not tool.permits(run.principal):  # its schema is not for this model to learn
-            return call, Failure(code=Code.NOT_AUTHORIZED, message=f"You may not use {tool.name}.")
-        return call, Failure(code=Code.INVALID_ARGUMENTS, message=str(error))
-    return call, None
+        if not tool.permits(run.principal):  # its schema is not for this caller to learn
+            return Failure(code=Code.NOT_AUTHORIZED, message=f"You may not use {tool.name}.")
+        return Failure(code=Code.INVALID_ARGUMENTS, message=str(error))
+    return None
 
 
-def propose_undo(run: Run, thread: Thread, tool: Tool, write: Call) -> Call:
-    """With the write's own arguments, as they were frozen. Equal writes each get their own undo."""
-    call = _next_call(run, thread, 1, tool.name)
+def submit_undo(run: Run, call: Call, tool: Tool, write: Call) -> None:
+    """Fill in a new call as the undo of a write, with that write's own frozen arguments."""
     describe(call, tool)
     call.undoes, call.args, call.given = write.id, write.args, write.given
-    call.fingerprint = digest([call.ledger_name, write.id], run.nonce)
-    return call
-
-
-def _next_call(run: Run, thread: Thread, position: int, tool: str) -> Call:
-    turn = thread.turn + 1
-    id = call_id(thread.id, turn, position)
-    return Call(id=id, run_id=run.id, thread=thread.id, turn=turn, number=0, tool=tool, proposed_at=0)
+    call.fingerprint = digest([call.ledger_name, write.id], run.nonce)  # equal writes each get their own undo
 
 
 def describe(call: Call, tool: Tool) -> None:
+    """Copy to the call what the ledger must know of its tool, even after a deploy has removed that."""
     contract = tool.contract
     call.side_effect, call.untrusted, call.ledger_name = (
         contract.side_effect,
@@ -79,6 +68,7 @@ def describe(call: Call, tool: Tool) -> None:
 
 
 def freeze(run: Run, call: Call, tool: Tool, given: JsonObject) -> None:
+    """Validate the arguments and fix their one value. Raises InvalidArguments."""
     if call.undoes:
         raise InvalidArguments("An undo takes the arguments of the write that it undoes.")
     call.args = tool.arguments.freeze(given)

@@ -91,27 +91,28 @@ def size(exchange: Exchange) -> int:
 
 
 class Transcripts:
-    """The most recently used transcripts. Only the event loop's thread touches this."""
+    """The most recently used transcripts. Any thread may `find`; only the event loop's may change them."""
 
     def __init__(self) -> None:
         self._kept: OrderedDict[str, tuple[Version, Transcript]] = OrderedDict()
         self._bytes = 0
 
-    def take(self, thread: str) -> dict[Version, Transcript]:
-        """The thread's transcript, if there is one, under the version that it was read from."""
-        if thread not in self._kept:
-            return {}
-        version, transcript = self._kept.pop(thread)
-        self._bytes -= transcript.bytes
-        return {version: transcript}
+    def find(self, run: Run, thread: Thread) -> Transcript | None:
+        """The thread's transcript, unless a compaction or a restore has outdated it."""
+        version, transcript = self._kept.get(thread.id, (None, None))
+        return transcript if version == _version(run, thread) else None
 
     def keep(self, run: Run, thread: Thread, transcript: Transcript) -> None:
-        self.take(thread.id)
-        self._kept[thread.id] = (version_of(run, thread), transcript)
+        self.drop(thread.id)
+        self._kept[thread.id] = (_version(run, thread), transcript)
         self._bytes += transcript.bytes
         while self._kept and (self._bytes > _CACHE_BYTES or len(self._kept) > _CACHE_THREADS):
-            self.take(next(iter(self._kept)))
+            self.drop(next(iter(self._kept)))
+
+    def drop(self, thread: str) -> None:
+        if kept := self._kept.pop(thread, None):
+            self._bytes -= kept[1].bytes
 
 
-def version_of(run: Run, thread: Thread) -> Version:
+def _version(run: Run, thread: Thread) -> Version:
     return run.nonce, run.restores, thread.compactions

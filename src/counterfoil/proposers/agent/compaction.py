@@ -10,16 +10,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 
-from sqlalchemy import bindparam, func, select
-
-from counterfoil.activities.transcripts import Compaction, Transcript, compaction_name, size
 from counterfoil.core.calls import call_id
 from counterfoil.core.conversation import Exchange, Prompt, ToolSpec
 from counterfoil.core.runs import Thread
 from counterfoil.core.values import compact, plain, size_of
 from counterfoil.ledger import answers, runs, writes
+from counterfoil.ledger.turns import note_compaction
+from counterfoil.proposers.agent.transcripts import Compaction, Transcript, compaction_name, size
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.tables import calls
+from counterfoil.store.writes import first_call_after
 from counterfoil.tools.builtin import ask_user
 
 FROM_RUNTIME = "From the runtime: "  # opens what the model is told that the requester did not say
@@ -29,9 +28,6 @@ _FULL = 0.8  # of the window; the rest is for the reply, and for error in the es
 _AFTER_OVERFLOW = 0.6
 _LEAST_ROOM = 1_500  # bytes
 _SHORTEST_RESULT = 450  # bytes, besides its call's id: enough to say how to read it
-_FIRST_CALL_AFTER = select(func.min(calls.c.number)).where(
-    calls.c.thread == bindparam("thread"), calls.c.turn > bindparam("turn")
-)
 
 
 @dataclass(frozen=True)
@@ -93,8 +89,7 @@ def shrink(tx: RunTransaction, thread: Thread, transcript: Transcript, room: int
     if size_of(new.preface) + kept >= transcript.bytes:
         return False
     tx.put_text(compaction_name(thread.id), new.model_dump_json(), replace=True)
-    thread.compactions, thread.page_bytes = thread.compactions + 1, max(room // 3, 600)
-    tx.audit("context_compacted", agent=thread.agent, turn=thread.turn, dropped=new.dropped)
+    note_compaction(tx, thread, new.dropped, page_bytes=max(room // 3, 600))
     return True
 
 
@@ -171,7 +166,7 @@ def _words(new: Compaction) -> Iterator[str]:
 
 
 def _writes(tx: RunTransaction, thread: Thread, new: Compaction, room: int) -> Iterator[str]:
-    first_kept = tx.scalar(_FIRST_CALL_AFTER, thread=thread.id, turn=new.dropped)
+    first_kept = first_call_after(tx, thread.id, new.dropped)
     last = tx.run.spent.calls if first_kept is None else first_kept - 1
     if new.counted and writes.amended_since(tx, new.audit_length):
         new.counted, new.totals, new.listed = 0, {}, []

@@ -1,4 +1,4 @@
-"""A worker's sign of life. While it beats, nobody gives this worker's attempts up for lost."""
+"""A worker's sign of life. While it is fresh, nobody gives this worker's attempts up for lost."""
 
 import logging
 import secrets
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 EVERY = 2.0
 
 
-class Pulse:
+class Liveness:
     def __init__(self, db: Database, task_queue: str) -> None:
         self.worker = secrets.token_hex(6)
         self._db = db
@@ -39,7 +39,7 @@ class Pulse:
                 self._beat(up=True)
 
         self._beat(up=True)
-        thread = threading.Thread(target=keep_beating, name="counterfoil-pulse", daemon=True)
+        thread = threading.Thread(target=keep_beating, name="counterfoil-liveness", daemon=True)
         thread.start()
         try:
             yield
@@ -58,7 +58,7 @@ class Pulse:
             log.warning("database_unavailable", extra={"cause": str(error)})
             return
         except Exception:  # if this thread ended, a live worker would look lost for ever
-            log.exception("pulse_failed")
+            log.exception("liveness_failed")
             return
         now = time.monotonic()
         if now - self._last > 2 * EVERY:

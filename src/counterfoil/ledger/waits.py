@@ -1,21 +1,24 @@
-"""Telling the ledger and the workflow, in the same words, what a call or a turn waits for."""
+"""Recording what a call or a turn waits for, in the words that its workflow then shows."""
+
+import logging
 
 from counterfoil.core import lifecycle, quorum
 from counterfoil.core.calls import Call
+from counterfoil.core.decision import PolicyFault
+from counterfoil.core.events.calls import PolicyFaulted
 from counterfoil.core.items import Item
 from counterfoil.core.runs import Waiting, WaitKind
-from counterfoil.core.wire import Next, Wait
+from counterfoil.core.steps import Wait
+from counterfoil.core.values import clip
 from counterfoil.ledger import approvals, controls, restores
 from counterfoil.ledger.inbox import open_item, proceed
 from counterfoil.ledger.status import PARKED, set_waiting
 from counterfoil.store.run_transaction import RunTransaction
 
+log = logging.getLogger(__name__)
+
 _HOLD_CHECK = 300.0  # a release wakes the run; this only covers a release that was cut short
 _LONGEST_WAIT = 7 * 86_400.0  # every wait has a timer, as its label is what the Temporal UI shows
-
-
-def done(tx: RunTransaction) -> Next:
-    return {"mark": tx.mark}
 
 
 def wait(
@@ -27,7 +30,7 @@ def wait(
     until: float | None = None,
     poll: float | None = None,
     item: Item | None = None,
-) -> Next:
+) -> Wait:
     """Wait until a time or until woken. `poll` asks again sooner, at most that many seconds apart."""
     earlier = tx.run.waiting.get(subject)
     since = earlier.since if earlier and earlier.kind == kind else tx.now
@@ -46,15 +49,18 @@ def wait(
             Waiting(kind=kind, why=why, since=since, until=until, item_id=item.id if item else None),
         )
     seconds = round(max(min(times) - tx.now, 0) + 0.001, 3) if times else _LONGEST_WAIT
-    told: Wait = {"kind": kind, "why": why, "seconds": seconds, "parked": kind in PARKED}
-    if item:
-        told["item"] = item.reference
-    if until is not None:
-        told["until"] = round(until)
-    return {"mark": tx.mark, "wait": told}
+    return Wait(
+        mark=tx.mark,
+        kind=kind,
+        why=why,
+        seconds=seconds,
+        parked=kind in PARKED,
+        item=item.reference if item else None,
+        until=None if until is None else round(until),
+    )
 
 
-def wait_for_approval(tx: RunTransaction, item: Item) -> Next:
+def wait_for_approval(tx: RunTransaction, item: Item) -> Wait:
     approvals.tend(tx)  # first, so that the words tell of an escalation
     return wait(
         tx, item.subject, "approval", approvals.in_words(item), until=quorum.expires_at(item), item=item
@@ -63,7 +69,7 @@ def wait_for_approval(tx: RunTransaction, item: Item) -> Next:
 
 def stuck(
     tx: RunTransaction, about: Call | str, fault: str, why: str, cause: str = "", *, poll: float | None = None
-) -> Next:
+) -> Wait:
     """Ask an operator. `cause` is for the inbox alone, as it may quote values."""
     subject = about.id if isinstance(about, Call) else about
     if tx.run.stopping:
@@ -71,6 +77,17 @@ def stuck(
     item = next((item for item in tx.open_items(subject) if item.fault == fault), None)
     item = item or open_item(tx, "stuck", about, f"{why}: {cause}" if cause else why, fault=fault)
     return wait(tx, subject, "stuck", why, poll=poll, item=item)
+
+
+def wait_for_policy(tx: RunTransaction, call: Call, fault: PolicyFault) -> Wait:
+    """Wait out an outage of OPA, or ask an operator about rules that give no usable decision."""
+    kind = "outage" if fault.transient else "stuck"
+    if (waiting := tx.run.waiting.get(call.id)) is None or waiting.kind != kind:
+        log.error("policy_fault", extra={"run_id": call.run_id, "call_id": call.id})
+        tx.record_call(call, PolicyFaulted(transient=fault.transient))
+    if fault.transient:
+        return wait(tx, call.id, "outage", f"Policy fault: OPA is unreachable for {call.tool}", poll=10)
+    return stuck(tx, call, "policy", f"Policy fault on {call.tool}", clip(str(fault), 2000), poll=60)
 
 
 def obstacle(tx: RunTransaction, thread: str, call: Call | None = None) -> Item | str | None:
@@ -85,9 +102,19 @@ def obstacle(tx: RunTransaction, thread: str, call: Call | None = None) -> Item 
     return None
 
 
-def wait_at(tx: RunTransaction, subject: str, obstacle: Item | str) -> Next:
+def wait_at(tx: RunTransaction, subject: str, obstacle: Item | str) -> Wait:
+    """Wait for what `obstacle` found."""
     if isinstance(obstacle, str):
         return wait(tx, subject, "hold", obstacle, poll=_HOLD_CHECK)
     if obstacle.kind == "approval":
         return wait_for_approval(tx, obstacle)
     return wait(tx, subject, "stuck", obstacle.why.partition(": ")[0], item=obstacle)
+
+
+def ask_who_knows(tx: RunTransaction, call: Call) -> Wait:
+    """Ask an operator whether an uncertain write took effect."""
+    why = f"Nobody knows whether {call.tool} (attempt {len(call.attempts)}) took effect"
+    item = next((item for item in tx.open_items(call.id) if item.kind == "uncertain"), None)
+    advice = f"{why}. Look for its key in the back end, then resolve it."
+    item = item or open_item(tx, "uncertain", call, advice, roles=call.resolver_roles)
+    return wait(tx, call.id, "uncertain", f"{why}; an operator must resolve it", item=item)

@@ -1,0 +1,40 @@
+"""Asking a tool's reconciler whether an uncertain call took effect."""
+
+from counterfoil.core.calls import Lookup
+from counterfoil.core.failures import Declined, ToolError
+from counterfoil.core.steps import Again, Done
+from counterfoil.gate.evidence import finding_of, outcome_of
+from counterfoil.gate.facts import NoFacts, ask_hook
+from counterfoil.gate.invocation import consult
+from counterfoil.gate.runtime import Gate
+from counterfoil.gate.snapshot import CallSnapshot, take_snapshot
+from counterfoil.ledger import lookups, outcomes
+from counterfoil.store.run_transaction import RunTransaction
+
+
+async def look_up(gate: Gate, snapshot: CallSnapshot) -> Done | Again:
+    """Ask the reconciler once, and record what it found."""
+    tool, seen = snapshot.tool, snapshot.call
+    assert tool
+    try:
+        resource, _ = await ask_hook(gate, snapshot, "resource")
+    except NoFacts:
+        resource = None  # the write may itself have removed the record
+    ctx = snapshot.context(gate.deps, resource, next_attempt=False)
+    value = await consult(
+        tool.hooks["reconcile"], snapshot.args(), ctx, tool.contract.timeout.total_seconds()
+    )
+    lookup = Lookup(began=snapshot.situation.now, attempts=len(seen.attempts), finding=finding_of(value))
+    if isinstance(value, Declined):
+        value = ToolError(value.code, value.message, retryable=False)
+    outcome = None
+    if lookup.finding != "not_applied":
+        outcome = outcome_of(value, writes=True, redact=gate.redact, ctx=ctx, discreet=seen.discreet)
+
+    def record(tx: RunTransaction) -> Done | Again:
+        call = tx.call(seen.id)
+        situation = take_snapshot(gate, tx, call).situation
+        lookups.record(tx, seen, lookup, outcome, situation, snapshot.offer.result_bytes)
+        return outcomes.progress(tx, call)
+
+    return await gate.db.change(seen.run_id, record)

@@ -1,0 +1,121 @@
+"""Recording what policy decided, and the intent to send a call, with all that the call reserves."""
+
+import secrets
+from dataclasses import dataclass
+
+from counterfoil.core import lifecycle
+from counterfoil.core.calls import TOOK_EFFECT, Attempt, Call, State
+from counterfoil.core.contract import Contract
+from counterfoil.core.decision import Decision
+from counterfoil.core.events.calls import AttemptStarted, PolicyDecided
+from counterfoil.core.failures import Code, Failure
+from counterfoil.core.steps import Again, Done, Wait
+from counterfoil.core.values import JsonObject
+from counterfoil.ledger import outcomes, restores, waits
+from counterfoil.ledger.inbox import proceed
+from counterfoil.ledger.trail import conceal, cover
+from counterfoil.policies.input import PolicyInput
+from counterfoil.store import usage
+from counterfoil.store.run_transaction import RunTransaction
+
+_DUPLICATE = Failure(code=Code.DUPLICATE, message="Another call has already done this, so it was not made.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Intent:
+    """One attempt that a worker means to make, and policy's decision on it."""
+
+    contract: Contract
+    input: PolicyInput
+    decision: Decision
+    seconds: float  # that policy took
+    worker: str
+    token: str  # tells this attempt from the call's others
+    idempotency_key: str
+    amount: float | None
+    party_key: str | None
+    business_key: str | None
+
+
+def new_token() -> str:
+    return secrets.token_hex(4)
+
+
+def record_verdict(tx: RunTransaction, call: Call, intent: Intent) -> None:
+    """Store policy's decision. The trail keeps its input too, for `explain` and `backtest`."""
+    contract, decision = intent.contract, intent.decision
+    call.plan, call.hook_failures = decision.plan, 0
+    call.policy, call.contract = decision.revision, contract.digest
+    # The contract is stored once, by its digest.
+    input: JsonObject = {key: value for key, value in intent.input.items() if key != "tool"}
+    input |= {key: conceal(tx, call, input[key]) for key in ("args", "resource")}
+    for key, path in (("party", contract.party), ("amount", contract.amount)):
+        if path and (call.private or not set(path.split(".")).isdisjoint(call.sensitive)):
+            input[key] = cover(tx, input[key])
+    reasons = [] if call.discreet else [reason.message for reason in decision.reasons]
+    decided = PolicyDecided(
+        verdict=decision.verdict,
+        codes=[reason.code for reason in decision.reasons] or None,
+        needs={need.role: need.quorum for need in decision.requirements} or None,
+        approvers=[approver["id"] for approver in intent.input["approvals"]] or None,
+        seconds=round(intent.seconds, 4),
+        detail={"input": input, "reasons": reasons},
+    )
+    tx.record_call(call, decided)
+
+
+def key_holder(tx: RunTransaction, call: Call, business_key: str | None) -> State | None:
+    """The state of the other call that holds the business key which this one needs, if there is one."""
+    if business_key is None or call.dry_run or call.doubts:
+        return None
+    return usage.holder_state(tx, business_key, call.id)
+
+
+def yield_to(tx: RunTransaction, call: Call, holder: State) -> Wait | Done | Again:
+    """Refuse a call as a duplicate or, while the holder of its key may still fail, have it wait."""
+    if holder not in TOOK_EFFECT:
+        why = f"Another {call.tool} call with the same business key is not settled"
+        return waits.wait(tx, call.id, "business_key", why, poll=30)
+    outcomes.refuse(tx, call, _DUPLICATE)
+    return outcomes.progress(tx, call)
+
+
+def begin(tx: RunTransaction, call: Call, intent: Intent, *, seconds_ago: float = 0) -> Attempt:
+    """Record an attempt, and reserve the call's business key and amount."""
+    attempt = _enter(tx, call, intent, tx.now - seconds_ago)
+    if call.writes:
+        tx.record_call(call, AttemptStarted(attempt=len(call.attempts), key=call.key, retry=attempt.retry))
+    return attempt
+
+
+def assume_sent(tx: RunTransaction, call: Call, intent: Intent) -> None:
+    """Record, in place of a new attempt, the one that a restored database may have forgotten."""
+    editable = not call.attempts and bool(call.item_id or intent.decision.requirements)
+    _enter(tx, call, intent, tx.now)
+    restores.assume_sent(tx, call, editable=editable)
+
+
+def _enter(tx: RunTransaction, call: Call, intent: Intent, started: float) -> Attempt:
+    contract = intent.contract
+    record_verdict(tx, call, intent)
+    call.key = intent.idempotency_key
+    if not call.doubts:  # otherwise it keeps what it reserved for the attempt in doubt
+        call.amount = intent.amount and float(intent.amount)  # SQLite's integers end at 2**63
+        if call.writes:
+            call.person, call.party = tx.run.person, intent.party_key
+            call.business_key = call.wanted_key = intent.business_key
+    if call.writes:
+        call.reserved_at = tx.now  # a resend counts in the window in which it may land
+    attempt = Attempt(
+        token=intent.token,
+        worker=intent.worker,
+        started=started,
+        deadline=started + contract.timeout.total_seconds(),
+        contract=contract.digest,
+        retry=contract.retry,
+        late_window=contract.late_window.total_seconds(),
+        key_lifetime=contract.key_lifetime.total_seconds(),
+    )
+    lifecycle.begin(call, attempt)
+    proceed(tx, call.id)
+    return attempt

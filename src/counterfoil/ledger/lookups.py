@@ -1,0 +1,34 @@
+"""Recording what a reconciler found."""
+
+from counterfoil.core import lifecycle
+from counterfoil.core.calls import TOOK_EFFECT, Call, Lookup, State
+from counterfoil.core.events.calls import LookedUp
+from counterfoil.core.lifecycle import Outcome, Situation
+from counterfoil.ledger import outcomes
+from counterfoil.ledger.inbox import proceed
+from counterfoil.ledger.status import conclude
+from counterfoil.store.run_transaction import RunTransaction
+
+
+def record(
+    tx: RunTransaction, seen: Call, lookup: Lookup, outcome: Outcome | None, situation: Situation, size: int
+) -> None:
+    """Store a look-up of the call as it was `seen`. `outcome` holds the result or the refusal found."""
+    call = tx.call(seen.id)
+    tx.record_call(call, LookedUp(finding=lookup.finding))
+    if call.ended:
+        if lookup.finding == "found" and call.state not in TOOK_EFFECT:  # a person has just said otherwise
+            assert outcome
+            outcomes.record(tx, call, call.attempts[-1], outcome, size)
+        return
+    if lookup.finding == "no_answer" and call.lookups != seen.lookups:
+        return  # several workers' sweepers asked at once, which counts as one try
+    lifecycle.learn(call, lookup, situation)
+    if call.state is State.RETRYING:
+        proceed(tx, call.id)
+    elif call.ended:
+        assert outcome
+        if call.state is State.FAILED:
+            call.failure = outcome.failure
+        outcomes.close(tx, call, outcome.result, size)
+        conclude(tx)

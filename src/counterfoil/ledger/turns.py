@@ -1,0 +1,122 @@
+"""Recording a thread's turns: the calls that each proposes, and how the thread ends."""
+
+from collections.abc import Sequence
+
+from counterfoil.core.calls import Call
+from counterfoil.core.events.runs import ContextCompacted, ModelFailed, RunStarted, TurnTaken
+from counterfoil.core.failures import Failure
+from counterfoil.core.runs import End, Thread, Turn
+from counterfoil.core.steps import Ended, Proposed, TurnStep, Wait
+from counterfoil.ledger import outcomes, runs
+from counterfoil.ledger.inbox import proceed
+from counterfoil.store import listing
+from counterfoil.store.run_transaction import RunTransaction
+
+
+def note_start(tx: RunTransaction) -> None:
+    """Record that a worker has taken the run up, unless that is known."""
+    if not tx.run.verified:
+        tx.run.verified = True
+        tx.record(RunStarted(agent=tx.run.agent))
+
+
+def record_reply(tx: RunTransaction, thread: Thread, turn: Turn, seconds: float) -> None:
+    """Store a model's turn, and charge it and its calls to the thread and those above it."""
+    reply = turn.reply
+    note_start(tx)
+    thread.turn, thread.heard = turn.number, turn.heard[1]
+    thread.outages = thread.overflows = 0
+    thread.idle_turns += 1
+    tx.add_turn(thread.id, turn)
+    proceed(tx, thread.id)
+    for spent in map(tx.run.spent_by, tx.run.lineage(thread.id)):
+        spent.turns += 1
+        spent.calls += len(reply.calls)
+        spent.tokens += reply.input_tokens + reply.output_tokens
+        spent.cost += reply.cost or 0
+    taken = TurnTaken(
+        agent=thread.agent,
+        thread=None if thread.id == tx.run.id else thread.id,
+        turn=thread.turn,
+        model=turn.model,
+        calls=len(reply.calls),
+        seconds=round(seconds, 3),
+        input_tokens=reply.input_tokens,
+        output_tokens=reply.output_tokens,
+        cost=reply.cost,
+    )
+    tx.record(taken)
+
+
+def add_calls(tx: RunTransaction, proposed: Sequence[tuple[Call, Failure | None]]) -> list[Call]:
+    """Store the calls of the turn just charged, and reject each that comes with a reason to."""
+    calls = [tx.add(call.model_copy()) for call, _ in proposed]
+    for number, call in enumerate(calls, tx.run.spent.calls - len(calls) + 1):
+        call.number, call.proposed_at = number, tx.now
+    for call, (_, failure) in zip(calls, proposed, strict=True):
+        if failure and not call.ended:
+            outcomes.refuse(tx, call, failure)
+    return calls
+
+
+def add_lone_call(tx: RunTransaction, call: Call) -> Call:
+    """Store a call that no model proposed, as a turn of its own."""
+    tx.run.spent.calls += 1
+    tx.run.threads[call.thread].turn = call.turn
+    return add_calls(tx, [(call, None)])[0]
+
+
+def correct(tx: RunTransaction, thread: Thread, correction: str) -> None:
+    """Tell the model why its final reply will not do."""
+    thread.corrections += 1
+    runs.tell(tx, thread, correction)
+
+
+def complete(tx: RunTransaction, thread: Thread, output: str, end: End) -> None:
+    """Store a thread's final reply, as JSON, and end it, unless a message came while that was written."""
+    tx.put_text(runs.output_name(thread.id), output, replace=True)
+    thread.corrections = thread.idle_turns = 0
+    if thread.told <= thread.heard or tx.run.undoes:
+        end_thread(tx, thread, end)
+
+
+def end_thread(tx: RunTransaction, thread: Thread, end: End) -> None:
+    """End a sub-agent's thread, whose parent then carries on, or the run's own, which stops the run."""
+    thread.end = end
+    if thread.id == tx.run.id:
+        runs.stop(tx, end)
+    else:
+        proceed(tx, thread.id)
+
+
+def note_model_failure(tx: RunTransaction, thread: Thread, *, transient: bool) -> None:
+    """Count a failed request. Of an outage, only the first is audited."""
+    if not (transient and thread.outages):
+        tx.record(ModelFailed(agent=thread.agent, transient=transient))
+    thread.outages += transient
+
+
+def note_overflow(thread: Thread, *, mended: bool) -> None:
+    """Count a request that was too long. The count starts anew once a person has been asked."""
+    thread.overflows = thread.overflows + 1 if mended else 0
+
+
+def note_compaction(tx: RunTransaction, thread: Thread, dropped: int, page_bytes: int) -> None:
+    thread.compactions, thread.page_bytes = thread.compactions + 1, page_bytes
+    tx.record(ContextCompacted(agent=thread.agent, turn=thread.turn, dropped=dropped))
+
+
+def standing(tx: RunTransaction, thread_id: str) -> TurnStep:
+    """Where a thread stands: ended, or with these calls open."""
+    run, thread = tx.run, tx.run.threads.get(thread_id)
+    if run.end and run.ended_at:
+        summary = runs.summary(run, listing.unsuccessful_writes(tx))
+        return Ended(mark=tx.mark, status=run.end.status, code=run.end.code, summary=summary)
+    end = thread.end if thread else End(status="completed", code="completed")
+    if end and thread_id != run.id:
+        return Ended(mark=tx.mark, status=end.status, code=end.code, summary=end.reason)
+    if run.stopping:
+        why = "The run is stopping, and a write is still in flight"
+        return Wait(mark=tx.mark, kind="attempt", why=why, seconds=1, parked=False)
+    assert thread
+    return Proposed(tx.mark, [call for call in tx.calls_of(thread_id, thread.turn) if not call.ended])

@@ -1,0 +1,109 @@
+"""Reading a model's reply as a turn: calls to put to the gate, a final answer, or one to correct."""
+
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from counterfoil.app import Agent, App
+from counterfoil.core import limits
+from counterfoil.core.calls import Call, new_call
+from counterfoil.core.conversation import Proposal, Reply
+from counterfoil.core.failures import Code, Failure
+from counterfoil.core.runs import End, Run, Thread, Turn
+from counterfoil.core.steps import Proposed, TurnStep
+from counterfoil.core.values import compact, storable
+from counterfoil.gate.submit import submit
+from counterfoil.ledger import runs, turns
+from counterfoil.proposers.agent import budgets
+from counterfoil.proposers.agent.compaction import FROM_RUNTIME
+from counterfoil.store.run_transaction import RunTransaction
+
+_CUT_OFF = "The reply was cut off, so the call may be incomplete. Send less at once."
+_TOO_MANY = Failure(
+    code=Code.PRECONDITION_FAILED,
+    message=f"A turn holds at most {limits.CALLS_A_TURN} calls. This one was not made.",
+    next_action="Propose it again in a later turn.",
+    retryable=True,
+)
+_OVER_BUDGET = Failure(
+    code=Code.NOT_AUTHORIZED, reason="budget_exhausted", message="The budget for calls is used up."
+)
+
+
+@dataclass(frozen=True)
+class NewTurn:
+    before: Thread
+    agent: Agent
+    model: str
+    seconds: float  # that the model took
+    reply: Reply
+    calls: list[tuple[Call, Failure | None]]
+    output: str  # JSON
+    correction: str | None  # why the reply will not do as the final one
+
+
+def read(run: Run, thread: Thread, agent: Agent, model: str, seconds: float, reply: Reply) -> NewTurn:
+    """Freeze the reply's calls, or check its output. This runs users' validators, so no transaction does."""
+    calls = []
+    for position, proposal in enumerate(reply.calls, 1):
+        call = new_call(thread.id, thread.turn + 1, position, proposal.tool)
+        flaw = _CUT_OFF if reply.truncated else ""
+        calls.append((call, submit(run, call, agent.catalog, proposal.arguments, flaw=flaw)))
+    whole = [Proposal(tool=storable(call.tool), arguments=storable(call.arguments)) for call in reply.calls]
+    reply = reply.model_copy(
+        update={"text": storable(reply.text), "calls": whole, "opaque": storable(reply.opaque)}
+    )
+    output, correction = ("", None) if calls else _final(agent, reply)
+    return NewTurn(thread, agent, model, seconds, reply, calls, output, correction)
+
+
+def _final(agent: Agent, reply: Reply) -> tuple[str, str | None]:
+    if reply.truncated:
+        return "", "Your reply was cut off. Give it again, shorter."
+    if agent.output is None:
+        return compact(reply.text), None
+    text = reply.text.strip().removeprefix("```json").strip("`")
+    try:
+        return agent.output.model_validate_json(text).model_dump_json(by_alias=True), None
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, e['loc'])) or 'reply'}: {e['msg']}." for e in error.errors()[:10])
+        return "", f"Your final reply does not fit its schema. {' '.join(problems)} Give it again, as JSON."
+    except Exception as error:  # a validator's own fault must not have the model asked for ever, uncounted
+        return "", f"Your final reply could not be checked ({type(error).__name__}). Give it again, as JSON."
+
+
+def store(app: App, tx: RunTransaction, new: NewTurn) -> TurnStep:
+    """Record the turn, unless another worker has recorded one first, and say what follows from it."""
+    run, reply, thread = tx.run, new.reply, tx.run.threads.get(new.before.id)
+    if thread is None or thread.turn != new.before.turn or run.stopping:
+        return turns.standing(tx, new.before.id)
+    left, heard = budgets.calls_left(app, run, thread), (thread.heard, new.before.told)
+    turn = Turn(number=thread.turn + 1, at=tx.now, heard=heard, model=new.model, reply=reply)
+    turns.record_reply(tx, thread, turn, new.seconds)
+    calls = turns.add_calls(
+        tx, [(call, _too_many(place, left) or failure) for place, (call, failure) in enumerate(new.calls, 1)]
+    )
+    if reply.cost is None and any(budget.cost for _, budget, _ in budgets.binding(app, run, thread)):
+        reason = f"The budget limits cost, but the price of {new.model} is not known. Limit tokens instead."
+        runs.stop(tx, End(status="failed", code="budget_exhausted", reason=reason))
+    elif calls:
+        return Proposed(tx.mark, [call for call in calls if not call.ended])
+    else:
+        _finish(tx, thread, new)
+    return turns.standing(tx, thread.id)
+
+
+def _too_many(position: int, left: int | None) -> Failure | None:
+    if left is not None and position > left:
+        return _OVER_BUDGET
+    return _TOO_MANY if position > limits.CALLS_A_TURN else None
+
+
+def _finish(tx: RunTransaction, thread: Thread, new: NewTurn) -> None:
+    if new.correction is None:
+        turns.complete(tx, thread, new.output, End(status="completed", code="completed"))
+    elif thread.corrections < new.agent.output_corrections:
+        turns.correct(tx, thread, FROM_RUNTIME + new.correction)
+    else:
+        reason = f"The model's final reply was still unusable after {thread.corrections} corrections."
+        turns.end_thread(tx, thread, End(status="failed", code="invalid_output", reason=reason))
