@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import TextIO
 
-from counterfoil.audit import rows
 from counterfoil.core.values import Json, JsonObject, compact, loads, visible, writer
+from counterfoil.store import trail
 from counterfoil.store.transaction import Transaction
 
 _COLUMNS = (
@@ -26,7 +26,7 @@ def records(
 ) -> Iterator[JsonObject]:
     """Run by run, in each chain's order."""
     earliest = since.timestamp() if since else 0
-    found = rows.every(tx) if run_id is None else rows.of_chain(tx, run_id)
+    found = trail.every(tx) if run_id is None else trail.of_chain(tx, run_id)
     for chain, position, event, facts, detail, _, mac in found:
         body = json.loads(facts)
         if (at := body.pop("at")) >= earliest:

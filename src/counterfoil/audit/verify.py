@@ -7,17 +7,13 @@ from itertools import groupby
 from operator import itemgetter
 
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import ColumnElement, select, true
 
-from counterfoil.audit import rows
+from counterfoil.core.events.deployment import RunListed
 from counterfoil.core.events.runs import RunErased
 from counterfoil.core.keys import Keyring
-from counterfoil.store import chain
+from counterfoil.store import chain, trail
 from counterfoil.store.chain import DEPLOYMENT, DeploymentHead
-from counterfoil.store.tables import audit, runs, settings
 from counterfoil.store.transaction import Transaction
-
-_RUNS_AT_ONCE = 200
 
 Heads = dict[str, DeploymentHead | None]  # by chain; None if it cannot be read
 
@@ -62,14 +58,14 @@ def verify(tx: Transaction, against: Checkpoint | None = None) -> Report:
     listed: set[str] = set()
     strays: set[str] = set()
 
-    def counted(records: Iterable[rows.Stored], *, listing: bool) -> Iterator[rows.Stored]:
+    def counted(records: Iterable[trail.Stored], *, listing: bool) -> Iterator[trail.Stored]:
         for row in records:
             report.records += 1
-            if listing and row.event == "run_listed":
+            if listing and row.event == RunListed.stored_as:
                 listed.add(_listed_run(row))
             yield row
 
-    def check(name: str, head: DeploymentHead | None, records: Iterable[rows.Stored]) -> None:
+    def check(name: str, head: DeploymentHead | None, records: Iterable[trail.Stored]) -> None:
         records = counted(records, listing=name == DEPLOYMENT)
         report.problems += _check(tx.identity.keys, name, head, records, kept.get(name))
         report.chains += 1
@@ -84,34 +80,30 @@ def verify(tx: Transaction, against: Checkpoint | None = None) -> Report:
         for name, head in heads.items():
             check(name, head, ())
     # Last, so that it lists every run that we have seen.
-    check(DEPLOYMENT, _deployment_head(tx), rows.of_chain(tx, DEPLOYMENT))
+    check(DEPLOYMENT, _deployment_head(tx), trail.of_chain(tx, DEPLOYMENT))
     report.problems += _check_runs(tx, seen - {DEPLOYMENT}, listed - {""}, {*kept, *strays})
     return report
 
 
-def _runs(tx: Transaction) -> Iterator[tuple[Heads, Iterator[rows.Stored]]]:
+def _runs(tx: Transaction) -> Iterator[tuple[Heads, Iterator[trail.Stored]]]:
     """Some runs' heads, then the records up to the last of them. Together, these cover every record."""
-    start: ColumnElement[bool] = true()
-    of_a_run = audit.c.chain != DEPLOYMENT
+    after = None
     for heads in _run_heads(tx):
         last = next(reversed(heads))
-        yield heads, rows.between(tx, start, of_a_run & (audit.c.chain <= last))
-        start = audit.c.chain > last
-    yield {}, rows.between(tx, start, of_a_run)
+        yield heads, trail.of_runs(tx, after, last)
+        after = last
+    yield {}, trail.of_runs(tx, after, None)
 
 
 def _run_heads(tx: Transaction) -> Iterator[Heads]:
-    statement, after = select(runs.c.id, runs.c.data).order_by(runs.c.id).limit(_RUNS_AT_ONCE), ""
-    while page := tx.execute(statement.where(runs.c.id > after)).all():
-        yield {id: _head(data) for id, data in page}
-        after = page[-1].id
+    return ({id: _head(data) for id, data in page.items()} for page in trail.run_heads(tx))
 
 
 def _deployment_head(tx: Transaction) -> DeploymentHead | None:
-    return _head(tx.scalar(select(settings.c.data).where(settings.c.name == DEPLOYMENT)) or "{}")
+    return _head(trail.deployment_head(tx))
 
 
-def _listed_run(row: rows.Stored) -> str:
+def _listed_run(row: trail.Stored) -> str:
     try:
         return str(json.loads(row.body)["run"])
     except (ValueError, LookupError, TypeError):
@@ -129,7 +121,7 @@ def _check(
     keys: Keyring,
     name: str,
     head: DeploymentHead | None,
-    records: Iterable[rows.Stored],
+    records: Iterable[trail.Stored],
     kept: tuple[int, str] | None,
 ) -> list[Problem]:
     macs: dict[int, str | None] = dict.fromkeys([head.audit_length if head else 0, kept[0] if kept else 0])
@@ -189,7 +181,7 @@ def _followed_a_seal(keys: Keyring, name: str, position: int, previous: str, bod
 
 def _check_runs(tx: Transaction, seen: set[str], listed: set[str], others: set[str]) -> Iterable[Problem]:
     for name in sorted((listed | others) - seen - {DEPLOYMENT}):
-        if not tx.scalar(select(runs.c.id).where(runs.c.id == name)):  # it may have started just now
+        if not trail.has_run(tx, name):  # it may have started just now
             yield Problem(name, None, "The run was removed, or its records were added without it.")
     for name in sorted(seen - listed):
         yield Problem(name, None, "The deployment's chain does not list this run.")

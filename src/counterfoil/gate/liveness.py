@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from counterfoil.store import tables
+from counterfoil.store.catalog import note_worker
 from counterfoil.store.database import Database, DatabaseDown
 from counterfoil.store.transaction import Transaction
 
@@ -50,7 +50,7 @@ class Liveness:
 
     def _beat(self, *, up: bool) -> None:
         def write(tx: Transaction) -> None:
-            tx.upsert(tables.workers, id=self.worker, task_queue=self._task_queue, seen=tx.now, up=up)
+            note_worker(tx, self.worker, self._task_queue, up=up)
 
         try:
             self._db.run(write, writing=True)

@@ -6,8 +6,6 @@ from pydantic import BaseModel
 
 from counterfoil.core.calls import Call, State
 from counterfoil.core.values import JsonObject, clip, compact
-from counterfoil.store.writes import amended_since as amended_since
-from counterfoil.store.writes import between as between
 
 
 class Total(BaseModel):

@@ -9,8 +9,8 @@ from counterfoil.gate.runtime import Offer
 from counterfoil.gate.submit import submit_undo
 from counterfoil.ledger import turns, undoing, waits
 from counterfoil.ledger.inbox import proceed
-from counterfoil.store import writes
 from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.writes import writes_between
 from counterfoil.tools.undo import Undo
 
 
@@ -36,7 +36,7 @@ class UndoProposer:
     def _undo_next_write(self, tx: RunTransaction, thread: Thread) -> None:
         run = tx.run
         assert run.undoes
-        for write in writes.between(tx, 0, run.undo_from, of=run.undoes, newest=True):
+        for write in writes_between(tx, 0, run.undo_from, of=run.undoes, newest=True):
             tool = self._app.undo_of(write.ledger_name)
             if tool and undoing.had_effect(write) and not (write.reversed_at or undoing.hindrance(tx, write)):
                 call = new_call(thread.id, thread.turn + 1, 1, tool.name)
@@ -49,7 +49,7 @@ class UndoProposer:
 def _report(tx: RunTransaction, thread: Thread, run_id: str) -> None:
     original = tx.get(Run, run_id)
     report: dict[str, list[JsonObject]] = {"undone": [], "reversed_before": [], "not_undone": []}
-    found = writes.between(tx, 0, original.spent.calls if original else 0, of=run_id, newest=True)
+    found = writes_between(tx, 0, original.spent.calls if original else 0, of=run_id, newest=True)
     for write in filter(undoing.had_effect, found):
         undo, entry = undoing.latest_undo(tx, write), {"call_id": write.id, "tool": write.tool}
         ours = undo if undo and undo.run_id == tx.run.id else None

@@ -196,9 +196,6 @@ class RunTransaction(Transaction):
         about |= {"item": item.id, "kind": item.kind, "revision": item.revision, "digest": item.digest}
         self._append(self.run.id, self.run, event.stored_as, about | vars(event))
 
-    def audit(self, event: str, **facts: Json) -> None:
-        self._append(self.run.id, self.run, event, facts)
-
     @property
     def mark(self) -> str:
         return f"{self.identity.id}:{self.run.audit_length}:{self.run.audit_head[-8:]}"

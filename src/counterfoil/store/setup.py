@@ -109,6 +109,18 @@ def database_url(settings: Settings) -> URL:
     )
 
 
+def existing_database_url(settings: Settings) -> URL:
+    """The database's address, for a reader that must create nothing."""
+    default = URL.create("sqlite", database=str((settings.home / DATABASE_FILE).absolute()))
+    url = database_url(settings) if settings.database_url else default
+    if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
+        raise SetupError(
+            f"There is none at {url.database}. Run `counterfoil migrate`, "
+            "or set COUNTERFOIL_HOME or COUNTERFOIL_DATABASE_URL."
+        )
+    return url
+
+
 def deployment_secrets(settings: Settings) -> list[str]:
     """The current secret, then the old ones."""
     make_one = "Make one with: python -c 'import secrets; print(secrets.token_urlsafe(32))'"

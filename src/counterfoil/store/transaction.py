@@ -174,13 +174,10 @@ class Transaction:
         self.execute(tables.settings.delete().where(tables.settings.c.name == name))
 
     def record_deployment(self, event: DeploymentEvent) -> None:
-        self.audit_deployment(event.stored_as, **vars(event))
-
-    def audit_deployment(self, event: str, **facts: Json) -> None:
         self.lock(chain.DEPLOYMENT)
         stored = self.setting(chain.DEPLOYMENT, {})
         head = chain.DeploymentHead(**stored)
-        self._append(chain.DEPLOYMENT, head, event, facts)
+        self._append(chain.DEPLOYMENT, head, event.stored_as, vars(event))
         self.put_setting(chain.DEPLOYMENT, stored | head.model_dump())
 
     def _append(self, name: str, head: chain.Head, event: str, facts: JsonObject) -> None:

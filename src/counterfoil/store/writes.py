@@ -1,4 +1,4 @@
-"""Reading a run's writes, a page at a time."""
+"""The writes of a run, or of all runs, read a page at a time."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ from counterfoil.core.events.calls import CallReversed
 from counterfoil.store import records
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.tables import audit, calls
+from counterfoil.store.transaction import Transaction
 
 _AT_ONCE = 200
 _BETWEEN = (
@@ -29,7 +30,7 @@ _AMENDMENT = (
 )
 
 
-def between(
+def writes_between(
     tx: RunTransaction, after: int, last: int, *, of: str = "", newest: bool = False
 ) -> Iterator[Call]:
     """The writes with call numbers in that range, of this run or the one named. They are for reading only."""
@@ -49,3 +50,16 @@ def first_call_after(tx: RunTransaction, thread: str, turn: int) -> int | None:
 def amended_since(tx: RunTransaction, position: int) -> bool:
     """Whether a write that had ended has since been reversed, or found to have taken effect."""
     return tx.scalar(_AMENDMENT, run=tx.run.id, after=position) is not None
+
+
+def all_writes(tx: Transaction) -> Iterator[Call]:
+    """Every run's writes. They are for reading only."""
+    statement, after = select(calls.c.id, calls.c.data).where(calls.c.writes).order_by(calls.c.id), ""
+    while page := tx.execute(statement.where(calls.c.id > after).limit(10 * _AT_ONCE)).all():
+        yield from (records.read(Call, data) for _, data in page)
+        after = page[-1].id
+
+
+def free_every_reservation(tx: Transaction) -> None:
+    """Forget all business keys and usage. This is only for an evaluation's own database, between trials."""
+    tx.execute(calls.update().values(business_key=None, reserved_at=None))

@@ -3,11 +3,9 @@
 import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import temporalio.client
-from sqlalchemy import make_url
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
@@ -21,7 +19,7 @@ from counterfoil.core.errors import SetupError
 from counterfoil.core.keys import Keyring
 from counterfoil.policies.check import checked_bundle
 from counterfoil.policies.engine import open_policy
-from counterfoil.settings import DATABASE_FILE, SECRET_FILE, Settings
+from counterfoil.settings import SECRET_FILE, Settings
 from counterfoil.store import listing, setup
 from counterfoil.store.database import Database, engine_for
 from counterfoil.store.run_transaction import HOLDS
@@ -73,13 +71,7 @@ def _read_database(settings: Settings) -> _Stored | Finding:
         return _Stored(where, schema, keys, alive, list(tx.setting(HOLDS, {})))
 
     try:
-        default = make_url("sqlite://").set(database=str((settings.home / DATABASE_FILE).absolute()))
-        url = setup.database_url(settings) if settings.database_url else default
-        if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
-            raise SetupError(
-                f"There is none at {url.database}. Run `counterfoil migrate`, "
-                "or set COUNTERFOIL_HOME or COUNTERFOIL_DATABASE_URL."
-            )
+        url = setup.existing_database_url(settings)
         db = Database(engine_for(url), Identity("", "", Keyring("")))
         try:
             return db.run(read, writing=False)

@@ -12,14 +12,13 @@ from counterfoil.client import Client
 from counterfoil.core.conversation import Model
 from counterfoil.core.errors import SetupError
 from counterfoil.core.redaction import Redactor
-from counterfoil.core.values import in_order
 from counterfoil.gate.liveness import Liveness
 from counterfoil.models import build_model, schema_problems
 from counterfoil.policies.engine import open_policy, source_of_rules
 from counterfoil.proposers.agent.turns import AgentProposer
 from counterfoil.proposers.undo import UndoProposer
 from counterfoil.settings import Settings
-from counterfoil.store import tables
+from counterfoil.store.catalog import put_contract
 from counterfoil.store.setup import deployment_secrets
 from counterfoil.store.transaction import Transaction
 from counterfoil.worker import agreement, notifier, retention, sweeper, telemetry
@@ -87,4 +86,4 @@ def _publish_catalog(tx: Transaction, app: App, settings: Settings) -> None:
     tx.put_setting(f"agents:{task_queue}:all", list(app.agents))
     tx.put_setting(f"tools:{task_queue}", list(app.tools))
     for tool in app.tools.values():
-        tx.upsert(tables.contracts, digest=tool.contract.digest, data=in_order(tool.contract.facts))
+        put_contract(tx, tool.contract)

@@ -14,6 +14,7 @@ from counterfoil.gate.runtime import Offer
 from counterfoil.ledger import answers, outcomes, runs, suspensions, waits, writes
 from counterfoil.proposers.agent import compaction
 from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.writes import writes_between
 from counterfoil.tools.builtin import Builtin, ask_user, wait
 
 _FEW_WRITES = 10
@@ -78,7 +79,7 @@ def _result_read(tx: RunTransaction, call: Call, size: int) -> CallStep:
     thread, source, offset = tx.run.threads[call.thread], call.args["call_id"], call.args["offset"]
     room = min(size, thread.page_bytes or size)
     if source == compaction.WRITES:
-        found = writes.between(tx, thread.calls_before + offset, tx.run.spent.calls)
+        found = writes_between(tx, thread.calls_before + offset, tx.run.spent.calls)
         entries, following = writes.fitting(found, room - 200)
         more = {"next_offset": following.number - thread.calls_before - 1} if following else {}
         return _succeed(tx, call, {"writes": entries, **more}, size)
@@ -103,7 +104,7 @@ def _delegate(tx: RunTransaction, call: Call, size: int) -> CallStep:
     if (end := thread.end) is None:
         return Delegate(tx.mark, call.id)
     suspensions.dismiss_sub_agent(tx, call)
-    made = list(writes.between(tx, thread.calls_before, tx.run.spent.calls))
+    made = list(writes_between(tx, thread.calls_before, tx.run.spent.calls))
     # The writes come first, and their totals before them, so that they survive if the result is cut.
     totals = {"totals": plain(writes.add_up(made, {}))} if len(made) > _FEW_WRITES else {}
     result = {

@@ -18,7 +18,7 @@ from counterfoil.ledger import answers, runs, writes
 from counterfoil.ledger.turns import note_compaction
 from counterfoil.proposers.agent.transcripts import Compaction, Transcript, compaction_name, size
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.writes import first_call_after
+from counterfoil.store.writes import amended_since, first_call_after, writes_between
 from counterfoil.tools.builtin import ask_user
 
 FROM_RUNTIME = "From the runtime: "  # opens what the model is told that the requester did not say
@@ -168,9 +168,9 @@ def _words(new: Compaction) -> Iterator[str]:
 def _writes(tx: RunTransaction, thread: Thread, new: Compaction, room: int) -> Iterator[str]:
     first_kept = first_call_after(tx, thread.id, new.dropped)
     last = tx.run.spent.calls if first_kept is None else first_kept - 1
-    if new.counted and writes.amended_since(tx, new.audit_length):
+    if new.counted and amended_since(tx, new.audit_length):
         new.counted, new.totals, new.listed = 0, {}, []
-    fresh = list(writes.between(tx, max(new.counted, thread.calls_before), last, newest=True))
+    fresh = list(writes_between(tx, max(new.counted, thread.calls_before), last, newest=True))
     writes.add_up(fresh, new.totals)
     entries, _ = writes.fitting(chain(fresh, map(tx.call, new.listed)), room)
     new.counted, new.audit_length, new.listed = last, tx.run.audit_length, [e["call_id"] for e in entries]

@@ -5,26 +5,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from pydantic_core import from_json
-from sqlalchemy import func, select, tuple_
 
 from counterfoil.core.values import Json, JsonObject, loads
 from counterfoil.policies.compiler import compile_rules
 from counterfoil.policies.input import PolicyInput
 from counterfoil.policies.sources import read_sources
 from counterfoil.policies.syntax import input_paths
+from counterfoil.store import decisions
+from counterfoil.store.catalog import contract_facts
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.tables import audit, calls, contracts
+from counterfoil.store.trail import Stored
 from counterfoil.store.transaction import Transaction
 
 InputPath = tuple[str, ...]
 Position = tuple[str, int]
 
-_DECIDED = audit.c.event == "policy_decided"
-_RECORDS = select(audit.c.chain, audit.c.position, audit.c.body, audit.c.detail).where(_DECIDED)
-_IN_ORDER = _RECORDS.order_by(audit.c.chain, audit.c.position)
 _COVERED = re.compile(r"digest:[0-9a-f]{32}")
 
 
@@ -59,32 +57,21 @@ class Recorded:
         )
 
 
-def count(tx: Transaction) -> int:
-    return int(tx.scalar(select(func.count()).select_from(audit).where(_DECIDED)))
-
-
 def page(tx: Transaction, after: Position, size: int) -> list[Recorded]:
-    return _read(tx, _IN_ORDER.where(tuple_(audit.c.chain, audit.c.position) > after).limit(size))
-
-
-def last_plans(tx: Transaction, decisions: Sequence[Recorded]) -> dict[str, JsonObject]:
-    """By call: how its last decision said to retry it. Only the ledger has this, not the trail."""
-    rows = select(calls.c.id, calls.c.data).where(calls.c.id.in_({each.call for each in decisions}))
-    return {id: plan for id, data in tx.execute(rows) if (plan := from_json(data).get("plan"))}
+    return _read(tx, decisions.page(tx, after, size))
 
 
 def decisions_in_run(tx: RunTransaction) -> list[Recorded]:
-    return _read(tx, _IN_ORDER.where(audit.c.chain == tx.run.id))
+    return _read(tx, decisions.of_run(tx, tx.run.id))
 
 
-def _read(tx: Transaction, statement: Any) -> list[Recorded]:
-    rows = [(row, from_json(row.body)) for row in tx.execute(statement).all()]
-    stored = select(contracts).where(contracts.c.digest.in_({body["contract"] for _, body in rows}))
-    facts = {digest: loads(data) for digest, data in tx.execute(stored)}
+def _read(tx: Transaction, stored: list[Stored]) -> list[Recorded]:
+    rows = [(row, from_json(row.body)) for row in stored]
+    facts = contract_facts(tx, {body["contract"] for _, body in rows})
     return [_recorded(row, body, facts.get(body["contract"])) for row, body in rows]
 
 
-def _recorded(row: Any, body: JsonObject, contract: JsonObject | None) -> Recorded:
+def _recorded(row: Stored, body: JsonObject, contract: JsonObject | None) -> Recorded:
     detail = loads(row.detail) if row.detail and contract else {}
     input = detail and detail["input"] | {"tool": contract}
     return Recorded(

@@ -21,6 +21,7 @@ from counterfoil.quality.backtest import recorded
 from counterfoil.quality.backtest.recorded import Recorded
 from counterfoil.quality.backtest.usage import PastUsage
 from counterfoil.quality.report import Report
+from counterfoil.store.decisions import count_decisions, last_plans
 
 Kind = Literal[
     "newly_denied",
@@ -100,7 +101,7 @@ async def backtest(
     changes: dict[tuple[str, Kind], Change] = {}
     async with own_opa(app, folders, client) as policy:
         replay = _Replay(client, policy, await recorded.paths_read(folders))
-        total, done = await client.db.read(recorded.count), 0
+        total, done = await client.db.read(count_decisions), 0
         async for page in _pages(client):
             recent = [each for each in page if since is None or each.at >= since.timestamp()]
             for old, kind, why in await replay.changes(recent):
@@ -146,7 +147,7 @@ class _Replay:
                 ready.append(old)
         outcomes, plans = await asyncio.gather(
             self._policy.decide_many(old.input for old in ready if old.input),
-            self._client.db.read(lambda tx: recorded.last_plans(tx, ready)),
+            self._client.db.read(lambda tx: last_plans(tx, {each.call for each in ready})),
         )
         for old, new in zip(ready, outcomes, strict=True):
             if isinstance(new, PolicyFault) and new.transient:

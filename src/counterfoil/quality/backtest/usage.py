@@ -7,24 +7,16 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from sqlalchemy import bindparam, select
-
 from counterfoil.core.calls import Call
 from counterfoil.core.values import plain
 from counterfoil.gate.facts import party_key
 from counterfoil.policies.input import WINDOW_SECONDS, PolicyInput, Window
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.tables import calls
+from counterfoil.store.writes import all_writes
 
 Scope = tuple[str | None, str, str | None]  # the tool's ledger name; tool, principal or party; which one
 
 _MILLIONTHS = 1_000_000  # amounts are summed as integers, as differences of large float sums would drift
-_WRITES = (
-    select(calls.c.data)
-    .where(calls.c.writes, calls.c.id > bindparam("after"))
-    .order_by(calls.c.id)
-    .limit(2000)
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,10 +49,8 @@ class PastUsage:
         self._by_scope: defaultdict[Scope, list[_Reservation]] = defaultdict(list)
         self._by_call: dict[str, tuple[_Reservation, str | None]] = {}
         self._steps: dict[tuple[Scope, Window], tuple[_Steps, _Steps]] = {}
-        after = ""
-        while page := [*map(Call.model_validate_json, tx.execute(_WRITES, after=after).scalars())]:
-            after = page[-1].id
-            for call in (call for call in page if call.attempts):
+        for call in all_writes(tx):
+            if call.attempts:
                 self._add(call)
 
     def _add(self, call: Call) -> None:

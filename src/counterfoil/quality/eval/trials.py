@@ -11,10 +11,8 @@ from counterfoil.core.principal import Principal
 from counterfoil.core.runs import OPEN
 from counterfoil.quality.eval.cases import Case
 from counterfoil.quality.eval.stubs import Script
-from counterfoil.store.tables import calls
+from counterfoil.store.writes import free_every_reservation
 from counterfoil.testing.stack import Stack
-
-_FREE_EVERYTHING = calls.update().values(business_key=None, reserved_at=None)
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ async def run_trial(stack: Stack, script: Script, case: Case, seconds: float) ->
     if trial.view.status in OPEN:
         await run.client.cancel(run.id, by=case.by.principal)
         await run.result()
-    await run.client.db.write(lambda tx: tx.execute(_FREE_EVERYTHING))
+    await run.client.db.write(free_every_reservation)
     return trial
 
 

@@ -1,0 +1,23 @@
+"""What workers say of themselves: that they are up, and the contracts that they serve."""
+
+from collections.abc import Collection
+
+from sqlalchemy import select
+
+from counterfoil.core.contract import Contract
+from counterfoil.core.values import JsonObject, in_order, loads
+from counterfoil.store.tables import contracts, workers
+from counterfoil.store.transaction import Transaction
+
+
+def note_worker(tx: Transaction, worker: str, task_queue: str, *, up: bool) -> None:
+    tx.upsert(workers, id=worker, task_queue=task_queue, seen=tx.now, up=up)
+
+
+def put_contract(tx: Transaction, contract: Contract) -> None:
+    tx.upsert(contracts, digest=contract.digest, data=in_order(contract.facts))
+
+
+def contract_facts(tx: Transaction, digests: Collection[str]) -> dict[str, JsonObject]:
+    found = tx.execute(select(contracts).where(contracts.c.digest.in_(digests)))
+    return {digest: loads(data) for digest, data in found}
