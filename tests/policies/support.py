@@ -24,6 +24,7 @@ class Refund(BaseModel):
     tip_cents: int | None = None
     rate: Decimal = Decimal(1)
     speed: Literal["slow", "fast"] = "slow"
+    priority: Literal[1, 2, 3] = 1
     lines: list[Line] = []
     labels: dict[str, str] = {}
 

@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 from textwrap import dedent
 from types import SimpleNamespace
+from typing import Literal
 
 import pytest
 from pydantic import create_model
@@ -13,6 +14,7 @@ from counterfoil.core.errors import SetupError
 from counterfoil.policies.check import check_rules
 from counterfoil.policies.compiler import run_rule_tests
 from counterfoil.policies.engine import open_policy
+from counterfoil.policies.grammar import unknown_syntax
 from counterfoil.quality.check import check
 from counterfoil.settings import Settings
 from counterfoil.testing import ScriptedModel, Stack
@@ -29,7 +31,7 @@ money_tools := {"order_refund", "order_refnd"}
 is_refund if input.tool.name == "order_refund"
 """
 DATA = """
-limits: {daily: 100, quoted: "100"}
+limits: {daily: 100, quoted: "100", frozen: no}
 caps: {order_refund: 1, order_serch: 2}
 sound_caps: {order_refund: 1, default: 2}
 desks: {north: [refunds], south: [suport]}
@@ -118,6 +120,27 @@ SLIPS = [
     ('require_approval contains {"role": "x", "escalate_after": 60}', "wrong-shape", "go together"),
     ('on_uncertain := "human"', "wrong-shape", "resend, reconcile or person"),
     ("max_attempts := 0", "wrong-shape", "1 or more"),
+    (f"{DENY} {{ input.args = a; a.sped }}", "unknown-field", "speed"),
+    (f"{DENY} input.args.order_id", "always-true", '!= ""'),
+    (f"{DENY} {{ {REFUND}; not input.resource.customer }}", "always-true", "is a string"),
+    (f"{DENY} not input.args.amount_cents", "always-true", "!= 0"),
+    (f"{DENY} input.approvals", "always-true", "!= []"),
+    (f"{DENY} count(input.approvals)", "always-true", "!= 0"),
+    (f"{DENY} {{ some l in input.args.lines; not l.sku }}", "always-true", "lines[_].sku"),
+    (f"{DENY} data.limits.frozen", "always-true", "Write false"),
+    (f'{DENY} input.args.speed in {{"slow", "express"}}', "unknown-value", "never 'express'"),
+    (f'{DENY} input.args.speed in ["express", input.args.order_id]', "unknown-value", "never 'express'"),
+    (f'{DENY} {{"slow", "express"}}[input.args.speed]', "unknown-value", "never 'express'"),
+    (f"{DENY} input.args.priority in {{1, 4}}", "unknown-value", "never 4"),
+    (f'{DENY} lower(input.args.order_id) in {{"a", "B"}}', "unknown-value", "Did you mean b?"),
+    (f'{DENY} input.args.amount_cents in {{5, "10"}}', "type-mismatch", "'10' is a string"),
+    (f"{DENY} input.args.order_id + 1 > 5", "type-mismatch", "`+` needs a number"),
+    (f"{DENY} input.now - input.args.order_id > 5", "type-mismatch", "`-` needs a number"),
+    (f"{DENY} input.amount > data.limits.quoted * 2", "type-mismatch", "data.limits.quoted is a string"),
+    (f"{DENY} abs(input.resource.customer) > 5", "type-mismatch", "abs needs a number"),
+    (f"{DENY} sum(input.principal.roles) > 5", "type-mismatch", "sum needs a number"),
+    (f'{DENY} regex.match("^1", input.args.amount_cents)', "type-mismatch", "needs a string"),
+    (f"{DENY} input.args.tip_cents + 1 > 5", "unguarded-comparison", "can be null"),
 ]
 
 SOUND = f"""
@@ -138,7 +161,9 @@ own_order if order.customer == input.principal.id
 {DENY} {{ some key, value in input.args; key == "x"; value == 3 }}
 {DENY} {{ input.tool.timeout > 5; input.call.repeats != null; "clerk" in input.principal.roles }}
 {DENY} money.large(input.amount)
-{DENY} not input.args.speed in {{"slow", "fast", "overnight"}}
+{DENY} not input.args.speed in {{"slow", "fast"}}
+{DENY} {{ input.args.labels.urgent; input.args.lines[0].sku; input.args.lines[_]; not data.limits.daily }}
+{DENY} {{ input.call.dry_run; lower(input.args.order_id) == "a" }}
 {DENY} {{ input.tool.name in both; object.get(input.args, "query", "") == "x" }}
 both := {{"order_refund", "order_search"}}
 subject(args) := args.order_id if {REFUND}
@@ -177,6 +202,42 @@ def test_a_slip_is_found_with_its_line_and_fix(slip, slips_found):
     assert problem.code == code
     assert words in str(problem)
     assert problem.file.endswith("rules.rego")
+
+
+async def test_the_newer_form_of_not_is_read_like_the_older(tmp_path):
+    lines = [
+        "import future.keywords.not",
+        f"{DENY} not input.args.sped",
+        f"{DENY} not input.args.amount_cent > 1",
+        f"{DENY} not {{ input.call.dry_run; input.args.ordr_id == 1 }}",
+        f'{DENY} {{ not {REFUND}; input.args.query == "x"; not input.usage.party.day }}',
+    ]
+    problems = await check_rules(TOOLS, [write_rules(tmp_path, "\n".join(lines))])
+    assert [(problem.line, problem.code) for problem in problems] == [(n, "unknown-field") for n in (3, 4, 5)]
+
+
+@pytest.mark.parametrize(
+    ("expression", "word"),
+    [
+        ({"terms": {"type": "or", "lhs": [], "rhs": []}}, "or"),
+        ({"terms": {"type": "array", "value": [{"type": "lambda", "value": {}}]}}, "lambda"),
+        ({"terms": {"type": "var", "value": "x"}, "unless": []}, "unless"),
+    ],
+)
+def test_syntax_that_a_later_opa_may_add_is_refused(expression, word):
+    module = {"rules": [{"body": [expression | {"location": {"row": 7}}]}]}
+    [problem] = unknown_syntax("rules.rego", module)
+    assert (problem.line, problem.code) == (7, "unknown-syntax")
+    assert repr(word) in problem.message
+
+
+async def test_a_set_may_hold_the_choices_of_several_tools(tmp_path):
+    @tool(side_effect="write")
+    def parcel_send(speed: Literal["post", "courier"]):
+        """Sends a parcel."""
+
+    write_rules(tmp_path, f'{DENY} {{ {REFUND}; input.args.speed in {{"fast", "courier"}} }}')
+    assert await check_rules([*TOOLS, parcel_send], [tmp_path]) == []
 
 
 @pytest.mark.parametrize(("tools", "agents"), [(TOOLS, AGENTS), (None, None)])

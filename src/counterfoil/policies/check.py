@@ -8,6 +8,7 @@ from counterfoil.core.errors import SetupError
 from counterfoil.core.values import JsonObject
 from counterfoil.policies.bundle import Bundle
 from counterfoil.policies.compiler import compile_rules
+from counterfoil.policies.grammar import unknown_syntax
 from counterfoil.policies.lint import module_problems, rule_problems, stranded_in_tests
 from counterfoil.policies.problem import Problem
 from counterfoil.policies.reading import Program
@@ -66,6 +67,8 @@ async def _examine(catalog: Catalog, folders: Sequence[Path]) -> tuple[Bundle, l
 
 def _judge(catalog: Catalog, sources: Sources, trees: list[JsonObject]) -> list[Problem]:
     files = [(module.path, tree) for module, tree in zip(sources.rules, trees, strict=True)]
+    if unreadable := [problem for file, tree in files for problem in unknown_syntax(file, tree)]:
+        return unreadable
     rules = [Rule(file, tree, node) for file, tree in files for node in tree.get("rules", ())]
     program = Program(rules, sources.data)
     return [

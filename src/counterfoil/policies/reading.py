@@ -25,6 +25,10 @@ class Value:
     kind: str | None = None  # of a built-in's result
     choices: tuple[str, ...] = ()  # all that such a result can be
     fields: tuple[tuple[str, "Value"], ...] | None = None  # of an object that the rule spells out
+    members: tuple[
+        "Value", ...
+    ] = ()  # of an array or a set that the rule spells out, if not all are literals
+    case: str | None = None  # "lower" or "upper", of text that the rule has put in that case
 
     def at(self, step: Step) -> "Value":
         found: list[Json] = []
@@ -49,14 +53,15 @@ _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Su
 _RESULTS = {
     **dict.fromkeys(("plus", "mul", "div", "rem", "abs", "round", "ceil", "floor"), Value(kind="number")),
     **dict.fromkeys(("count", "sum", "time.now_ns", "time.parse_rfc3339_ns"), Value(kind="number")),
-    **dict.fromkeys(("sprintf", "concat", "lower", "upper"), Value(kind="string")),
+    **dict.fromkeys(("sprintf", "concat", "trim", "trim_space", "replace"), Value(kind="string")),
+    **{case: Value(kind="string", case=case) for case in ("lower", "upper")},
     "time.weekday": Value(kind="string", choices=_DAYS),
 }
 
 
 @dataclass(frozen=True)
 class Use:
-    operator: str  # "read", "key", "holds", "not", "gives", or a built-in's name
+    operator: str  # "read", "key", "holds", "not", "gives", "may_equal", or a built-in's name
     operands: tuple[Value, ...]
     file: str
     line: int
@@ -187,21 +192,30 @@ class _Reader:
                 case {"domain": over, "key": key, "value": item, "body": inner}:
                     self.iterate(key, item, over, inside := dict(scope))
                     self.body(inner, inside)
+                case {"type": "not", "body": [only]}:  # with `import future.keywords.not`
+                    self.body([only | {"negated": True}], dict(scope))
+                case {"type": "not", "body": inner}:
+                    self.body(inner, dict(scope))
                 case [{"value": [{"value": "assign"}]}, pattern, term]:
                     self.bind(pattern, self.term(term, scope), scope)
-                case [{"value": [{"value": "eq"}]}, {"type": "var", "value": name}, term] if not (
-                    name in scope or self.origin(name)
-                ):
-                    scope[name] = self.term(term, scope)
+                case [{"value": [{"value": "eq"}]}, pattern, term] if self.is_unbound(pattern, scope):
+                    self.bind(pattern, self.term(term, scope), scope)
+                case [{"value": [{"value": "eq"}]}, term, pattern] if self.is_unbound(pattern, scope):
+                    self.bind(pattern, self.term(term, scope), scope)
                 case [operator, *operands]:
-                    self.call(operator, operands, scope)
+                    result = self.call(operator, operands, scope)
                     if outermost and not expression.get("negated"):
                         self.narrow(self.branch.uses[-1])
+                    if operator["value"][0]["value"] == "count" and len(operands) == 1:
+                        self.note("holds", result)
                 case term:
                     self.note("not" if expression.get("negated") else "holds", self.term(term, scope))
                     if outermost and not expression.get("negated") and term["type"] == "var":
                         helper = () if term["value"] in scope else self.origin(term["value"])
                         self.branch.tools += self.program.tool_required_by(helper)
+
+    def is_unbound(self, term: JsonObject, scope: Scope) -> bool:
+        return term["type"] == "var" and not (term["value"] in scope or self.origin(term["value"]))
 
     def narrow(self, condition: Use) -> None:
         if condition.operator in ("equal", "eq"):
@@ -226,7 +240,8 @@ class _Reader:
             case "array" | "set", list(items):
                 values = [self.term(item, scope) for item in items]
                 known = all(len(value.options) == 1 for value in values)
-                return Value(options=([value.options[0] for value in values],) if known else (), kind="array")
+                options = ([value.options[0] for value in values],) if known else ()
+                return Value(options=options, kind="array", members=() if known else tuple(values))
             case "object", list(pairs):
                 entries = {self.term(key, scope).step: self.term(item, scope) for key, item in pairs}
                 known = None not in entries and all(len(item.options) == 1 for item in entries.values())
@@ -287,8 +302,11 @@ class _Reader:
         match name, operands:
             case "internal.member_2", [item, collection]:
                 self.note("member", collection)
+                for member in collection.members:
+                    self.note("may_equal", item, member)
                 self.note("equal", item, collection.at(None))
             case "minus", [left, right] if left.route[:1] == ("input",) or right.route[:1] == ("input",):
+                self.note(name, left, right)
                 return Value(kind="number")  # the input holds no sets
             case "object.get", [value, key, default]:
                 value = replace(value, optional=True)

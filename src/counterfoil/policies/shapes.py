@@ -41,6 +41,11 @@ class Shape:
     def fields(self) -> list[str]:
         return list(self.schema.get("properties") or self.schema.get("propertyNames", {}).get("enum", ()))
 
+    def always_has(self, step: Step) -> bool:
+        if step is None:
+            return self.kind == "array"
+        return step in self.schema.get("properties", ()) and ABSENT not in self.at(step)
+
     def at(self, step: Step) -> Iterator["Shape"]:
         schema, properties = self.schema, self.schema.get("properties", {})
         if self.kind == "array":
@@ -144,6 +149,20 @@ class Catalog:
         if (route, names) not in self._found:
             self._found[route, names] = self._find(route, names)
         return self._found[route, names]
+
+    def is_always_there(self, route: Route, names: tuple[str, ...]) -> bool:
+        """Whether a field of `input` is in every call of each tool that has it at all."""
+        each = [(name,) for name in names or self.tools or ()] or [()]
+        having = [tools for tools in each if not isinstance(self.find(route, tools), Missing)]
+        return bool(having) and all(
+            self._always_has(route[:end], step, tools)
+            for tools in having
+            for end, step in enumerate(route[2:], 2)
+        )
+
+    def _always_has(self, parent: Route, step: Step, names: tuple[str, ...]) -> bool:
+        shapes = self.find(parent, names)
+        return isinstance(shapes, list) and all(shape.always_has(step) for shape in shapes)
 
     def _find(self, route: Route, names: tuple[str, ...]) -> list[Shape] | Missing:
         if (known := self.names.get(what_is_named(route))) is not None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from counterfoil.core.values import Json
 from counterfoil.policies.outputs import misfits
@@ -12,18 +12,26 @@ from counterfoil.policies.shapes import ABSENT, Catalog, Missing, Shape, what_is
 
 Finding = tuple[str, str, str]  # code, message, fix
 
-_EQUALITY = frozenset({"equal", "eq", "neq"})
+_EQUALITY = frozenset({"equal", "eq", "neq", "may_equal"})
 _ORDER = frozenset({"gt", "gte", "lt", "lte"})
 _TYPE_TESTS = frozenset(
     {"is_number", "is_string", "is_null", "is_boolean", "is_array", "is_object", "type_name"}
 )
 _AFFIXES = {"startswith": str.startswith, "endswith": str.endswith}
-_TEXT, _COLLECTION = frozenset({"string"}), frozenset({"array", "object"})
-_FIRST_OPERAND = {
-    **dict.fromkeys(("startswith", "endswith", "contains", "lower", "upper", "time.parse_rfc3339_ns"), _TEXT),
-    "member": _COLLECTION,
-    "count": _TEXT | _COLLECTION,
+_TEXT, _NUMBER, _COLLECTION = frozenset({"string"}), frozenset({"number"}), frozenset({"array", "object"})
+_OPERANDS: dict[str, tuple[frozenset[str], ...]] = {
+    **dict.fromkeys(("plus", "minus", "mul", "div", "rem"), (_NUMBER, _NUMBER)),
+    **dict.fromkeys(("abs", "round", "ceil", "floor"), (_NUMBER,)),
+    **dict.fromkeys(("startswith", "endswith", "contains", "indexof", "regex.match"), (_TEXT, _TEXT)),
+    **dict.fromkeys(("lower", "upper", "trim", "trim_space", "split", "replace", "substring"), (_TEXT,)),
+    **dict.fromkeys(("member", "sum", "product", "max", "min", "sort"), (_COLLECTION,)),
+    "time.parse_rfc3339_ns": (_TEXT,),
+    "count": (_TEXT | _COLLECTION,),
 }
+_AS_WRITTEN = {"member": "`in`", "plus": "`+`", "minus": "`-`", "mul": "`*`", "div": "`/`", "rem": "`%`"}
+_EMPTY = {"string": '!= ""', "number": "!= 0", "array": "!= []", "object": "!= {}"}
+_WORDS_FOR_FALSE = ("false", "no", "off")
+_LIKE_WITH_LIKE = "Compare like with like: OPA would go by type, not by value."
 _PARTY = ("input", "usage", "party")
 _KINDS = {bool: "boolean", str: "string", list: "array", dict: "object", type(None): "null"}
 
@@ -92,26 +100,28 @@ class _Checker:
     tests: _Tests
 
     def check(self, use: Use) -> Iterator[Finding]:
-        if wanted := _FIRST_OPERAND.get(use.operator):
-            yield from self.operand(use.operator, use.operands[0], wanted)
+        for operand, wanted in zip(use.operands, _OPERANDS.get(use.operator, ()), strict=False):
+            yield from self.operand(use.operator, operand, wanted)
         match use.operator, use.operands:
             case "gives", [Value(options=[str(rule)]), value]:
                 yield from (("wrong-shape", *words) for words in misfits(rule, value, self.kinds))
                 if rule == "see_agents":
                     yield from self.choices(Value(AGENT_NAME), value)
             case "holds" | "not", [value]:
-                yield from self.null_is_true(value)
+                yield from self.condition(value)
+            case "sum" | "product", [values, *_]:
+                yield from self.operand(use.operator, values.at(None), _NUMBER)
             case "read", [Value(route=("input", *_)) as value]:
                 yield from self.input_field(value)
             case "read", [Value(route=("data", *_), optional=False) as value]:
                 yield from self.data_field(value.route)
-            case "key", [key, keys] if _is_named_by_us(key.route):
-                yield from self.choices(key, Value(options=tuple(k for k in keys.options if k != "default")))
+            case "key", [key, keys] if _is_named_by_us(key.route) or not keys.route:
+                yield from self.choices(key, Value(options=tuple(filter(_is_name, keys.options))))
             case operator, [left, right] if operator in _EQUALITY | _ORDER:
                 yield from self.kinds_agree(left, right, ordered=operator in _ORDER)
-                if operator in _EQUALITY:
-                    yield from self.choices(left, right)
-                    yield from self.choices(right, left)
+                for subject, given in ((left, right), (right, left)) if operator in _EQUALITY else ():
+                    yield from self.choices(subject, given)
+                    yield from self.literals_fit(subject, given)
             case operator, [name, Value(options=[str(affix)])] if operator in _AFFIXES:
                 names = self.catalog.names.get(what := what_is_named(name.route))
                 if names and not any(_AFFIXES[operator](each, affix) for each in names):
@@ -119,17 +129,40 @@ class _Checker:
                     yield f"unknown-{what}", message, suggest(affix, names)
 
     def operand(self, function: str, value: Value, wanted: frozenset[str]) -> Iterator[Finding]:
-        kinds = self.kinds(value) - {"null"} if value.route[:1] == ("input",) else set()
-        if kinds and not kinds & wanted and value.route not in self.tests.of_type:
-            name = "`in`" if function == "member" else function
-            message = f"{_name(value)} is {_either(kinds)}, but {name} needs {_either(set(wanted))}."
+        kinds = self.kinds(value) if value.route else set()
+        if value.route in self.tests.of_type:
+            return
+        name = _AS_WRITTEN.get(function, function)
+        if (given := kinds - {"null"}) and not given & wanted:
+            message = f"{_name(value)} is {_either(given)}, but {name} needs {_either(set(wanted))}."
             yield "type-mismatch", message, "Use a function, or a field, that fits."
+        elif wanted == _NUMBER and given and self.can_be_null(value):
+            message = f"{_name(value)} can be null, on which {name} fails."
+            yield "unguarded-comparison", message, f"Decide that case with is_number({_name(value)})."
 
-    def null_is_true(self, value: Value) -> Iterator[Finding]:
+    def can_be_null(self, value: Value) -> bool:
         nullable = any(shape.kind == "null" and shape != ABSENT for shape in self.shapes(value))
-        if nullable and value.route not in self.tests.of_type and not _is_any_field(value.route):
-            message = f"{_name(value)} can be null, which Rego takes as true."
+        return nullable and value.route not in self.tests.of_type and not _is_any_field(value.route)
+
+    def condition(self, value: Value) -> Iterator[Finding]:
+        """Rego takes every value but `false` as true. Testing one is sound only if it may be absent."""
+        name, kinds = _name(value), self.kinds(value) - {"null"}
+        if self.can_be_null(value):
+            message = f"{name} can be null, which Rego takes as true."
             yield "null-is-true", message, "Compare it: `== null`, `!= null` or `== true`."
+        elif value.route[:1] == ("data",):
+            for text in (
+                it for it in value.options if isinstance(it, str) and it.lower() in _WORDS_FOR_FALSE
+            ):
+                yield "always-true", f"{name} is the text {text!r}, which Rego takes as true.", "Write false."
+        elif kinds and "boolean" not in kinds and self.is_always_there(value):
+            message = f"{name} is {_either(kinds)}, which Rego takes as true even when it is empty or 0."
+            yield "always-true", message, f"Compare it, as in `{_EMPTY[min(kinds)]}`."
+
+    def is_always_there(self, value: Value) -> bool:
+        if not value.route:
+            return value.kind is not None
+        return not _is_any_field(value.route) and self.catalog.is_always_there(value.route, self.tools)
 
     def input_field(self, value: Value) -> Iterator[Finding]:
         route = value.route
@@ -182,7 +215,7 @@ class _Checker:
             return
         if ours and theirs and not (shared := ours & theirs - {"null"} if ordered else ours & theirs):
             message = f"{_name(left)} is {_either(ours)}, but {_name(right)} is {_either(theirs)}."
-            yield "type-mismatch", message, "Compare like with like: OPA would go by type, not by value."
+            yield "type-mismatch", message, _LIKE_WITH_LIKE
         elif ordered:
             for value, kinds in ((left, ours), (right, theirs)):
                 odd = kinds - shared if ours and theirs else kinds & {"null"}
@@ -192,24 +225,49 @@ class _Checker:
                     message = f"{_name(value)} can be {can_be}, which OPA would order by type, not by value."
                     yield "unguarded-comparison", message, f"Decide that case with is_number({_name(value)})."
 
+    def literals_fit(self, subject: Value, given: Value) -> Iterator[Finding]:
+        """Finds what can never match among literals of which others can, as in `in {5, "10"}`."""
+        kinds = self.kinds(subject)
+        for option in () if given.route or subject.options else given.options:
+            if kinds & self.kinds(given) and option is not None and _kind(option) not in kinds:
+                message = (
+                    f"{_name(subject)} is {_either(kinds)}, but {option!r} is {_either({_kind(option)})}."
+                )
+                yield "type-mismatch", message, _LIKE_WITH_LIKE
+            elif (
+                subject.case
+                and isinstance(option, str)
+                and option != (cased := getattr(option, subject.case)())
+            ):
+                yield "unknown-value", f"{subject.case} never gives {option!r}.", f"Did you mean {cased}?"
+
     def choices(self, subject: Value, given: Value) -> Iterator[Finding]:
-        shapes = [Shape({"enum": list(subject.choices)}, {})] if subject.choices else self.shapes(subject)
-        if not shapes or any(shape.choices is None for shape in shapes):
-            return
         if given.route and not _is_named_by_us(subject.route):
             return  # a list in a data file may well cover more than one tool's argument can be
-        choices = [choice for shape in shapes for choice in shape.choices or () if isinstance(choice, str)]
-        # So may a set in the rule, such as of currencies. There only what looks mistyped is a slip.
-        is_wider = not _is_named_by_us(subject.route) and any(option in choices for option in given.options)
-        unused = [choice for choice in choices if choice not in given.options]
+        choices = self.choices_of(subject)
+        # A set may be shared by the rules of several tools, so one tool's choice is no slip for another.
+        others = [replace(self, tools=(name,)) for name in self.catalog.tools or () if len(given.options) > 1]
         for option in given.options:
-            if choices and isinstance(option, str) and option not in choices:
-                if is_wider and not is_slip_for(option, unused):
-                    continue
-                if what := what_is_named(subject.route):
-                    yield f"unknown-{what}", f"There is no {what} {option!r}.", suggest(option, choices)
-                else:
-                    yield "unknown-value", f"{_name(subject)} is never {option!r}.", suggest(option, choices)
+            if option is None or option in choices or _kind(option) not in map(_kind, choices):
+                continue
+            if any(option in other.choices_of(subject) for other in others):
+                continue
+            fix = suggest(option, map(str, choices))
+            if what := what_is_named(subject.route):
+                yield f"unknown-{what}", f"There is no {what} {option!r}.", fix
+            else:
+                yield "unknown-value", f"{_name(subject)} is never {option!r}.", fix
+
+    def choices_of(self, subject: Value) -> list[Json]:
+        """All that a value can be, other than null. Empty when that is not known."""
+        shapes = [Shape({"enum": list(subject.choices)}, {})] if subject.choices else self.shapes(subject)
+        if any(shape.choices is None for shape in shapes):
+            return []
+        return [choice for shape in shapes for choice in shape.choices or () if choice is not None]
+
+
+def _is_name(key: Json) -> bool:
+    return isinstance(key, str) and key != "default"
 
 
 def _is_named_by_us(route: Route) -> bool:
