@@ -6,15 +6,17 @@ from typing import Any, Literal
 import pytest
 from pydantic import BaseModel, Field, create_model
 
-from counterfoil import load_tools, tool
+import counterfoil
+from counterfoil import ToolError, load_tools, tool
 from counterfoil.app import load_app
+from counterfoil.core.failures import Code
 from counterfoil.demo.app import refund_desk
 from counterfoil.imports.importing import import_openapi
 from counterfoil.quality.check import FIXES, check
 from counterfoil.testing import assert_check
 from tests.imports.kit import SHOP, edit
 from tests.quality import shop
-from tests.support.bank import rules
+from tests.support.bank import app_of, rules
 
 ROOT = Path(__file__).parents[2]
 WRITE = {"side_effect": "write", "retry": "idempotent"}
@@ -44,7 +46,48 @@ class Tree(BaseModel):
     children: list["Tree"]
 
 
+LOCKED = "account_locked"
+
+
+def refuse_if_locked(account):
+    if account:
+        raise counterfoil.ToolError(code=LOCKED, message="It is locked.")
+
+
+def times_out(args, ctx) -> shop.Receipt:
+    raise ToolError("timeout", "The bank was slow.")
+
+
+def asks_a_helper(args, ctx) -> shop.Receipt:
+    refuse_if_locked(json.dumps(args.sku))
+    return asks_a_helper(args, ctx)
+
+
+def says_what_happened(args, ctx) -> shop.Receipt:
+    if args.sku:
+        raise ToolError("account_locked", "It is locked.", applied=False)
+    if ctx.attempt:
+        raise ToolError("half_done", "It stopped.", steps=["reserved"])
+    raise ToolError(Code.NOT_FOUND, "There is none.") if ctx.deps else ToolError("uncertain", "Who knows.")
+
+
+def raising(function, undo=None, **options):
+    text = f"Changes a note. {shop.SOUND}"
+    declared = tool(name="note_edit", description=text, arguments=Line, **WRITE | options)(function)
+    if undo:
+        declared.undo(undo)
+    return declared
+
+
+async def test_an_error_code_of_its_own_is_no_finding_in_a_read_or_if_the_effect_is_stated():
+    for sound in (raising(says_what_happened), raising(times_out, side_effect="read")):
+        assert "unknown-error-code" not in {found.code for found in (await check(app_of([sound]))).findings}
+
+
 FAULTY = [
+    ("unknown-error-code", [raising(times_out)]),
+    ("unknown-error-code", [raising(asks_a_helper)]),
+    ("unknown-error-code", [raising(says_what_happened, undo=times_out)]),
     ("vague-name", [made("refund")]),
     ("vague-name", [made("manage_customer")]),
     ("vague-name", [made("get_data")]),

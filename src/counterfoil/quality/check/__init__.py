@@ -7,12 +7,12 @@ from counterfoil.core.values import plural
 from counterfoil.policies.check import check_rules
 from counterfoil.policies.compiler import run_rule_tests
 from counterfoil.policies.problem import suggest
-from counterfoil.quality.check import arguments, catalog, contracts, results, wording
+from counterfoil.quality.check import arguments, catalog, contracts, errors, results, wording
 from counterfoil.quality.probe.codes import FIXES as PROBE_FIXES
 from counterfoil.quality.report import Finding, Report, own_tools, place, place_of, waives
 from counterfoil.tools.tool import Tool
 
-_OF_ONE_TOOL = (wording, arguments, results, contracts)
+_OF_ONE_TOOL = (wording, arguments, results, contracts, errors)
 FIXES = {code: fix for rules in (*_OF_ONE_TOOL, catalog) for code, fix in rules.FIXES.items()}
 _NOT_OURS = (
     "The schema is the server's: set the argument with fill:, wrap the tool in your own, or waive this."
