@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, TypeVar
 import typer
 
 from counterfoil.cli.common import FAILED, PARKED, print_json, with_client
+from counterfoil.core.errors import Refused
 
 if TYPE_CHECKING:
     from counterfoil.client import Client
-    from counterfoil.client.batches import Entry
+    from counterfoil.client.near_rows import Entry, Pair
     from counterfoil.core.principal import Principal
     from counterfoil.core.values import JsonObject
 
@@ -33,6 +34,8 @@ def run_each(
     *,
     id_column: str | None,
     batch: str | None,
+    same: str | None,
+    new: str | None,
     wait: bool,
     as_json: bool,
 ) -> None:
@@ -40,11 +43,16 @@ def run_each(
     from counterfoil.cli.screen.live import QUEUED
     from counterfoil.cli.screen.text import Screen
     from counterfoil.client import batches
+    from counterfoil.client.near_rows import NearRows, Verdicts
 
-    entries = batches.plan(agent, file, template, id_column=id_column, batch=batch)
+    planned = batches.plan(agent, file, template, id_column=id_column, batch=batch)
+    lines = {entry.line for entry in planned}
+    verdicts = Verdicts(same=_lines("--same", same, lines), new=_lines("--new", new, lines))
 
     async def start_all(client: "Client") -> list["JsonObject"]:
-        await batches.admit(client, agent, file, entries, id_column=id_column, batch=batch)
+        entries = await batches.admit(
+            client, agent, file, planned, id_column=id_column, batch=batch, verdicts=verdicts
+        )
         outcomes = await _each("Starting", entries, lambda entry: batches.start(client, agent, entry, by))
         if "started" in outcomes and not await client.worker_is_up():
             Screen(stderr=True).say(QUEUED)
@@ -55,7 +63,11 @@ def run_each(
             for e, outcome in zip(entries, outcomes, strict=True)
         ]
 
-    rows = with_client(start_all)
+    try:
+        rows = with_client(start_all)
+    except NearRows as near:
+        _side_by_side(near.pairs)
+        raise
     if as_json:
         print_json(rows)
     else:
@@ -66,6 +78,30 @@ def run_each(
         raise typer.Exit(FAILED)
     if wait and any(row["status"] != "completed" for row in rows):
         raise typer.Exit(PARKED)
+
+
+def _lines(option: str, given: str | None, lines: set[int]) -> set[int]:
+    if given is None:
+        return set()
+    if given == "all":
+        return lines
+    by_text = {str(line): line for line in lines}
+    named = [part.strip() for part in given.split(",")]
+    if wrong := [part for part in named if part not in by_text]:
+        raise Refused(f"{option}: no row starts on line {wrong[0][:20]!r}. Give lines, as in 3,7, or `all`.")
+    return {by_text[part] for part in named}
+
+
+def _side_by_side(pairs: Sequence["Pair"]) -> None:
+    """Every pair, in ASCII, which shows what the eye would miss."""
+    from counterfoil.cli.screen.text import Screen
+
+    screen = Screen(stderr=True)
+    for pair in pairs:
+        width = max(len(here := f"line {pair.line}"), len(pair.other))
+        screen.say(f"{here:<{width}}  {pair.written!a}")
+        screen.say(f"{pair.other:<{width}}  {pair.other_written!a}")
+        screen.say()
 
 
 async def _each(doing: str, entries: Sequence["Entry"], work: Callable[["Entry"], Awaitable[T]]) -> list[T]:

@@ -68,6 +68,15 @@ def run(
             metavar="NAME", help="With --each: rows of another batch are other work, however alike."
         ),
     ] = None,
+    same: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LINES", help="With --each: these near rows were given before. Such as 3,7, or all."
+        ),
+    ] = None,
+    new: Annotated[
+        str | None, typer.Option(metavar="LINES", help="With --each: these near rows are other work.")
+    ] = None,
     name: AsOrUser = None,
     roles: Roles = None,
     as_json: AsJson = False,
@@ -82,10 +91,23 @@ def run(
         from counterfoil.cli.batches import run_each
 
         _deploy_if_temporal_is_up()
-        run_each(agent, each, task, by, id_column=id_column, batch=batch, wait=wait, as_json=as_json)
+        run_each(
+            agent,
+            each,
+            task,
+            by,
+            id_column=id_column,
+            batch=batch,
+            same=same,
+            new=new,
+            wait=wait,
+            as_json=as_json,
+        )
         return
-    if id_column is not None or batch is not None:
-        raise Refused("--id-column and --batch go with --each FILE. For a single run, use --id.")
+    if any(option is not None for option in (id_column, batch, same, new)):
+        raise Refused(
+            "--id-column, --batch, --same and --new go with --each FILE. For a single run, use --id."
+        )
     if task is None:
         raise Refused('There is no task. Give one, as in: counterfoil run AGENT "what to do".')
 

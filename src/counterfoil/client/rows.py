@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from counterfoil.core.errors import Refused
-from counterfoil.core.values import Json, JsonObject, compact, without_repeats
+from counterfoil.core.values import Json, JsonObject, compact, loads, without_repeats
 
 MOST_BYTES = 100_000_000
 MOST_ROWS = 100_000
@@ -78,7 +78,7 @@ def _json_rows(text: str) -> Iterator[Row]:
         if not line.strip():
             continue
         try:
-            value = json.loads(line, object_pairs_hook=_object)
+            value = loads(line, object_pairs_hook=_object)
             if not isinstance(value, dict):
                 raise ValueError("it is another kind of value")
             cells = {key: _cell(item) for key, item in value.items()}

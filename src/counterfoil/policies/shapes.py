@@ -152,7 +152,7 @@ class Catalog:
 
     def is_always_there(self, route: Route, names: tuple[str, ...]) -> bool:
         """Whether a field of `input` is in every call of each tool that has it at all."""
-        each = [(name,) for name in names or self.tools or ()] or [()]
+        each: list[tuple[str, ...]] = [(name,) for name in names or self.tools or ()] or [()]
         having = [tools for tools in each if not isinstance(self.find(route, tools), Missing)]
         return bool(having) and all(
             self._always_has(route[:end], step, tools)

@@ -36,9 +36,8 @@ def faults(tool: Tool) -> Iterator[tuple[str, str]]:
 def _codes(function: Any, seen: set[object]) -> Iterator[str]:
     """The codes that a function, and the helpers that it calls by name, raise and say no more."""
     function = inspect.unwrap(underlying(function))
-    if not (inspect.isfunction(function) or inspect.ismethod(function)):
-        return
-    if function in seen:
+    function = getattr(function, "__func__", function)  # of a method
+    if not inspect.isfunction(function) or function in seen:
         return
     seen.add(function)
     try:
