@@ -122,3 +122,8 @@ async def test_an_mcp_tool_refuses_a_fraction_that_its_client_would_round(tmp_pa
     arguments = by_name(path)["slow"].arguments
     with pytest.raises(InvalidArguments, match="n: has more digits"):
         arguments.freeze({"n": Decimal(LONG)})
+
+
+async def test_a_final_reply_keeps_every_digit():
+    view = await finished(app_of([], f'{{"amount": {LONG}}}', output=Transfer))
+    assert view.output == {"amount": LONG}

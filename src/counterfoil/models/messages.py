@@ -19,9 +19,10 @@ from pydantic_ai.messages import (
 )
 
 from counterfoil.core.conversation import Exchange, Prompt, Proposal, Reply
-from counterfoil.core.values import storable
+from counterfoil.core.values import for_pydantic, loads, storable, writer
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_write = writer(ensure_ascii=False)
 
 
 def reply_from(response: ModelResponse, model: str) -> Reply:
@@ -39,7 +40,7 @@ def reply_from(response: ModelResponse, model: str) -> Reply:
 
 
 def _proposal(part: ToolCallPart) -> Proposal:
-    text = part.args if isinstance(part.args, str) else json.dumps(part.args or {}, ensure_ascii=False)
+    text = part.args if isinstance(part.args, str) else _write(part.args or {})
     # A lone surrogate becomes its JSON escape: it can be stored, and the gate still refuses it.
     return Proposal(tool=storable(part.tool_name), arguments=text.encode(errors="backslashreplace").decode())
 
@@ -101,5 +102,7 @@ def _make_acceptable(part: ToolCallPart, call: Proposal, ids: set[str], spare_id
     part.tool_name = _NOT_IN_A_NAME.sub("_", part.tool_name)[:64] or "unnamed"
     try:
         json.dumps(part.args_as_dict(raise_if_invalid=True), allow_nan=False)
+        if isinstance(part.args, str) and part.args:  # or the model would see its long numbers rounded
+            part.args = json.loads(for_pydantic(loads(part.args)))
     except (ValueError, AssertionError):
         part.args = {"INVALID_JSON": storable(call.arguments)}

@@ -8,6 +8,7 @@ last time. Nothing here knows a provider's message format, only the key that hol
 import secrets
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from openai import DefaultAioHttpClient
@@ -15,6 +16,7 @@ from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, User
 from pydantic_core import from_json, to_json
 
 from counterfoil.core.conversation import Exchange, Prompt
+from counterfoil.core.values import read_fraction
 from counterfoil.models.messages import opening, turns
 
 _MARK = secrets.token_hex(16)  # never leaves the process, so no text can imitate it
@@ -114,3 +116,9 @@ class SplicingClient(DefaultAioHttpClient):
         if splice := current.get():
             kwargs["content"] = splice.complete(kwargs["content"])
         return super().build_request(*args, **kwargs)
+
+    async def send(self, *args: Any, **kwargs: Any) -> Any:
+        response: Any = await super().send(*args, **kwargs)
+        # Anthropic gives a call's arguments as JSON rather than as text, so its SDK would round them.
+        response.json = partial(response.json, parse_float=read_fraction)
+        return response

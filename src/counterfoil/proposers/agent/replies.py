@@ -11,7 +11,7 @@ from counterfoil.core.conversation import Proposal, Reply
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.runs import End, Run, Thread, Turn
 from counterfoil.core.steps import Proposed, TurnStep
-from counterfoil.core.values import compact, storable
+from counterfoil.core.values import compact, for_pydantic, loads, storable
 from counterfoil.gate.submit import submit
 from counterfoil.ledger import runs, turns
 from counterfoil.proposers.agent import budgets
@@ -64,12 +64,20 @@ def _final(agent: Agent, reply: Reply) -> tuple[str, str | None]:
         return compact(reply.text), None
     text = reply.text.strip().removeprefix("```json").strip("`")
     try:
-        return agent.output.model_validate_json(text).model_dump_json(by_alias=True), None
+        return agent.output.model_validate_json(_exactly(text)).model_dump_json(by_alias=True), None
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, e['loc'])) or 'reply'}: {e['msg']}." for e in error.errors()[:10])
         return "", f"Your final reply does not fit its schema. {' '.join(problems)} Give it again, as JSON."
     except Exception as error:  # a validator's own fault must not have the model asked for ever, uncounted
         return "", f"Your final reply could not be checked ({type(error).__name__}). Give it again, as JSON."
+
+
+def _exactly(text: str) -> str:
+    """The JSON with each long number as text, so that a Decimal field gets every digit."""
+    try:
+        return for_pydantic(loads(text))
+    except (ValueError, RecursionError):
+        return text  # pydantic says what is wrong with it
 
 
 def store(app: App, tx: RunTransaction, new: NewTurn) -> TurnStep:

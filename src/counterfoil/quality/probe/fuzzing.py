@@ -1,6 +1,5 @@
 """Every invalid input must give an error that a model can act on, and no valid one a stack trace."""
 
-import json
 import re
 from collections.abc import AsyncIterator, Collection, Iterator
 from typing import Any
@@ -11,7 +10,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from counterfoil.core import limits
 from counterfoil.core.failures import Code, Failure, ToolError
 from counterfoil.core.redaction import mask
-from counterfoil.core.values import JsonObject
+from counterfoil.core.values import JsonObject, writer
 from counterfoil.quality.probe.bench import Bench, Fault, in_words
 from counterfoil.tools.arguments import InvalidArguments, parse
 from counterfoil.tools.tool import Tool
@@ -26,7 +25,7 @@ _EMPTY_PHRASE = re.compile(
 async def fuzz(bench: Bench, inputs: list[JsonObject], catalog: Collection[str]) -> AsyncIterator[Fault]:
     schema = Draft202012Validator(bench.tool.arguments.schema)
     for given in inputs:
-        shown = json.dumps(mask(given, bench.tool.sensitive, lambda _: "..."))[:300]
+        shown = writer()(mask(given, bench.tool.sensitive, lambda _: "..."))[:300]
         timed_out = False
         async for code, reason in _try(bench, schema, given, catalog):
             yield code, f"{reason} Arguments: {shown}"
@@ -40,7 +39,7 @@ async def _try(
 ) -> AsyncIterator[Fault]:
     tool = bench.tool
     try:
-        frozen = tool.arguments.freeze(parse(json.dumps(given)))
+        frozen = tool.arguments.freeze(parse(writer()(given)))
     except InvalidArguments as refusal:
         if refusal.__cause__:
             yield "crash", f"A validator raised {in_words(refusal.__cause__)}."
