@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from counterfoil.core.contract import Approval
     from counterfoil.core.errors import Refused
     from counterfoil.core.failures import Declined, NotApplied, ToolError
+    from counterfoil.core.files import File
     from counterfoil.core.principal import Principal
     from counterfoil.imports.load import load_tools
     from counterfoil.tools.arguments import Sensitive
@@ -24,6 +25,7 @@ __all__ = [
     "Budget",
     "Client",
     "Declined",
+    "File",
     "NotApplied",
     "Principal",
     "Refused",
@@ -45,6 +47,7 @@ _HOMES = {
     "Budget": "core.budget",
     "Client": "client",
     "Declined": "core.failures",
+    "File": "core.files",
     "NotApplied": "core.failures",
     "Principal": "core.principal",
     "Refused": "core.errors",

@@ -49,6 +49,15 @@ class MessageSent(RunEvent):
     message: str  # a digest
 
 
+@event("file_added")
+class FileAdded(RunEvent):
+    file: str  # a digest of its id
+    entered: str
+    size: int
+    call: str | None
+    detail: JsonObject | None
+
+
 @event("event_sent")
 class EventSent(RunEvent):
     actor: Actor

@@ -1,0 +1,127 @@
+"""The child process that parses a file. It imports nothing of ours, so that it starts quickly.
+
+The file comes on stdin. `examine` writes its findings as a line of JSON, followed by any smaller copy.
+`draw PAGE` writes a JPEG.
+"""
+
+import hashlib
+import io
+import json
+import resource
+import sys
+from contextlib import suppress
+from typing import Any
+
+import charset_normalizer
+import pypdfium2  # type: ignore[import-untyped]
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+_CPU_SECONDS = 20
+_MEMORY = 2**30
+_CHARACTERS = 2_000_000
+_IMAGE_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "TIFF")
+_LONGEST_SIDE = 2000  # pixels; providers refuse or shrink what is larger
+_IMAGE_BYTES = 3_500_000  # in base64, that is within the 5 MB which Anthropic allows
+_PIXELS_A_TOKEN = 750
+_TOKENS_A_PAGE = 1_600  # providers show a model a picture of each page, besides its text
+
+Found = dict[str, Any]
+
+
+def examine(data: bytes) -> tuple[Found, bytes]:
+    if _is_pdf(data):
+        return _examine_pdf(data), b""
+    with suppress(UnidentifiedImageError):
+        return _examine_image(data)
+    text = charset_normalizer.from_bytes(data).best()
+    return {} if text is None else {"kind": "text", **_with_text(str(text))}, b""
+
+
+def _is_pdf(data: bytes) -> bool:
+    return b"%PDF-" in data[:1024]
+
+
+def _with_text(text: str) -> Found:
+    kept = text[:_CHARACTERS]
+    return {"text": kept, "characters": len(kept), "text_is_cut": len(kept) < len(text)}
+
+
+def _viewable(data: bytes, media_type: str, tokens: int) -> Found:
+    digest = hashlib.sha256(data).hexdigest()
+    return {"viewable": {"sha256": digest, "media_type": media_type, "size": len(data), "tokens": tokens}}
+
+
+def _examine_pdf(data: bytes) -> Found:
+    try:
+        pdf = pypdfium2.PdfDocument(data)
+    except pypdfium2.PdfiumError as error:
+        locked = error.err_code == pypdfium2.raw.FPDF_ERR_PASSWORD
+        return {"problem": "It needs a password." if locked else "It is a damaged PDF."}
+    texts, length = [], 0
+    for page in pdf:
+        texts.append(page.get_textpage().get_text_range().replace("\r\n", "\n"))
+        page.close()
+        if (length := length + len(texts[-1])) > _CHARACTERS:
+            break
+    text = "\n\n".join(texts).strip()
+    tokens = len(pdf) * _TOKENS_A_PAGE + len(text) // 4
+    return {
+        "kind": "pdf",
+        "pages": len(pdf),
+        **_with_text(text),
+        **_viewable(data, "application/pdf", tokens),
+    }
+
+
+def _examine_image(data: bytes) -> tuple[Found, bytes]:
+    image = Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS)
+    pages = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+    small = len(data) <= _IMAGE_BYTES and max(image.size) <= _LONGEST_SIDE
+    plain = image.format in ("JPEG", "PNG") and not (image.getexif() or image.has_transparency_data)
+    flat = _flattened(image)  # in any case, as a provider would refuse an image that is cut short
+    copy = b"" if small and plain else _jpeg(flat)
+    media_type = "image/jpeg" if copy else Image.MIME[str(image.format)]
+    tokens = flat.width * flat.height // _PIXELS_A_TOKEN + 1
+    return {"kind": "image", "pages": pages, **_viewable(copy or data, media_type, tokens)}, copy
+
+
+def _flattened(image: Image.Image) -> Image.Image:
+    """Upright, on white, and no larger than is of use."""
+    image.draft(None, (_LONGEST_SIDE, _LONGEST_SIDE))
+    upright = ImageOps.exif_transpose(image).convert("RGBA")
+    upright.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    return Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    written = io.BytesIO()
+    image.convert("RGB").save(written, "JPEG", quality=85)
+    return written.getvalue()
+
+
+def draw(data: bytes, number: int) -> bytes:
+    if _is_pdf(data):
+        pdf = pypdfium2.PdfDocument(data)
+        pdf.init_forms()  # or the values in a form's fields are left out
+        page = pdf[number - 1]
+        return _jpeg(page.render(scale=_LONGEST_SIDE / max(page.get_size())).to_pil())
+    image = Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS)
+    image.seek(number - 1)
+    return _jpeg(_flattened(image))
+
+
+def main() -> None:
+    limits = {resource.RLIMIT_CPU: _CPU_SECONDS, resource.RLIMIT_AS: _MEMORY, resource.RLIMIT_CORE: 0}
+    for kind, most in limits.items():
+        with suppress(ValueError):  # a lower limit is in force, or macOS does not offer this one
+            resource.setrlimit(kind, (most, most))
+    data = sys.stdin.buffer.read()
+    if sys.argv[1] == "draw":
+        sys.stdout.buffer.write(draw(data, int(sys.argv[2])))
+    else:
+        found, copy = examine(data)
+        sys.stdout.buffer.write(json.dumps(found).encode() + b"\n" + copy)
+
+
+if __name__ == "__main__":
+    main()
