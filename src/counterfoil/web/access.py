@@ -67,7 +67,7 @@ async def either(request: Request, site: Here, bearer: Bearer) -> Viewer:
 def require_own_origin(request: Request, site: Site) -> None:
     origin, asked = request.headers.get("origin"), f"http://{request.headers.get('host')}"
     if origin not in (None, site.url) and not (origin == asked and not site.secure and is_loopback(asked)):
-        raise HTTPException(403, f"This inbox takes forms only from {site.url} (COUNTERFOIL_WEB_URL).")
+        raise HTTPException(403, f"A browser may send this only from {site.url} (COUNTERFOIL_WEB_URL).")
 
 
 Caller = Annotated[Viewer, Depends(token_holder)]

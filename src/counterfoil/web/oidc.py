@@ -9,6 +9,8 @@ import httpx2
 from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.starlette_client import OAuth
 from fastapi import HTTPException, Request, Response
+from joserfc.errors import JoseError
+from joserfc.jwk import KeySet
 
 from counterfoil.core.errors import Refused, SetupError
 from counterfoil.core.principal import Principal
@@ -47,6 +49,14 @@ class Provider:
             if claims and self._lacks_any(claims) and "userinfo_endpoint" in self._client.server_metadata:
                 claims = dict(await self._client.userinfo(token=token)) | claims
         return principal_from(claims, self._settings)
+
+    async def signing_keys(self) -> tuple[str, KeySet]:
+        """The provider's name, exactly as its tokens spell it, and the keys that it signs with now."""
+        try:
+            keys = KeySet.import_key_set(await self._client.fetch_jwk_set(force=True))
+            return self._client.server_metadata["issuer"], keys
+        except (httpx2.HTTPError, JoseError, ValueError, KeyError, RuntimeError) as error:
+            raise SetupError(f"COUNTERFOIL_OIDC_ISSUER gave no usable keys: {error!r}.") from error
 
     def _lacks_any(self, claims: Mapping[str, Any]) -> bool:
         """Some providers put little but `sub` in an ID token."""

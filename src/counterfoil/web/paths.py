@@ -4,6 +4,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 from counterfoil.core.calls import SEPARATOR
 
+MCP = "/mcp/"  # then the name of a gateway
+
 
 def item_path(item_id: str) -> str:
     return f"/items/{quote(item_id, safe='')}"

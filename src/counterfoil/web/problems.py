@@ -15,6 +15,7 @@ from counterfoil.core.errors import Refused, SetupError
 from counterfoil.core.values import visible
 from counterfoil.web import api
 from counterfoil.web.access import NotSignedIn
+from counterfoil.web.paths import MCP
 from counterfoil.web.render import page, see, status_of
 from counterfoil.web.site import OtherRules
 
@@ -22,13 +23,15 @@ log = logging.getLogger("counterfoil.web")
 
 BODY_BYTES = 2_000_000
 TOO_LARGE = f"The request is over {BODY_BYTES:,} bytes. Send less, and let a tool fetch the bulk."
+NO_TOKEN = "Send a valid token as `Authorization: Bearer TOKEN`. `counterfoil token create` makes one."
 EXPECTED = (NotSignedIn, Refused, SetupError, PolicyFault, HTTPException, RequestValidationError)
 
+_INVALID_REQUEST, _INTERNAL_ERROR = -32600, -32603  # JSON-RPC's codes
 _UNAVAILABLE = "A service that this needs is unavailable; the server's log says which. Try again shortly."
 
 
 def _from_a_program(request: Request) -> bool:
-    return bool(request.scope["path"].startswith(("/api/", "/codec/")))
+    return bool(request.scope["path"].startswith(("/api/", "/codec/", "/.well-known/")))
 
 
 def _methods_at(request: Request) -> list[str]:
@@ -39,6 +42,9 @@ def _methods_at(request: Request) -> list[str]:
 
 
 def problem(request: Request, status: int, text: str, headers: Mapping[str, str] | None = None) -> Response:
+    if request.scope["path"].startswith(MCP):  # clients show the message only of a JSON-RPC error
+        error = {"code": _INTERNAL_ERROR if status >= 500 else _INVALID_REQUEST, "message": visible(text)}
+        return JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, status, headers)
     if _from_a_program(request):
         return JSONResponse({"detail": visible(text)}, status, headers)
     response = page(request, "problem.html", status, code=status, text=text)
@@ -49,10 +55,7 @@ def problem(request: Request, status: int, text: str, headers: Mapping[str, str]
 async def explain(request: Request, error: Exception) -> Response:
     match error:
         case NotSignedIn() if _from_a_program(request):
-            text = (
-                "Send a valid token as `Authorization: Bearer TOKEN`. `counterfoil token create` makes one."
-            )
-            return problem(request, 401, text, {"www-authenticate": "Bearer"})
+            return problem(request, 401, NO_TOKEN, {"www-authenticate": "Bearer"})
         case NotSignedIn():
             path, query = request.scope["path"], request.url.query
             back = f"{path}?{query}".rstrip("?") if request.method == "GET" else path.rpartition("/")[0]

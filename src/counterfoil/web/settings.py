@@ -20,11 +20,17 @@ class WebSettings(Settings):
     oidc_id_claim: str = "email"
     oidc_roles_claim: str = "roles"
     oidc_tenant_claim: str | None = None
+    oidc_audience: str | None = None  # of access tokens for MCP; by default, each gateway's own URL
 
     def __init__(self, **values: Any) -> None:
         super().__init__(**values)
         if (self.oidc_issuer is None) != (self.oidc_client_id is None):
             raise SetupError("COUNTERFOIL_OIDC_ISSUER and COUNTERFOIL_OIDC_CLIENT_ID go together. Set both.")
+        if self.oidc_audience and self.oidc_audience == self.oidc_client_id:
+            raise SetupError(
+                "COUNTERFOIL_OIDC_AUDIENCE is the inbox's client id, so ID tokens would open the gateways. "
+                "Register the gateways with your provider as an API of their own."
+            )
         if self.oidc_issuer:
             _require_tls("COUNTERFOIL_OIDC_ISSUER", self.oidc_issuer)
 
