@@ -25,7 +25,7 @@ from counterfoil.core.errors import Refused
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run
 from counterfoil.core.values import JsonObject, compact, digest
-from counterfoil.ledger import runs
+from counterfoil.ledger import runs, summaries
 from counterfoil.store import listing
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -202,7 +202,9 @@ async def standing(client: Client, entry: Entry) -> JsonObject:
     """A run completes even if each of its writes was denied, so its status alone says too little."""
 
     def look(tx: RunTransaction) -> JsonObject:
-        missed = sum(call.ended for call in listing.unsuccessful_writes(tx))
+        unfinished = listing.unfinished_writes(tx)
+        missed = sum(call.ended and call.unsuccessful for call in unfinished)
+        missed += len(summaries.only_previewed(tx, unfinished))
         return {"status": tx.run.status, "unsuccessful_writes": missed}
 
     return await client.db.look(entry.run_id, look)

@@ -12,7 +12,7 @@ from counterfoil.core.items import Item, ItemState, Kind, Shown
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Status, WaitKind
 from counterfoil.core.values import Json, JsonObject, clip, loads
-from counterfoil.ledger import actions, runs
+from counterfoil.ledger import actions, runs, summaries
 from counterfoil.store import listing
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -158,15 +158,17 @@ def run_brief(run: Run) -> RunBrief:
 def run_view(tx: RunTransaction, last_calls: int | None = None) -> RunView:
     run = tx.run
     calls = [call_view(call, answer) for call, answer in listing.calls_with_answers(tx, last_calls)]
-    unsuccessful = listing.unsuccessful_writes(tx)
+    unfinished = listing.unfinished_writes(tx)
     shown = {call.id: call for call in calls}
     output = tx.text(runs.output_name(run.id)) if run.status == "completed" else None
     fields = {
         "task": runs.task_of(tx, run.id) or "",
         "output": output and loads(output),
-        "summary": runs.summary(run, unsuccessful),
+        "summary": summaries.summary(tx, unfinished),
         "calls": calls,
-        "unsuccessful_writes": [shown.get(call.id) or call_view(call) for call in unsuccessful],
+        "unsuccessful_writes": [
+            shown.get(call.id) or call_view(call) for call in unfinished if call.unsuccessful
+        ],
     }
     return RunView.model_validate(_brief(run) | fields)
 

@@ -1,7 +1,7 @@
 """The ledger's record of one call. Times are seconds since the epoch, by the database's clock."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -25,6 +25,8 @@ class State(StrEnum):
     UNCERTAIN = "uncertain"
     SUSPENDED = "suspended"  # a built-in that waits: for an answer, a time or a sub-agent
     SUCCEEDED = "succeeded"
+    PREVIEWED = "previewed"  # a dry run: nothing was done
+    REVERSED = "reversed"  # it took effect, and that was later taken back
     REJECTED = "rejected"
     FAILED = "failed"
     PARTIAL = "partial"
@@ -32,7 +34,20 @@ class State(StrEnum):
 
 TOOK_EFFECT = (State.SUCCEEDED, State.PARTIAL)
 UNSETTLED = (State.DISPATCHED, State.UNCERTAIN)
-ENDED = (*TOOK_EFFECT, State.REJECTED, State.FAILED)
+ENDED = (*TOOK_EFFECT, State.PREVIEWED, State.REVERSED, State.REJECTED, State.FAILED)
+
+HANDED_BACK = "not_executed"  # the reason of a call that was passed over, as an earlier one did not succeed
+
+# `identical`: the same arguments. `edited`: the same, before an approver changed them. `rejected`: the same,
+# which a person turned down. `key`: nearly the same business key. `payment`: the same party and amount.
+RepeatKind = Literal["identical", "edited", "rejected", "key", "payment"]
+
+
+class Repeat(NamedTuple):
+    """An earlier call that a new one may repeat."""
+
+    of: str
+    kind: RepeatKind
 
 
 class Attempt(BaseModel):
@@ -50,6 +65,7 @@ class Attempt(BaseModel):
     code: str | None = None
     exited: float | None = None
     ruled_out: bool = False
+    may_land_later: bool = False  # the back end left its outcome open, so no `late_window` bounds it
     assumed: bool = False  # never seen: it may have been lost when the database was restored
 
     @property
@@ -84,6 +100,7 @@ class Call(BaseModel):
     given: JsonObject | None = None  # what was written, where defaults or validators changed it
     dry_run: bool = False
     fingerprint: str | None = None
+    proposed_as: str | None = None  # its fingerprint before an approver edited it
     edited_by: list[str] = Field(default_factory=list)
     undoes: str | None = None
     builtin: str | None = None
@@ -104,14 +121,17 @@ class Call(BaseModel):
 
     ledger_name: str | None = None
     person: str | None = None
+    tenant: str = ""  # not None, which a unique index would not compare
     amount: float | None = None
     party: str | None = None
     wanted_key: str | None = None
     business_key: str | None = None  # the same key, for as long as this call holds it
+    likeness: str | None = None  # shared with the writes that it may repeat in other words
     reserved_at: float | None = None
 
     failure: Failure | None = None
     echo_of: str | None = None  # the earlier call whose answer it was given
+    duplicate_of: str | None = None  # the call that holds the business key which it wanted
     ended_at: float | None = None
     reversed_at: float | None = None
     changes: int = 0  # the run's counters when it ended
@@ -120,6 +140,15 @@ class Call(BaseModel):
     @property
     def ended(self) -> bool:
         return self.state in ENDED
+
+    @property
+    def unsuccessful(self) -> bool:
+        """True of a write that has not had its whole effect, so far."""
+        return self.writes and self.state not in (State.SUCCEEDED, State.REVERSED)
+
+    @property
+    def handed_back(self) -> bool:
+        return self.failure is not None and self.failure.reason == HANDED_BACK and not self.attempts
 
     @property
     def doubts(self) -> list[Attempt]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from difflib import get_close_matches
 from enum import StrEnum
 
 from pydantic import BaseModel
@@ -30,6 +29,22 @@ class Code(StrEnum):
 
 
 TRANSIENT = frozenset({Code.RATE_LIMITED, Code.DEPENDENCY_UNAVAILABLE})
+# The codes that say by themselves that nothing was done. Any other, ours or not, leaves a write in doubt.
+REFUSALS = frozenset(
+    {
+        Code.INVALID_ARGUMENTS,
+        Code.NOT_FOUND,
+        Code.AMBIGUOUS,
+        Code.PRECONDITION_FAILED,
+        Code.BUSINESS_RULE_FAILED,
+        Code.DUPLICATE,
+        Code.NOT_AUTHORIZED,
+        Code.APPROVAL_REQUIRED,
+        Code.APPROVAL_REJECTED,
+        Code.APPROVAL_EXPIRED,
+        Code.RATE_LIMITED,
+    }
+)
 
 NEXT_ACTIONS = {
     Code.INVALID_ARGUMENTS: "Fix the named argument and call again.",
@@ -59,9 +74,6 @@ def classify(code: str) -> tuple[Code, str | None]:
     """Our code for the given one. A code of the caller's own is kept as the finer reason."""
     if known := _SPELLINGS.get(code.lower()):
         return known, None
-    # A slip in these two must not turn "it may have happened" into "it did not".
-    if close := get_close_matches(code.lower(), [Code.UNCERTAIN, Code.DEPENDENCY_UNAVAILABLE], 1, 0.8):
-        return Code(close[0]), code
     return Code.BUSINESS_RULE_FAILED, code
 
 
@@ -93,10 +105,11 @@ def _seconds(wait: float | str | timedelta | None) -> float | None:
 
 
 class ToolError(Exception):
-    """Raise this from a tool to say that the attempt had no effect, and what to do about it.
+    """Raise this from a tool to say what went wrong, and what to do about it.
 
-    Three forms say otherwise: the code `uncertain`; `dependency_unavailable` from a write, unless
-    `applied=False`; and any error that lists completed `steps`.
+    From a write, only a code in `REFUSALS`, or `applied=False`, says that the attempt had no effect. Any
+    other leaves the call uncertain, and `steps` ends it as partial. `may_land_later` is for a back end that
+    has answered, but may yet apply the request after any `late_window`.
     """
 
     def __init__(
@@ -107,6 +120,7 @@ class ToolError(Exception):
         retryable: bool | None = None,
         retry_after: float | str | timedelta | None = None,
         applied: bool | None = None,
+        may_land_later: bool = False,
         reason: str | None = None,
         next_action: str | None = None,
         suggested_tool: str | None = None,
@@ -116,6 +130,9 @@ class ToolError(Exception):
         super().__init__(message)
         self.code, own_code = classify(code)
         self.applied = applied
+        self.may_land_later = may_land_later
+        self.worth_resending = retryable is not False
+        self.is_refusal = self.code in REFUSALS and own_code is None
         self.retry_after = _seconds(retry_after)
         self.failure = Failure(
             code=self.code,
@@ -131,9 +148,9 @@ class ToolError(Exception):
     @property
     def leaves_doubt(self) -> bool:
         """Whether a write that raised this may still have had its effect."""
-        if self.code is Code.DEPENDENCY_UNAVAILABLE:
-            return self.applied is not False
-        return self.code is Code.UNCERTAIN or self.applied is True
+        if self.code is Code.UNCERTAIN or self.may_land_later:
+            return True
+        return not self.is_refusal if self.applied is None else bool(self.applied)
 
 
 @dataclass(frozen=True)

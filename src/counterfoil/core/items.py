@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from counterfoil.core.calls import Repeat
 from counterfoil.core.decision import Requirement
 from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json, JsonObject
@@ -49,7 +50,7 @@ class Item(BaseModel):
 
     preview: Json = None
     previous: Shown | None = None  # the revision before this one
-    repeats: str | None = None  # the identical call that has already succeeded
+    repeats: str | None = None  # the earlier call that this one may repeat
     stale: bool = False  # edited, and not yet put to policy
     requirements: list[Requirement] = []
     votes: list[Vote] = []
@@ -59,6 +60,10 @@ class Item(BaseModel):
     roles: tuple[str, ...] = ()  # whoever resolves or retries it needs all of these
     notice: bool = False  # the call has ended; a person must still look at it
     fault: str | None = None  # of a stuck item: model, policy, database, attempts, agent or internal
+
+    def shows(self, preview: Json, repeat: Repeat | None) -> bool:
+        """Whether its voters have seen this preview, and any earlier call that this one may repeat."""
+        return preview == self.preview and (repeat is None or repeat.of == self.repeats)
 
     @property
     def subject(self) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
-from counterfoil.core.calls import TOOK_EFFECT, Attempt, Call, Effect, Lookup, State
+from counterfoil.core.calls import Attempt, Call, Effect, Lookup, State
 from counterfoil.core.contract import Contract
 from counterfoil.core.failures import Code, Failure
 
 WORKER_LOST_AFTER = 6.0  # three missed signs of life
 REPORT_GRACE = 2.0  # past the deadline, for a live worker to store the outcome
+START_ALLOWANCE = 3.0  # for a recorded attempt to start; its timeout counts from then
 BLOCKED_LIMIT = 600.0  # past the deadline, before a function that is still running goes to a person
 
 REPEAT_SAFE = ("idempotent", "idempotent_with_key")
@@ -25,6 +26,8 @@ class Event(StrEnum):
     SUSPEND = "suspend"
     SEND = "send"
     SUCCEED = "succeed"
+    PREVIEW = "preview"  # a dry run has returned
+    REVERSE = "reverse"  # its effect was taken back
     HALF = "half"  # some steps were done
     LOSE = "lose"  # the outcome is unknown
     RETRY = "retry"  # no attempt had an effect, and another may work
@@ -41,12 +44,14 @@ TABLE: dict[State, dict[Event, State]] = {
     S.PROPOSED: _UNSENT,
     S.AWAITING_APPROVAL: {**_UNSENT, **_LANDS, E.FAIL: S.FAILED},
     S.SUSPENDED: {E.SUCCEED: S.SUCCEEDED, E.FAIL: S.FAILED},
-    S.DISPATCHED: _SENT,
+    S.DISPATCHED: {**_SENT, E.PREVIEW: S.PREVIEWED},
     S.UNCERTAIN: {**_SENT, E.SEND: S.DISPATCHED},
-    S.RETRYING: {**_READY, **_LANDS, E.FAIL: S.FAILED},
+    S.RETRYING: {**_READY, **_LANDS, E.PREVIEW: S.PREVIEWED, E.FAIL: S.FAILED},
     S.FAILED: _LANDS,
-    S.SUCCEEDED: {},
-    S.PARTIAL: {},
+    S.SUCCEEDED: {E.REVERSE: S.REVERSED},
+    S.PARTIAL: {E.REVERSE: S.REVERSED},
+    S.PREVIEWED: {},
+    S.REVERSED: {},
     S.REJECTED: {},
 }
 
@@ -114,6 +119,8 @@ def _when_uncertain(call: Call, situation: Situation) -> tuple[Step, float]:
     if not lookups:
         return Step.LOOK_UP, 0
     last, settled = lookups[-1].began, settles_at(call, situation)
+    if last >= settled and lookups[-1].finding == "not_applied" and _may_land_any_time(call):
+        return Step.ASK_PERSON, 0
     pause = _backoff(plan.backoff_initial, plan.backoff_max, len(lookups))
     again = last + max(0.05, pause, (last - lookups[0].began) / 4)  # a day's window costs some 50 look-ups
     return Step.LOOK_UP, min(again, settled) if last < settled else again
@@ -131,7 +138,9 @@ def _repeat_is_safe(call: Call, contract: Contract, now: float) -> bool:
     if contract.retry == "idempotent":
         return True
     lifetime = min(contract.key_lifetime.total_seconds(), *(a.key_lifetime for a in call.doubts))
-    lands_by = max(now, call.retry_at) + (contract.timeout + contract.late_window).total_seconds()
+    lands_by = (
+        max(now, call.retry_at) + START_ALLOWANCE + (contract.timeout + contract.late_window).total_seconds()
+    )
     return lands_by <= min(attempt.started for attempt in call.attempts) + lifetime
 
 
@@ -187,19 +196,21 @@ class Outcome:
     failure: Failure | None = None
     retry_after: float = 0
     result: str = "null"  # JSON
+    may_land_later: bool = False
     exited: bool = True  # False when we stop waiting for a function that may still be running
 
 
 def finish(call: Call, attempt: Attempt, outcome: Outcome, now: float) -> str | None:
     """Record how an attempt went, however late. If that contradicts the ledger, says how."""
-    attempt.effect = outcome.effect
+    attempt.effect, attempt.may_land_later = outcome.effect, outcome.may_land_later
     attempt.code = outcome.failure.code if outcome.failure else None
     attempt.exited = now if outcome.exited else None
     contradiction = _contradiction(call, attempt) if call.writes else None
     if outcome.effect in ("succeeded", "partial"):
-        if call.state not in TOOK_EFFECT and (call.writes or not call.ended):
+        event = E.PREVIEW if call.dry_run else E.SUCCEED if outcome.effect == "succeeded" else E.HALF
+        if event in TABLE[call.state] and (call.writes or not call.ended):
             call.failure = outcome.failure
-            move(call, E.SUCCEED if outcome.effect == "succeeded" else E.HALF)
+            move(call, event)
     elif call.state is S.UNCERTAIN or (call.state is S.DISPATCHED and attempt is call.attempts[-1]):
         _without_success(call, attempt, outcome, now)
     return contradiction
@@ -258,8 +269,20 @@ def learn(call: Call, lookup: Lookup, situation: Situation) -> None:
         only_one = not (others or first.assumed or first.started <= situation.restored_at)
         if only_one or lookup.began >= settles_at(call, situation):
             rule_out(call, E.FAIL)
-    elif lookup.finding == "not_applied" and lookup.began >= settles_at(call, situation):
-        rule_out(call, E.RETRY)
+    elif lookup.finding == "not_applied":
+        too_late_to_land = lookup.began >= settles_at(call, situation) and not _may_land_any_time(call)
+        if too_late_to_land:
+            rule_out(call, E.RETRY)
+
+
+def _may_land_any_time(call: Call) -> bool:
+    """Whether the back end has left the outcome open, so that no look-up can rule it out.
+
+    One that honours keys answers a resend with the first request's fate. If that too is doubt, it has stored
+    the doubt, and may complete the request much later.
+    """
+    doubts = call.doubts
+    return any(a.may_land_later for a in doubts) or sum(a.retry == "idempotent_with_key" for a in doubts) > 1
 
 
 def rule_out(call: Call, then: Event) -> None:

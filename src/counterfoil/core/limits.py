@@ -5,6 +5,7 @@ TASK_BYTES = 1_000_000  # also a follow-up message, an answer or an event
 REASON_BYTES = 4_000
 ARGUMENT_BYTES = 256_000
 ARGUMENT_DEPTH = 32
+AMOUNT = 10**30  # no sum of amounts under this can overflow
 CALLS_A_TURN = 500
 RESULT_BYTES = 16_000_000  # stored; a write that returns more still succeeds, with its result cut
 SHOWN_RESULT_BYTES = 32_000  # what the model sees at once, unless the agent says otherwise

@@ -68,7 +68,7 @@ class ToolUse(BaseModel):
     side_effect: str
     untrusted: bool
     calls: int = 0
-    succeeded: int = 0
+    succeeded: int = 0  # and not reversed since
     amount: float = 0
 
 

@@ -186,3 +186,12 @@ def visible(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def field_at(value: Json, path: str | None) -> Json:
+    """The value under a dotted path of keys, or None if there is none."""
+    if path is None:
+        return None
+    for name in path.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value

@@ -3,8 +3,9 @@
 from counterfoil.core.calls import Call, run_of
 from counterfoil.core.lifecycle import Step
 from counterfoil.core.steps import Again, CallStep, Done
-from counterfoil.gate import attempt, reconcile
+from counterfoil.gate import reconcile
 from counterfoil.gate.runtime import Gate
+from counterfoil.gate.send import send
 from counterfoil.gate.snapshot import CallSnapshot, take_snapshot
 from counterfoil.ledger import outcomes, restores, runs, waits
 from counterfoil.store.run_transaction import NoSuchRun, RunTransaction
@@ -49,7 +50,7 @@ async def take_step(gate: Gate, call_id: str, mark: str | None) -> CallStep | Ag
             if mark and _has_waited(snapshot) and await gate.cancel_is_on_its_way(run_id):
                 await gate.db.change(run_id, lambda tx: runs.cancel(tx, None))
                 return Again()
-            return await attempt.send(gate, snapshot)
+            return await send(gate, snapshot)
         case CallSnapshot(step=Step.LOOK_UP, due=True):
             return await reconcile.look_up(gate, snapshot)
     return await gate.db.change(run_id, in_ledger)

@@ -4,10 +4,11 @@ from contextlib import suppress
 
 from counterfoil.core.lifecycle import Step
 from counterfoil.gate import facts
+from counterfoil.gate.decide import put_to_people
 from counterfoil.gate.facts import Review
 from counterfoil.gate.runtime import Gate
 from counterfoil.gate.snapshot import CallSnapshot, take_snapshot
-from counterfoil.ledger import approvals, intents
+from counterfoil.ledger import intents
 from counterfoil.store.run_transaction import RunTransaction
 
 
@@ -43,7 +44,6 @@ async def _open(gate: Gate, snapshot: CallSnapshot, review: Review) -> None:
     def ask(tx: RunTransaction) -> None:
         call = tx.call(snapshot.call.id)
         if snapshot.still_holds(tx) and not intents.key_holder(tx, call, review.intent.business_key):
-            intents.record_verdict(tx, call, review.intent)
-            approvals.ask(tx, call, review.decision.requirements, review.preview, snapshot.precedent)
+            put_to_people(tx, snapshot, review)
 
     await gate.db.change(snapshot.run.id, ask)

@@ -6,6 +6,7 @@ from counterfoil.core import lifecycle
 from counterfoil.core.calls import Attempt, Call
 from counterfoil.core.decision import Decision, PolicyFault
 from counterfoil.core.failures import Code, Failure, classify
+from counterfoil.core.items import Item
 from counterfoil.core.steps import Again, CallStep, Done
 from counterfoil.core.values import clip
 from counterfoil.gate.facts import Hindrance, NoFacts, Review, SourceHeld, ToolChanged
@@ -25,9 +26,13 @@ _CHANGED = Failure(
 _NEEDS_NEW_APPROVAL = Failure(code=Code.APPROVAL_REQUIRED, message="Sending it again needs a new approval.")
 
 
+class Aged:
+    """The decision rests on a clock or a record that was read too long ago."""
+
+
 def decide(
-    tx: RunTransaction, snapshot: CallSnapshot, review: Review | Hindrance
-) -> Attempt | CallStep | Again:
+    tx: RunTransaction, snapshot: CallSnapshot, review: Review | Hindrance, max_age: float
+) -> Attempt | Aged | CallStep | Again:
     """Rule on a call that is due to be sent. Only if this returns an attempt may its tool run.
 
     It holds the run's row, so what it finds is still true when the intent commits.
@@ -45,12 +50,14 @@ def decide(
     intent, decision = review.intent, review.decision
     if decision.verdict == "deny" and not snapshot.forgotten:
         return _refuse(tx, call, review, _denial(decision))
-    if review.shares_a_limit:
+    if intent.can_be_raced:
         usage.lock(tx, intent.contract.ledger_name)
     if holder := intents.key_holder(tx, call, intent.business_key):
         return intents.yield_to(tx, call, holder)
     if snapshot.forgotten:
         intents.assume_sent(tx, call, intent)
+        return Again()
+    if review.has_new_look_alike(tx, call):
         return Again()
     if not review.cleared:
         return _refuse(tx, call, review, _NEEDS_NEW_APPROVAL) if call.doubts else _ask(tx, snapshot, review)
@@ -60,11 +67,19 @@ def decide(
     if not _still_to_be_sent(tx, snapshot, decision):
         intents.record_verdict(tx, call, intent)
         return Again()
-    if (cap := intent.contract.max_concurrency) and usage.in_flight(tx, intent.contract.ledger_name) >= cap:
+    if (cap := intent.contract.max_concurrency) and _slots_taken(tx, snapshot) >= cap:
         return waits.wait(tx, call.id, "capacity", f"{call.tool} has {cap} attempts in flight", poll=10)
     if call.writes and review.usage_has_grown(tx, call):
         return Again()
+    if review.facts.age > max_age:
+        return Aged()
     return intents.begin(tx, call, intent)
+
+
+def _slots_taken(tx: RunTransaction, snapshot: CallSnapshot) -> int:
+    """Just after a start or an outage a live worker may look lost, so then every worker's slots count."""
+    seen_since = tx.now - lifecycle.WORKER_LOST_AFTER if snapshot.liveness_is_steady else 0
+    return usage.slots_taken(tx, snapshot.call.ledger_name, seen_since)
 
 
 def _still_to_be_sent(tx: RunTransaction, snapshot: CallSnapshot, decision: Decision) -> bool:
@@ -86,10 +101,15 @@ def _denial(decision: Decision) -> Failure:
     return Failure(code=code, reason=own_code, message=clip(message, 4000))
 
 
-def _ask(tx: RunTransaction, snapshot: CallSnapshot, review: Review) -> CallStep | Again:
-    call = tx.call(snapshot.call.id)
+def put_to_people(tx: RunTransaction, snapshot: CallSnapshot, review: Review) -> Item:
+    """Record that the call needs approval, and open its item or bring that up to date."""
+    call, needs = tx.call(snapshot.call.id), review.decision.requirements
     intents.record_verdict(tx, call, review.intent)
-    item = approvals.ask(tx, call, review.decision.requirements, review.preview, snapshot.precedent)
+    return approvals.ask(tx, call, needs, review.facts.preview, review.repeat, snapshot.precedent.handed_back)
+
+
+def _ask(tx: RunTransaction, snapshot: CallSnapshot, review: Review) -> CallStep | Again:
+    call, item = tx.call(snapshot.call.id), put_to_people(tx, snapshot, review)
     if item.state == "open":
         return waits.wait_for_approval(tx, item)
     if item == snapshot.item:

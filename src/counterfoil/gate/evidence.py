@@ -2,6 +2,8 @@
 
 import logging
 import traceback
+from collections.abc import AsyncGenerator, Generator, Sized
+from numbers import Number
 from typing import Any
 
 from pydantic_core import to_json
@@ -18,7 +20,10 @@ log = logging.getLogger(__name__)
 _MESSAGE_BYTES = 4_000
 _LIST_BYTES = 12_000
 _LONGEST_RETRY_AFTER = 86_400
-_CRASHED = Failure(code=Code.INTERNAL_ERROR, message="The tool failed unexpectedly.", retryable=True)
+_LAZY = Failure(
+    code=Code.INTERNAL_ERROR,
+    message="The tool returned a generator, which was never run. Have it do the work, and return a result.",
+)
 _UNREADABLE = "The call succeeded, but its result could not be turned into JSON."
 
 
@@ -33,25 +38,28 @@ def log_fault(event: str, error: BaseException, redact: Redactor, *, discreet: b
 
 
 def outcome_of(
-    value: Any, *, writes: bool, redact: Redactor, ctx: ToolContext, discreet: bool = True
+    value: Any,
+    *,
+    writes: bool,
+    redact: Redactor,
+    ctx: ToolContext,
+    discreet: bool = True,
+    keyed: bool = False,
 ) -> Outcome:
-    """`discreet` is for a tool with sensitive values, which its exceptions may quote."""
+    """What a function's return value, or the exception that it raised, says of the attempt.
+
+    `discreet` is for a tool with sensitive values, which its exceptions may quote. `keyed` is for one whose
+    back end remembers its answer under the idempotency key.
+    """
     about = {"run_id": ctx.run_id, "call_id": ctx.call_id}
     if isinstance(value, ToolError):
-        failure = _fit_for_model(value.failure, redact)
-        if writes and failure.steps:
-            return Outcome("partial", failure.model_copy(update={"retryable": False}))
-        pause = min(value.retry_after or 0, _LONGEST_RETRY_AFTER)
-        if not value.leaves_doubt or (not writes and value.code is not Code.UNCERTAIN):
-            return Outcome("none", failure, pause)
-        doubt = failure
-        if value.code is not Code.DEPENDENCY_UNAVAILABLE:  # its words help whoever resolves the call
-            doubt = NO_REPLY.model_copy(update={"message": failure.message or NO_REPLY.message})
-        return Outcome("unknown" if writes else "none", doubt, pause)
+        return _outcome_of_error(value, writes=writes, keyed=keyed, redact=redact)
     if isinstance(value, BaseException):
         timed_out = isinstance(value, TimeoutError)
         log_fault("tool_timed_out" if timed_out else "tool_raised", value, redact, discreet=discreet, **about)
-        return Outcome("unknown" if writes else "none", NO_REPLY if timed_out or writes else _CRASHED)
+        return Outcome("unknown" if writes else "none", NO_REPLY if timed_out else _crash(value, writes))
+    if writes and _is_lazy(value):
+        return Outcome("unknown", _LAZY)
     try:
         result = to_json(value, inf_nan_mode="strings", by_alias=True).decode()
         return Outcome("succeeded", result=redact.in_json(result))
@@ -60,6 +68,32 @@ def outcome_of(
         if writes:
             return Outcome("succeeded", result=compact({"note": _UNREADABLE}))
         return Outcome("none", Failure(code=Code.INTERNAL_ERROR, message="The tool's result is not JSON."))
+
+
+def _outcome_of_error(error: ToolError, *, writes: bool, keyed: bool, redact: Redactor) -> Outcome:
+    failure, pause = _fit_for_model(error.failure, redact), min(error.retry_after or 0, _LONGEST_RETRY_AFTER)
+    if writes and failure.steps:
+        return Outcome("partial", failure.model_copy(update={"retryable": False}))
+    if not error.leaves_doubt or (not writes and error.code is not Code.UNCERTAIN):
+        return Outcome("none", failure, pause)
+    if error.code is not Code.DEPENDENCY_UNAVAILABLE:  # its words help whoever resolves the call
+        words = {"message": failure.message or NO_REPLY.message, "reason": failure.reason}
+        failure = NO_REPLY.model_copy(update=words | {"retryable": error.worth_resending})
+    if not writes:
+        return Outcome("none", failure, pause)
+    return Outcome("unknown", failure, pause, may_land_later=error.may_land_later or keyed)
+
+
+def _crash(error: BaseException, writes: bool) -> Failure:
+    """Names the exception's type alone, as its text may quote secrets or sensitive values."""
+    code = Code.DEPENDENCY_UNAVAILABLE if writes and isinstance(error, OSError) else Code.INTERNAL_ERROR
+    message = f"The tool raised {type(error).__name__}. The worker's log has the details."
+    return Failure(code=code, message=message, retryable=True)
+
+
+def _is_lazy(value: Any) -> bool:
+    """True of a value that does its work only when it is iterated, so that returning it proves nothing."""
+    return isinstance(value, Generator | AsyncGenerator | map | filter)
 
 
 def _fit_for_model(failure: Failure, redact: Redactor) -> Failure:
@@ -95,5 +129,9 @@ def finding_of(value: Any) -> Finding:
     if isinstance(value, Declined):
         return "declined"
     # An empty search result, or False, is not a receipt.
-    empty = value is None or (isinstance(value, bool | int | str | list | tuple | dict) and not value)
-    return "no_answer" if empty or isinstance(value, BaseException | type) else "found"
+    empty = value is None or (isinstance(value, Sized | Number) and _is_empty(value))
+    return "no_answer" if empty or isinstance(value, BaseException | type) or _is_lazy(value) else "found"
+
+
+def _is_empty(value: Sized | Number) -> bool:
+    return not (len(value) if isinstance(value, Sized) else value)

@@ -1,24 +1,25 @@
 """Gathering the facts about a call from its hooks and the ledger, and putting them to policy."""
 
-import sys
 import time
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
+from decimal import Decimal
 from typing import Any, cast
 
-from counterfoil.core import quorum
-from counterfoil.core.calls import Call
+from counterfoil.core import limits, marks, quorum
+from counterfoil.core.calls import Call, Repeat
 from counterfoil.core.decision import Decision, PolicyFault
 from counterfoil.core.failures import Code, Failure, ToolError
+from counterfoil.core.marks import BusinessKey
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run
-from counterfoil.core.values import Json, JsonObject, digest, plain
+from counterfoil.core.values import Json, field_at, plain
 from counterfoil.gate.evidence import outcome_of
 from counterfoil.gate.invocation import consult
 from counterfoil.gate.runtime import Gate
 from counterfoil.gate.snapshot import CallSnapshot
+from counterfoil.gate.submit import stable_args
+from counterfoil.ledger import repeats
 from counterfoil.ledger.intents import Intent, new_token
 from counterfoil.policies.input import WINDOW_SECONDS, Person, PolicyInput, Usage, Window
 from counterfoil.store import usage
@@ -55,8 +56,15 @@ class Facts:
     amount: float | None
     party: str | None
     party_key: str | None
-    business_key: str | None
+    business_key: BusinessKey | None
+    likeness: str | None
+    args: Any = None  # for the tool itself
     preview: Json = None
+    read_at: float = 0  # when the last hook answered, on the monotonic clock
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.read_at
 
 
 @dataclass(frozen=True)
@@ -65,27 +73,22 @@ class Review:
 
     facts: Facts
     intent: Intent
+    repeat: Repeat | None
     cleared: bool  # policy allows it, and our own count of the votes agrees
 
     @property
     def decision(self) -> Decision:
         return self.intent.decision
 
-    @property
-    def preview(self) -> Json:
-        return self.facts.preview
-
-    @property
-    def windows(self) -> dict[str, int]:
-        return _in_seconds(self.intent.input["usage"].get("tool", ()))
-
-    @property
-    def shares_a_limit(self) -> bool:
-        """Whether calls of other runs may race this one for a business key, a limit or a place."""
-        return bool(self.facts.business_key or self.windows or self.intent.contract.max_concurrency)
+    def has_new_look_alike(self, tx: RunTransaction, call: Call) -> bool:
+        """Whether another write that this one may repeat has come up since policy was asked."""
+        if self.repeat and self.repeat.kind not in ("key", "payment"):
+            return False
+        return _look_alike(tx, call, self.facts) not in (None, self.repeat)
 
     def usage_has_grown(self, tx: RunTransaction, call: Call) -> bool:
-        seen, windows = self.intent.input["usage"], self.windows
+        seen = self.intent.input["usage"]
+        windows = _in_seconds(seen.get("tool", ()))
         return bool(windows) and usage.grew(seen, _tally(tx, call, self.facts, windows), windows)
 
 
@@ -95,11 +98,13 @@ async def gather(gate: Gate, snapshot: CallSnapshot) -> Facts:
         raise ToolChanged
     if tool.source and (held := await tool.source.hold(tool.name)):
         raise SourceHeld(held)
+    args = arguments_of(snapshot)
     resource, plain_resource = await ask_hook(gate, snapshot, "resource")
-    facts = facts_of(tool, snapshot.call.args, resource, plain_resource, gate.db.identity.salt)
+    facts = facts_of(tool, snapshot.call, resource, plain_resource, gate.db.identity.salt)
     # Votes were given for a preview, so it must still be the same. An effect in doubt may have changed it.
     if snapshot.item and not snapshot.call.doubts:
         await add_preview(gate, snapshot, facts)
+    facts.args, facts.read_at = args, time.monotonic()
     return facts
 
 
@@ -136,50 +141,43 @@ async def add_preview(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> None:
     _, preview = await ask_hook(gate, snapshot, "preview", facts.resource)
     paths = filter(None, (tool.contract.amount, tool.contract.party) if "resource" in tool.hooks else ())
     known = {"resource": facts.plain_resource}
-    if loaded := {path: _field(known, path) for path in paths if path.startswith("resource.")}:
+    if loaded := {path: field_at(known, path) for path in paths if path.startswith("resource.")}:
         preview = ((preview or {}) if isinstance(preview, dict | None) else {"preview": preview}) | loaded
     facts.preview = preview
 
 
-def facts_of(tool: Tool, args: JsonObject, resource: Any, plain_resource: Json, salt: str) -> Facts:
+def facts_of(tool: Tool, call: Call, resource: Any, plain_resource: Json, salt: str) -> Facts:
     """Pick out the fields that the contract names."""
     contract = tool.contract
-    known = args | ({"resource": plain_resource} if "resource" in tool.hooks else {})
-    amount, party = _field(known, contract.amount), _field(known, contract.party)
-    parts = [_field(known, path) for path in contract.unique_by]
+    known = call.args | ({"resource": plain_resource} if "resource" in tool.hooks else {})
+    amount, party = field_at(known, contract.amount), field_at(known, contract.party)
+    parts = [field_at(known, path) for path in contract.unique_by]
     for path, part in zip(contract.unique_by, parts, strict=True):
-        if part is None or not _as_name(part):
+        if part is None or not marks.folded(part):
             message = f"{path}: is needed to tell whether this was already done, and is empty."
             raise NoFacts(tool, Failure(code=Code.INVALID_ARGUMENTS, message=message))
-    if type(amount) is int and abs(amount) > sys.float_info.max:
+    amount = amount if type(amount) in (int, float, Decimal) else None
+    if amount is not None and abs(amount) >= limits.AMOUNT:
         raise NoFacts(tool, Failure(code=Code.INVALID_ARGUMENTS, message=f"{contract.amount}: is too large."))
+    key = marks.business_key(contract.ledger_name, parts, salt) if parts else None
+    likeness = key.near if key else None
+    if not key and contract.side_effect == "financial" and not (contract.repeatable or call.undoes):
+        likeness = marks.payment_likeness(contract.ledger_name, party, amount, stable_args(call, tool), salt)
     return Facts(
         resource=resource,
         plain_resource=plain_resource,
-        amount=amount if type(amount) in (int, float) else None,
+        amount=amount,
         party=None if party is None else str(party),
-        party_key=party_key(party, salt),
-        business_key=digest([contract.ledger_name, *map(_as_name, parts)], salt) if parts else None,
+        party_key=marks.party_key(party, salt),
+        business_key=key,
+        likeness=likeness,
     )
 
 
-def _field(known: JsonObject, path: str | None) -> Json:
-    if path is None:
-        return None
-    return reduce(
-        lambda value, name: value.get(name) if isinstance(value, dict) else None,
-        path.split("."),
-        cast(Json, known),
+def _look_alike(tx: RunTransaction, call: Call, facts: Facts) -> Repeat | None:
+    return repeats.look_alike(
+        tx, call, facts.likeness, facts.business_key.exact if facts.business_key else None
     )
-
-
-def _as_name(value: Json) -> str:
-    """`INV-7`, `inv-7 ` and the like name one thing."""
-    return unicodedata.normalize("NFKC", str(value)).strip().casefold()
-
-
-def party_key(party: Json, salt: str) -> str | None:
-    return None if party is None else digest(_as_name(party), salt)
 
 
 def _in_seconds(windows: Iterable[Window]) -> dict[str, int]:
@@ -187,15 +185,18 @@ def _in_seconds(windows: Iterable[Window]) -> dict[str, int]:
 
 
 def _tally(tx: RunTransaction, call: Call, facts: Facts, windows: dict[str, int]) -> Usage:
-    return cast(Usage, plain(usage.tally(tx, call, tx.run.person, facts.party_key, windows)))
+    return cast(Usage, plain(usage.tally(tx, call, facts.party_key, windows)))
 
 
 async def ask_policy(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> Review:
     """Put the call to policy, with today's usage and votes. Raises PolicyFault."""
     tool, call = snapshot.tool, snapshot.call
     assert tool
-    input = policy_input(tool, snapshot.run, call, facts, snapshot.situation.now)
-    input["call"]["repeats"] = snapshot.precedent.done_before
+    input, repeat = policy_input(tool, snapshot.run, call, facts, snapshot.now), snapshot.precedent.repeat
+    if facts.likeness and not repeat:
+        repeat = await gate.db.read_briefly(lambda tx: _look_alike(tx.open(call.run_id), call, facts))
+    if repeat:
+        input["call"]["repeats"], input["call"]["repeat_kind"] = repeat
     if windows := _in_seconds(gate.policy.usage_windows):
         input["usage"] = await gate.db.look(call.run_id, lambda tx: _tally(tx, call, facts, windows))
     if snapshot.item:
@@ -213,16 +214,18 @@ async def ask_policy(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> Review
         amount=facts.amount,
         party_key=facts.party_key,
         business_key=facts.business_key,
+        likeness=facts.likeness,
     )
-    return Review(facts, intent, decision.verdict == "allow" and _votes_stand(snapshot, decision, facts))
+    cleared = decision.verdict == "allow" and _votes_stand(snapshot, decision, facts, repeat)
+    return Review(facts, intent, repeat, cleared)
 
 
-def _votes_stand(snapshot: CallSnapshot, decision: Decision, facts: Facts) -> bool:
+def _votes_stand(snapshot: CallSnapshot, decision: Decision, facts: Facts, repeat: Repeat | None) -> bool:
     """Our own count of the recorded votes, whatever policy made of them."""
     item, call, needs = snapshot.item, snapshot.call, decision.requirements
     if item is None:
         return not needs
-    same = call.doubts or (facts.preview, snapshot.precedent.done_before) == (item.preview, item.repeats)
+    same = call.doubts or item.shows(facts.preview, repeat)
     today = item.model_copy(update={"requirements": quorum.tighten(item.requirements, needs)})
     return bool(same) and item.state == "approved" and item.args == call.args and not quorum.unmet(today)
 
@@ -247,6 +250,7 @@ def policy_input(tool: Tool, run: Run, call: Call, facts: Facts, now: float) -> 
             "attempt": len(call.attempts) + 1,
             "dry_run": call.dry_run,
             "repeats": None,
+            "repeat_kind": None,
             "undoes": call.undoes,
             "approval_requested": call.approval_requested,
             "edited_by": call.edited_by,

@@ -1,7 +1,7 @@
 """Asking a tool's reconciler whether an uncertain call took effect."""
 
 from counterfoil.core.calls import Lookup
-from counterfoil.core.failures import Declined, ToolError
+from counterfoil.core.failures import Code, Declined, ToolError
 from counterfoil.core.steps import Again, Done
 from counterfoil.gate.evidence import finding_of, outcome_of
 from counterfoil.gate.facts import NoFacts, ask_hook
@@ -17,16 +17,18 @@ async def look_up(gate: Gate, snapshot: CallSnapshot) -> Done | Again:
     tool, seen = snapshot.tool, snapshot.call
     assert tool
     try:
-        resource, _ = await ask_hook(gate, snapshot, "resource")
-    except NoFacts:
-        resource = None  # the write may itself have removed the record
+        resource, blind = (await ask_hook(gate, snapshot, "resource"))[0], False
+    except NoFacts as error:  # the write may itself have removed the record
+        resource, blind = None, error.failure.code is not Code.NOT_FOUND
     ctx = snapshot.context(gate.deps, resource, next_attempt=False)
     value = await consult(
         tool.hooks["reconcile"], snapshot.args(), ctx, tool.contract.timeout.total_seconds()
     )
+    if blind and finding_of(value) == "not_applied":
+        value = None  # it may have taken a record that could not be read for one that is unchanged
     lookup = Lookup(began=snapshot.situation.now, attempts=len(seen.attempts), finding=finding_of(value))
     if isinstance(value, Declined):
-        value = ToolError(value.code, value.message, retryable=False)
+        value = ToolError(value.code, value.message, retryable=False, applied=False)
     outcome = None
     if lookup.finding != "not_applied":
         outcome = outcome_of(value, writes=True, redact=gate.redact, ctx=ctx, discreet=seen.discreet)

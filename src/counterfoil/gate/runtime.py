@@ -14,7 +14,7 @@ from counterfoil.core.runs import Run
 from counterfoil.core.steps import CallStep
 from counterfoil.gate.liveness import Liveness
 from counterfoil.policies.policy import Policy
-from counterfoil.store.database import Database
+from counterfoil.store.database import URGENT_WRITERS, Database
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.tools.tool import Tool
 
@@ -54,6 +54,8 @@ class Gate(ABC):
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     # Calls that race for one limit take turns here, rather than spoil each other's decisions.
     usage_turns: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    # Decisions that have aged once go ahead of the database's queue, so few may at a time.
+    urgent_turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(URGENT_WRITERS))
 
     @abstractmethod
     def offer(self, run: Run, thread: str) -> Offer:

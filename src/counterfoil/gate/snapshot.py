@@ -1,5 +1,6 @@
 """All that one step of a call needs to know, read in one go."""
 
+import time
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from counterfoil.core.lifecycle import Situation, Step
 from counterfoil.core.runs import Run
 from counterfoil.core.values import Json, digest
 from counterfoil.gate.runtime import Gate, Offer
-from counterfoil.ledger import repeats, restores, undoing, waits
+from counterfoil.ledger import answers, intents, repeats, restores, undoing, waits
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool, ToolContext
@@ -24,6 +25,8 @@ class CallSnapshot:
     offer: Offer
     tool: Tool | None  # None if it can no longer carry out this call
     situation: Situation
+    read_at: float  # on the monotonic clock
+    liveness_is_steady: bool
     step: Step
     not_before: float
     obstacle: Item | str | None
@@ -31,6 +34,12 @@ class CallSnapshot:
     precedent: repeats.Precedent
     forgotten: bool  # a restored database may have lost an attempt of this call
     undone_result: Json  # of the write that this call undoes
+    resource_before: Json  # as policy saw it before the write that is in doubt, or that this call undoes
+
+    @property
+    def now(self) -> float:
+        """The database's time, moved on since the snapshot was read."""
+        return self.situation.now + time.monotonic() - self.read_at
 
     @property
     def due(self) -> bool:
@@ -55,9 +64,17 @@ class CallSnapshot:
             attempt=len(self.call.attempts) + next_attempt,
             deps=deps,
             resource=resource,
+            resource_before=self._as_resource(self.resource_before) if self._follows_a_write else resource,
             approved_by=tuple(who.id for who, _ in quorum.seat(self.item)) if self.item else (),
             result=deepcopy(self.undone_result),
         )
+
+    @property
+    def _follows_a_write(self) -> bool:
+        return bool(self.call.doubts or self.call.undoes)
+
+    def _as_resource(self, stored: Json) -> Any:
+        return self.tool.restore_resource(deepcopy(stored)) if self.tool else None
 
     def still_holds(self, tx: RunTransaction) -> bool:
         """Whether nothing that a decision on this snapshot rests on has changed since it was read."""
@@ -75,26 +92,30 @@ class CallSnapshot:
 def take_snapshot(gate: Gate, tx: RunTransaction, call: Call) -> CallSnapshot:
     run, offer = tx.run, gate.offer(tx.run, call.thread)
     tool = _usable_tool(tx, offer, call)
-    last_seen = tx.last_seen(call)
-    if not gate.liveness.steady:
+    last_seen, steady = tx.last_seen(call), gate.liveness.steady
+    if not steady:
         last_seen = dict.fromkeys(last_seen, tx.now)
     situation = Situation(tx.now, tool.contract if tool else None, run.stopping, last_seen, run.restored_at)
     step, not_before = lifecycle.next_step(call, situation)
     sending = step is Step.SEND
     precedent = repeats.precedent(tx, call, tool.contract) if sending and tool else repeats.Precedent()
+    write = call.undoes or (call.id if call.doubts else None)
     return CallSnapshot(
         run=run,
         call=call,
         offer=offer,
         tool=tool,
         situation=situation,
+        read_at=time.monotonic(),
+        liveness_is_steady=steady,
         step=step,
         not_before=not_before,
         obstacle=waits.obstacle(tx, call.thread, call) if sending else None,
         item=tx.item(call.item_id) if sending and call.item_id else None,
         precedent=precedent,
         forgotten=restores.may_have_been_sent(tx, call) and not precedent.ruled_out,
-        undone_result=undoing.result_of(tx, call.undoes) if sending and call.undoes else None,
+        undone_result=answers.result_of(tx, call.undoes) if sending and call.undoes else None,
+        resource_before=intents.resource_before(tx, write) if write else None,
     )
 
 

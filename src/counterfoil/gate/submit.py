@@ -73,9 +73,14 @@ def freeze(run: Run, call: Call, tool: Tool, given: JsonObject) -> None:
         raise InvalidArguments("An undo takes the arguments of the write that it undoes.")
     call.args = tool.arguments.freeze(given)
     call.given = None if canonical(given) == canonical(call.args) else given
-    # A default that is made up afresh each time must not hide a repeat.
-    again = tool.arguments.freeze(given) if call.given is not None else call.args
-    call.fingerprint = digest([call.ledger_name, _stable(call.args, again, given), call.dry_run], run.nonce)
+    call.fingerprint = digest([call.ledger_name, stable_args(call, tool), call.dry_run], run.nonce)
+
+
+def stable_args(call: Call, tool: Tool) -> Json:
+    """A call's arguments without the defaults that are made anew each time, which would hide a repeat."""
+    if call.given is None:
+        return call.args
+    return _stable(call.args, tool.arguments.freeze(call.given), call.given)
 
 
 def _stable(first: Json, second: Json, given: Json) -> Json:

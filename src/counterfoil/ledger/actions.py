@@ -174,7 +174,9 @@ def _apply(tx: RunTransaction, item: Item, action: Action, edit: Edit | None) ->
     if call and edited:
         if edit is None:
             raise Refused("An edit needs the run's workflow, which is not running. Try again shortly.")
+        proposed_as = call.proposed_as or call.fingerprint
         edit(tx, call, note.edits or {})
+        call.proposed_as = proposed_as
     detail = note.model_dump(exclude_defaults=True, exclude={"answer"})
     if call:
         detail |= {key: conceal(tx, call, detail[key]) for key in ("edits", "result") if key in detail}

@@ -1,10 +1,10 @@
 """What the model is told about a call."""
 
-import json
+from contextlib import suppress
 
 from counterfoil.core import limits
-from counterfoil.core.calls import Call, State
-from counterfoil.core.values import JsonObject, clip, compact
+from counterfoil.core.calls import Call, State, run_of
+from counterfoil.core.values import Json, JsonObject, clip, compact, loads
 from counterfoil.store.run_transaction import RunTransaction
 
 _ENVELOPE = 400  # bytes left for the fields around a page, besides the call's id
@@ -16,9 +16,9 @@ def answer_for(tx: RunTransaction, call: Call, result: str, size: int) -> str:
     notes: JsonObject = {}
     if call.dry_run:
         notes = {"dry_run": True, "message": "Nothing was done. Call again with dry_run false to do it."}
-    if call.edited_by:
+    elif call.edited_by:
         notes = {"edited_arguments": call.args, "message": "An approver changed the arguments first."}
-    head = compact({"status": State.SUCCEEDED, **notes})[:-1]
+    head = compact({"status": call.state, **notes})[:-1]
     if len((whole := f'{head},"result":{result}}}').encode()) <= size:
         return whole
     kept = clip(result, limits.RESULT_BYTES)
@@ -53,7 +53,7 @@ def page(call_id: str, text: str, offset: int, size: int, field: str = "text") -
 
 def echo(earlier: str, call: Call) -> str:
     """An earlier call's answer, marked as a repeat."""
-    told = json.loads(earlier)
+    told = loads(earlier)
     if told.get("truncated"):  # the earlier call may be another agent's, whose results this one cannot read
         told["call_id"] = call.id
     if call.state is State.SUCCEEDED:
@@ -64,3 +64,11 @@ def echo(earlier: str, call: Call) -> str:
             "repeated": "An identical call had this answer. It was not sent again.",
         }
     return compact(told)
+
+
+def result_of(tx: RunTransaction, call_id: str) -> Json:
+    """What a call returned, whole. None if it was too large to keep, or has been erased."""
+    with suppress(ValueError):
+        whole = tx.text(result_name(call_id), run_of(call_id))
+        return loads(whole) if whole else loads(tx.answer(call_id)).get("result")
+    return None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from counterfoil.core import lifecycle, quorum
-from counterfoil.core.calls import Call, State
+from counterfoil.core.calls import Call, Repeat, State
 from counterfoil.core.decision import Requirement
 from counterfoil.core.events.items import (
     ItemEscalated,
@@ -25,30 +25,38 @@ from counterfoil.ledger.inbox import (
     reopen_item,
     shown,
 )
-from counterfoil.ledger.repeats import Precedent
 from counterfoil.store.run_transaction import RunTransaction
 
 _EXPIRED = Failure(code=Code.APPROVAL_EXPIRED, message="Nobody approved this call in time. It was not made.")
 
 
 def ask(
-    tx: RunTransaction, call: Call, requirements: Sequence[Requirement], preview: Json, precedent: Precedent
+    tx: RunTransaction,
+    call: Call,
+    requirements: Sequence[Requirement],
+    preview: Json,
+    repeat: Repeat | None,
+    handed_back: Call | None,
 ) -> Item:
-    """Open the call's item, or bring it up to date with today's preview and policy."""
+    """Open the call's item, or bring it up to date with today's preview and policy.
+
+    `handed_back` is an identical call that was never executed, whose votes still count.
+    """
+    repeats = repeat.of if repeat else None
     if call.item_id is None:
-        fields = {"requirements": requirements, "preview": preview, "repeats": precedent.done_before}
+        fields = {"requirements": requirements, "preview": preview, "repeats": repeats}
         item = open_item(tx, "approval", call, _why(requirements), **fields)
         call.item_id = item.id
-        if precedent.handed_back and precedent.handed_back.item_id:
-            _inherit_votes(tx, item, tx.item(precedent.handed_back.item_id))
+        if handed_back and handed_back.item_id:
+            _inherit_votes(tx, item, tx.item(handed_back.item_id))
     else:
         item = tx.item(call.item_id)
         was_open = item.state == "open"
         item.requirements = quorum.tighten(item.requirements, requirements)
         item.why, item.stale = _why(item.requirements), False
         tx.address(item, [f"role:{need.role}" for need in item.requirements])
-        if (preview, precedent.done_before) != (item.preview, item.repeats):
-            item.repeats = precedent.done_before
+        if not item.shows(preview, repeat):
+            item.repeats = repeats
             revise(tx, item, item.args, preview)
         elif not was_open and quorum.unmet(item):
             reopen_item(tx, item)
@@ -67,7 +75,7 @@ def _why(requirements: Sequence[Requirement]) -> str:
 def _inherit_votes(tx: RunTransaction, item: Item, earlier: Item) -> None:
     """Move the unexpired votes of a handed-back call to this one. A copy would let one vote approve two."""
     lasts = min(need.expires for need in item.requirements)
-    if (earlier.digest, earlier.repeats) == (item.digest, item.repeats):
+    if earlier.digest == item.digest and item.repeats in (None, earlier.repeats):
         item.votes = [vote for vote in earlier.votes if tx.now < vote.at + lasts]
         item.escalated, earlier.votes = list(earlier.escalated), []
     if item.votes:

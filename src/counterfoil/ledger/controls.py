@@ -96,10 +96,10 @@ def reverse(tx: RunTransaction, call_id: str, by: Principal, reason: str) -> Non
     call = tx.call(call_id)
     if call.echo_of:
         raise Refused(f"{call.id} only repeated the answer of {call.echo_of}. Name that call.")
-    if not call.writes or call.state not in TOOK_EFFECT:
-        raise Refused(f"{call.id} is not a write that took effect, so there is nothing to reverse.")
     if call.reversed_at:
         raise Refused(f"{call.id} has already been reversed.")
+    if not call.writes or call.state not in TOOK_EFFECT:
+        raise Refused(f"{call.id} is not a write that took effect, so there is nothing to reverse.")
     mark_reversed(tx, call)
     tx.record_call(call, CallReversed(actor=actor(by), detail={"reason": reason}))
 

@@ -4,21 +4,20 @@ import secrets
 from dataclasses import dataclass
 
 from counterfoil.core import lifecycle
-from counterfoil.core.calls import TOOK_EFFECT, Attempt, Call, State
+from counterfoil.core.calls import TOOK_EFFECT, Attempt, Call, run_of
 from counterfoil.core.contract import Contract
 from counterfoil.core.decision import Decision
 from counterfoil.core.events.calls import AttemptStarted, PolicyDecided
 from counterfoil.core.failures import Code, Failure
+from counterfoil.core.marks import BusinessKey
 from counterfoil.core.steps import Again, Done, Wait
-from counterfoil.core.values import JsonObject
+from counterfoil.core.values import Json, JsonObject, compact, loads
 from counterfoil.ledger import outcomes, restores, waits
 from counterfoil.ledger.inbox import proceed
 from counterfoil.ledger.trail import conceal, cover
 from counterfoil.policies.input import PolicyInput
 from counterfoil.store import usage
 from counterfoil.store.run_transaction import RunTransaction
-
-_DUPLICATE = Failure(code=Code.DUPLICATE, message="Another call has already done this, so it was not made.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +33,17 @@ class Intent:
     idempotency_key: str
     amount: float | None
     party_key: str | None
-    business_key: str | None
+    business_key: BusinessKey | None
+    likeness: str | None
+
+    @property
+    def can_be_raced(self) -> bool:
+        """Whether calls of other runs may race this one, as a repeat or for a limit."""
+        return bool(self.likeness or self.input["usage"] or self.contract.max_concurrency)
 
 
 def new_token() -> str:
-    return secrets.token_hex(4)
+    return secrets.token_hex(8)
 
 
 def record_verdict(tx: RunTransaction, call: Call, intent: Intent) -> None:
@@ -46,6 +51,9 @@ def record_verdict(tx: RunTransaction, call: Call, intent: Intent) -> None:
     contract, decision = intent.contract, intent.decision
     call.plan, call.hook_failures = decision.plan, 0
     call.policy, call.contract = decision.revision, contract.digest
+    if call.writes and not call.doubts:
+        call.tenant, call.likeness = tx.run.tenant or "", intent.likeness
+        call.wanted_key = intent.business_key.exact if intent.business_key else None
     # The contract is stored once, by its digest.
     input: JsonObject = {key: value for key, value in intent.input.items() if key != "tool"}
     input |= {key: conceal(tx, call, input[key]) for key in ("args", "resource")}
@@ -64,28 +72,44 @@ def record_verdict(tx: RunTransaction, call: Call, intent: Intent) -> None:
     tx.record_call(call, decided)
 
 
-def key_holder(tx: RunTransaction, call: Call, business_key: str | None) -> State | None:
-    """The state of the other call that holds the business key which this one needs, if there is one."""
-    if business_key is None or call.dry_run or call.doubts:
+def key_holder(tx: RunTransaction, call: Call, key: BusinessKey | None) -> Call | None:
+    """The other call that holds the business key which this one needs, if there is one."""
+    if key is None or call.dry_run or call.doubts:
         return None
-    return usage.holder_state(tx, business_key, call.id)
+    return usage.key_holder(tx, call, key.exact, key.folded)
 
 
-def yield_to(tx: RunTransaction, call: Call, holder: State) -> Wait | Done | Again:
+def yield_to(tx: RunTransaction, call: Call, holder: Call) -> Wait | Done | Again:
     """Refuse a call as a duplicate or, while the holder of its key may still fail, have it wait."""
-    if holder not in TOOK_EFFECT:
+    if holder.state not in TOOK_EFFECT:
         why = f"Another {call.tool} call with the same business key is not settled"
         return waits.wait(tx, call.id, "business_key", why, poll=30)
-    outcomes.refuse(tx, call, _DUPLICATE)
+    # The model speaks to the requester, who may not be allowed to see another's run.
+    own = (holder.person, holder.tenant) == (tx.run.person, tx.run.tenant or "")
+    message = f"{f'Call {holder.id}' if own else 'Another call'} has already done this, so it was not made."
+    call.duplicate_of = holder.id
+    outcomes.refuse(tx, call, Failure(code=Code.DUPLICATE, message=message))
     return outcomes.progress(tx, call)
 
 
 def begin(tx: RunTransaction, call: Call, intent: Intent, *, seconds_ago: float = 0) -> Attempt:
     """Record an attempt, and reserve the call's business key and amount."""
     attempt = _enter(tx, call, intent, tx.now - seconds_ago)
+    if intent.contract.max_concurrency:
+        usage.take_slot(tx, call.ledger_name, intent.token, intent.worker)
     if call.writes:
         tx.record_call(call, AttemptStarted(attempt=len(call.attempts), key=call.key, retry=attempt.retry))
     return attempt
+
+
+def extend(attempt: Attempt, seconds: float) -> None:
+    """Put off an attempt's deadline by the time that it may take to start."""
+    attempt.deadline += seconds
+
+
+def shorten(attempt: Attempt, seconds: float) -> None:
+    """Bring an attempt's deadline back to what it really was, so many seconds after its start."""
+    attempt.deadline = min(attempt.deadline, attempt.started + seconds)
 
 
 def assume_sent(tx: RunTransaction, call: Call, intent: Intent) -> None:
@@ -103,7 +127,8 @@ def _enter(tx: RunTransaction, call: Call, intent: Intent, started: float) -> At
         call.amount = intent.amount and float(intent.amount)  # SQLite's integers end at 2**63
         if call.writes:
             call.person, call.party = tx.run.person, intent.party_key
-            call.business_key = call.wanted_key = intent.business_key
+            call.business_key = call.wanted_key
+            _keep_resource(tx, call, intent)
     if call.writes:
         call.reserved_at = tx.now  # a resend counts in the window in which it may land
     attempt = Attempt(
@@ -119,3 +144,13 @@ def _enter(tx: RunTransaction, call: Call, intent: Intent, started: float) -> At
     lifecycle.begin(call, attempt)
     proceed(tx, call.id)
     return attempt
+
+
+def _keep_resource(tx: RunTransaction, call: Call, intent: Intent) -> None:
+    if "resource" in intent.contract.hooks:
+        tx.put_text(f"{call.id}/resource", compact(intent.input["resource"]), replace=True)
+
+
+def resource_before(tx: RunTransaction, write_id: str) -> Json:
+    """The record as policy saw it just before this write was sent."""
+    return loads(tx.text(f"{write_id}/resource", run_of(write_id)) or "null")

@@ -1,7 +1,7 @@
 """Recording what a reconciler found."""
 
 from counterfoil.core import lifecycle
-from counterfoil.core.calls import TOOK_EFFECT, Call, Lookup, State
+from counterfoil.core.calls import Call, Lookup, State
 from counterfoil.core.events.calls import LookedUp
 from counterfoil.core.lifecycle import Outcome, Situation
 from counterfoil.ledger import outcomes
@@ -17,7 +17,7 @@ def record(
     call = tx.call(seen.id)
     tx.record_call(call, LookedUp(finding=lookup.finding))
     if call.ended:
-        if lookup.finding == "found" and call.state not in TOOK_EFFECT:  # a person has just said otherwise
+        if lookup.finding == "found" and call.state is State.FAILED:  # a person has just said otherwise
             assert outcome
             outcomes.record(tx, call, call.attempts[-1], outcome, size)
         return

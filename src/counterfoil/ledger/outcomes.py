@@ -1,15 +1,13 @@
 """Recording how attempts went and how calls end."""
 
-import json
-
-from counterfoil.core import lifecycle, limits
+from counterfoil.core import calls, lifecycle, limits
 from counterfoil.core.calls import TOOK_EFFECT, Attempt, Call, State
 from counterfoil.core.events.calls import AttemptEnded, CallEnded, HookFailed, ResendRefused
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.lifecycle import NO_REPLY, Event, Outcome
 from counterfoil.core.runs import ToolUse
 from counterfoil.core.steps import Again, Done
-from counterfoil.core.values import Json
+from counterfoil.core.values import Json, loads
 from counterfoil.ledger import answers, restores, reversals
 from counterfoil.ledger.inbox import close_item, open_item, proceed
 from counterfoil.ledger.status import conclude, wake
@@ -19,7 +17,7 @@ from counterfoil.store.run_transaction import RunTransaction
 
 HANDED_BACK = Failure(
     code=Code.PRECONDITION_FAILED,
-    reason="not_executed",
+    reason=calls.HANDED_BACK,
     message="Not executed: an earlier call in this turn did not succeed, or brought news you had not seen.",
     next_action="Deal with the earlier call first. Propose this one again if it is still right.",
     retryable=True,
@@ -31,7 +29,7 @@ _STOPPED = Failure(
 
 def refuse(tx: RunTransaction, call: Call, failure: Failure) -> None:
     """End a call that has had no effect. One that may have had stays uncertain, and is not sent again."""
-    if not call.doubts and failure != HANDED_BACK and restores.was_open_in_backup(tx, call):
+    if not call.doubts and failure is not HANDED_BACK and restores.was_open_in_backup(tx, call):
         restores.assume_sent_unseen(tx, call)
     if call.doubts:
         call.barred = True
@@ -102,12 +100,7 @@ def _close(tx: RunTransaction, call: Call, answer: str) -> None:
         reversals.undone(tx, call)
     if call.state is State.PARTIAL:
         _notice(tx, call, "Only some of its steps were done. Finish or undo them in the back end.")
-    if (
-        call.ordered
-        and call.state is not State.SUCCEEDED
-        and call.failure != HANDED_BACK
-        and not run.stopping
-    ):
+    if call.ordered and call.state is not State.SUCCEEDED and not call.handed_back and not run.stopping:
         hand_back_after(tx, call)
 
 
@@ -120,7 +113,7 @@ def hand_back_after(tx: RunTransaction, call: Call) -> None:
 def _audit_end(tx: RunTransaction, call: Call, answer: str, late: bool) -> None:
     detail: Json = None
     if call.writes or call.failure:
-        told = json.loads(answer)
+        told = loads(answer)
         if call.sensitive and told.get("truncated"):
             told["result"] = cover(tx, told["result"])  # cut JSON has no fields to mask
         detail = {"answer": conceal(tx, call, told)}
@@ -185,7 +178,7 @@ def _reserve_again(tx: RunTransaction, call: Call) -> None:
     call.reserved_at = tx.now
     if call.wanted_key:
         usage.lock(tx, call.ledger_name)
-        if usage.holder_state(tx, call.wanted_key, call.id) is None:
+        if usage.key_holder(tx, call, call.wanted_key) is None:
             call.business_key = call.wanted_key
 
 

@@ -1,48 +1,80 @@
-"""Models repeat themselves. An earlier, identical call may already hold the answer."""
+"""Callers repeat themselves. An exact repeat is answered from the ledger, and a near one goes to a person."""
 
 from dataclasses import dataclass
 
-from counterfoil.core.calls import TOOK_EFFECT, Call
+from counterfoil.core.calls import TOOK_EFFECT, Call, Repeat
 from counterfoil.core.contract import Contract
 from counterfoil.core.failures import Code
-from counterfoil.ledger.outcomes import HANDED_BACK
+from counterfoil.store import twins
 from counterfoil.store.run_transaction import RunTransaction
+
+RECENT = 86_400  # seconds for which a payment with no business key makes a like one suspect
 
 
 @dataclass(frozen=True)
 class Precedent:
+    """What earlier calls with the same arguments mean for this one."""
+
     answer: Call | None = None  # give its answer again, and dispatch nothing
-    done_before: str | None = None  # it succeeded and something has changed since: a slip, or meant?
+    repeat: Repeat | None = None  # a slip, or meant? A person must say
     handed_back: Call | None = None  # never executed, so its votes still count
     ruled_out: bool = False  # a person has just found that it was not applied
 
 
 def precedent(tx: RunTransaction, call: Call, contract: Contract) -> Precedent:
-    handed_back = latest = twin = None
-    for twin in tx.twins(call):
-        if twin.failure != HANDED_BACK:
-            latest = twin
-            break
-        if twin.item_id and handed_back is None:
-            handed_back = twin
-    if latest and not call.attempts and _still_stands(tx, latest):
+    """Look for this very call among the run's earlier ones."""
+    found = twins.latest(tx, call)
+    if found is None:
+        return Precedent()
+    latest = twins.latest_executed(tx, call) if found.handed_back else found
+    if latest and not call.attempts and _failure_stands(tx, latest):
         return Precedent(answer=latest)
-    done = None
-    if call.writes and contract.retry != "idempotent" and not contract.repeatable and twin:
-        done = latest if latest and latest.state in TOOK_EFFECT else tx.twin_with_effect(call)
-    if done and done.changes == tx.run.changes and not call.attempts:
-        return Precedent(answer=done)
-    recent = latest.failure if latest and latest.restores == tx.run.restores else None
-    ruled_out = recent is not None and recent.reason == "not_applied"
-    return Precedent(None, (done.echo_of or done.id) if done else None, handed_back, ruled_out)
+    repeat = None
+    if latest and call.writes and not contract.repeatable and (done := twins.latest_with_effect(tx, call)):
+        if done.fingerprint != call.fingerprint:
+            repeat = Repeat(done.id, "edited")
+        elif contract.retry != "idempotent":
+            newest = latest if latest.state in TOOK_EFFECT else done
+            if newest.changes == tx.run.changes and not call.attempts:
+                return Precedent(answer=newest)
+            repeat = Repeat(done.id, "identical")
+    failure = latest.failure if latest and latest.restores == tx.run.restores else None
+    return Precedent(
+        repeat=repeat,
+        handed_back=twins.latest_with_votes(tx, call, after=latest) if found.handed_back else None,
+        ruled_out=failure is not None and failure.reason == "not_applied",
+    )
 
 
-def _still_stands(tx: RunTransaction, earlier: Call) -> bool:
+def _failure_stands(tx: RunTransaction, earlier: Call) -> bool:
+    """Whether an earlier twin failed for good, and nothing has happened since that could change that."""
     failure = earlier.failure
-    if failure is None or failure.retryable:
+    if failure is None or failure.retryable or earlier.proposed_as or earlier.reversed_at:
         return False
     if failure.code is Code.APPROVAL_REJECTED:
         return earlier.spoken == tx.run.spoken
     # A denial is cheap to ask for again, and may rest on what the run has read since.
     remembered = earlier.attempts or earlier.echo_of or failure.code is Code.APPROVAL_EXPIRED
     return bool(remembered) and earlier.changes == tx.run.changes
+
+
+def look_alike(tx: RunTransaction, call: Call, likeness: str | None, key: str | None) -> Repeat | None:
+    """The latest write, of any run, that this one may repeat in other words.
+
+    `key` is this call's exact business key. A call that holds the very same is no look-alike, but a rival.
+    """
+    if likeness is None or not call.writes or call.attempts:
+        return None
+    since = 0 if key else tx.now - RECENT
+    found = [
+        other
+        for other in twins.alike(tx, likeness, since)
+        if other.id != call.id
+        and not (key and key == other.wanted_key)
+        and (other.reserved_at is not None or _age(other) < _age(call))  # of two that wait, the first leads
+    ]
+    return Repeat(max(found, key=_age).id, "key" if key else "payment") if found else None
+
+
+def _age(call: Call) -> tuple[float, int, str]:
+    return call.proposed_at, call.number, call.id

@@ -1,11 +1,15 @@
 """A write whose effect was taken back, by an undo or outside. That frees its business key and its amount."""
 
-from counterfoil.core.calls import Call, run_of
+from counterfoil.core import lifecycle
+from counterfoil.core.calls import Call, State, run_of
 from counterfoil.core.events.calls import CallReversed
 from counterfoil.store.run_transaction import RunTransaction
 
 
 def mark_reversed(tx: RunTransaction, call: Call) -> None:
+    if call.state is State.SUCCEEDED and (use := tx.run.used.get(call.tool)):
+        use.succeeded, use.amount = use.succeeded - 1, use.amount - abs(call.amount or 0)
+    lifecycle.move(call, lifecycle.Event.REVERSE)
     call.reversed_at, call.business_key, call.reserved_at = tx.now, None, None
     tx.run.changes += 1
 

@@ -1,11 +1,10 @@
 """Starting, speaking to and stopping runs."""
 
 import secrets
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from counterfoil.core import limits
-from counterfoil.core.calls import SEPARATOR, UNSETTLED, Call, State, run_of
+from counterfoil.core.calls import SEPARATOR, UNSETTLED, run_of
 from counterfoil.core.errors import Forbidden, Refused
 from counterfoil.core.events.deployment import RunListed
 from counterfoil.core.events.runs import EventSent, MessageSent, RunCancelled, RunReopened, RunRequested
@@ -235,22 +234,3 @@ def stop(tx: RunTransaction, end: End) -> None:
         if item.kind != "uncertain":
             close_item(tx, item, "withdrawn")
     conclude(tx)
-
-
-def describe_write(call: Call) -> str:
-    code = f" ({call.failure.code})" if call.failure and call.ended else ""
-    return f"{call.tool} {call.id} {call.state}{code}"
-
-
-def summary(run: Run, unsuccessful: Sequence[Call], most: int = 10) -> str:
-    """The run's state in words, with the writes that did not succeed, whatever the model says."""
-    words = f"{run.status.capitalize()}."
-    if run.end and run.end.reason:
-        words += f" {run.end.reason}"
-    words += "".join(f" {waiting.why}." for waiting in list(run.waiting.values())[:most])
-    done = sum(use.succeeded for use in run.used.values() if use.side_effect != "read")
-    words += f" Writes that succeeded: {done}."
-    if missed := [call for call in unsuccessful if call.state not in (State.PROPOSED, State.DISPATCHED)]:
-        more = f"; and {len(missed) - most} more" if len(missed) > most else ""
-        words += f" Writes that did not: {'; '.join(map(describe_write, missed[:most]))}{more}."
-    return words

@@ -1,11 +1,9 @@
 """Recording what the built-in tools do to a run: questions, sleeps and sub-agents."""
 
-import json
-
 from counterfoil.core import lifecycle
 from counterfoil.core.calls import Call
 from counterfoil.core.runs import Thread
-from counterfoil.core.values import Json, JsonObject, compact
+from counterfoil.core.values import Json, JsonObject, compact, loads
 from counterfoil.ledger import outcomes, runs
 from counterfoil.ledger.inbox import open_item, proceed
 from counterfoil.store.run_transaction import RunTransaction
@@ -44,7 +42,7 @@ def end_sleep(tx: RunTransaction, call: Call, until: float) -> JsonObject | None
     ended: JsonObject
     if event := next((event for event in run.events if event[0] == call.args["event"]), None):
         run.events.remove(event)
-        ended = {"ended_by": "event", "event": event[0], "data": json.loads(tx.text(event[1]) or "null")}
+        ended = {"ended_by": "event", "event": event[0], "data": loads(tx.text(event[1]) or "null")}
         call.untrusted = ended["data"] is not None  # its sender need not be the requester
     elif root.told > max(root.heard, thread.noticed):
         ended = {"ended_by": "message"}

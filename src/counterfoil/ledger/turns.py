@@ -7,7 +7,7 @@ from counterfoil.core.events.runs import ContextCompacted, ModelFailed, RunStart
 from counterfoil.core.failures import Failure
 from counterfoil.core.runs import End, Thread, Turn
 from counterfoil.core.steps import Ended, Proposed, TurnStep, Wait
-from counterfoil.ledger import outcomes, runs
+from counterfoil.ledger import outcomes, runs, summaries
 from counterfoil.ledger.inbox import proceed
 from counterfoil.store import listing
 from counterfoil.store.run_transaction import RunTransaction
@@ -110,7 +110,7 @@ def standing(tx: RunTransaction, thread_id: str) -> TurnStep:
     """Where a thread stands: ended, or with these calls open."""
     run, thread = tx.run, tx.run.threads.get(thread_id)
     if run.end and run.ended_at:
-        summary = runs.summary(run, listing.unsuccessful_writes(tx))
+        summary = summaries.summary(tx, listing.unfinished_writes(tx))
         return Ended(mark=tx.mark, status=run.end.status, code=run.end.code, summary=summary)
     end = thread.end if thread else End(status="completed", code="completed")
     if end and thread_id != run.id:

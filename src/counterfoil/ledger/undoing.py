@@ -1,15 +1,12 @@
 """Undoing a run: a run of its own, and the ledger's account of what is left to undo."""
 
-import json
-from contextlib import suppress
-
-from counterfoil.core.calls import TOOK_EFFECT, Call, State, run_of
+from counterfoil.core.calls import Call, State, run_of
 from counterfoil.core.errors import Refused
 from counterfoil.core.events.runs import RunRequested, UndoRequested
 from counterfoil.core.principal import OPERATOR, Principal
 from counterfoil.core.runs import OPEN, Run
-from counterfoil.core.values import Json, digest
-from counterfoil.ledger import answers, runs
+from counterfoil.core.values import digest
+from counterfoil.ledger import runs
 from counterfoil.ledger.trail import actor
 from counterfoil.store.chain import DEPLOYMENT
 from counterfoil.store.run_transaction import RunTransaction
@@ -65,7 +62,7 @@ def note_undo(tx: RunTransaction, write: Call, undo: Call) -> None:
 
 def hindrance(tx: RunTransaction, write: Call) -> str | None:
     """Why an undo must not be sent, whatever hooks the tool has."""
-    if write.state not in TOOK_EFFECT:
+    if not write.ended:
         return "Its outcome is not known. Resolve it in the inbox, then undo again."
     if write.state is State.PARTIAL:
         return "Only some of its steps were done. Undo those in the back end."
@@ -80,11 +77,3 @@ def is_moot(tx: RunTransaction, write_id: str) -> bool:
     """Whether the write was reversed, or its run erased, after its undo was proposed."""
     write, run = tx.get(Call, write_id), tx.get(Run, run_of(write_id))
     return not (write and run) or bool(write.reversed_at or run.erased_at)
-
-
-def result_of(tx: RunTransaction, write_id: str) -> Json:
-    """What the write returned, whole. None if it was too large to keep."""
-    with suppress(ValueError):
-        cut = tx.text(answers.result_name(write_id), run_of(write_id))
-        return json.loads(cut) if cut else json.loads(tx.answer(write_id)).get("result")
-    return None

@@ -17,8 +17,6 @@ Totals = dict[str, dict[str, Total]]  # by tool, then by standing
 
 
 def standing(call: Call) -> str:
-    if call.reversed_at:
-        return "reversed"
     return "repeated_no_effect" if call.echo_of and call.state is State.SUCCEEDED else call.state.value
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
+from counterfoil.core.calls import RepeatKind
 from counterfoil.core.values import Json, JsonObject
 
 Window = Literal["hour", "day", "week", "month"]
@@ -45,7 +46,8 @@ class CallFacts(TypedDict):
     id: str
     attempt: int
     dry_run: bool
-    repeats: str | None  # an identical write that succeeded earlier in the run
+    repeats: str | None  # an earlier write that this one may repeat
+    repeat_kind: RepeatKind | None  # how they are alike
     undoes: str | None  # the call that this one undoes
     approval_requested: bool  # by the back end
     edited_by: list[str]

@@ -21,6 +21,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _POSTGRES_WRITERS = 8
+URGENT_WRITERS = 4
 _READERS = 4
 _READ_ONLY = "25006"  # PostgreSQL's code when a failover has left us on a standby
 
@@ -68,17 +69,19 @@ class Database:
         self._sqlite = engine.dialect.name == "sqlite"
         self._group = Group(partial(self.run, writing=True))
         self._writers = ThreadPoolExecutor(1 if self._sqlite else _POSTGRES_WRITERS, "counterfoil-write")
+        self._urgent_writers = ThreadPoolExecutor(URGENT_WRITERS, "counterfoil-urgent")  # PostgreSQL's alone
         self._readers = ThreadPoolExecutor(_READERS, "counterfoil-read")
         self._cursors: dict[int, Cursor] = {}
 
     async def read(self, work: Callable[[RunTransaction], T]) -> T:
         return await asyncio.wrap_future(self._readers.submit(self.run, work, writing=False))
 
-    async def write(self, work: Callable[[RunTransaction], T]) -> T:
-        """For work on the deployment as a whole, or on a run that may not exist yet."""
+    async def write(self, work: Callable[[RunTransaction], T], *, urgent: bool = False) -> T:
+        """Run a transaction that opens its own run, if any. An `urgent` one goes ahead of those that wait."""
         if not self._sqlite:
-            return await asyncio.wrap_future(self._writers.submit(self.run, work, writing=True))
-        done: Future[T] = self._group.join(work)
+            writers = self._urgent_writers if urgent else self._writers
+            return await asyncio.wrap_future(writers.submit(self.run, work, writing=True))
+        done: Future[T] = self._group.join(work, first=urgent)
         try:
             self._writers.submit(self._group.commit)
             return await asyncio.wrap_future(done)
@@ -150,6 +153,7 @@ class Database:
 
     def close(self) -> None:
         self._writers.shutdown()
+        self._urgent_writers.shutdown()
         self._readers.shutdown()
         while self._cursors:
             self._cursors.popitem()[1].connection.close()

@@ -53,8 +53,8 @@ class Group:
         self._transact = transact
         self._waiting: deque[_Part] = deque()
 
-    def join(self, work: Work) -> Future[Any]:
-        self._waiting.append(part := _Part(work))
+    def join(self, work: Work, *, first: bool = False) -> Future[Any]:
+        (self._waiting.appendleft if first else self._waiting.append)(part := _Part(work))
         return part.future
 
     def commit(self) -> None:

@@ -34,7 +34,9 @@ _FEW = 500  # runs that are quicker to fetch by id and sort than to come across,
 
 _CALLS = select(calls.c.id, calls.c.data).where(calls.c.run_id == bindparam("run")).order_by(calls.c.number)
 _WRITES = _CALLS.where(calls.c.writes)
-_UNSUCCESSFUL = _WRITES.where(calls.c.state != State.SUCCEEDED)
+_UNFINISHED = _CALLS.where(
+    calls.c.state != State.SUCCEEDED, calls.c.writes | (calls.c.state == State.PREVIEWED)
+)
 _WORKER_UP = select(workers.c.id).where(
     workers.c.task_queue == bindparam("queue"), workers.c.up, workers.c.seen > bindparam("since")
 )
@@ -175,9 +177,10 @@ def calls_with_answers(tx: RunTransaction, last: int | None) -> list[tuple[Call,
     ]
 
 
-def unsuccessful_writes(tx: RunTransaction) -> list[Call]:
+def unfinished_writes(tx: RunTransaction) -> list[Call]:
+    """The run's writes that do not stand as succeeded, and its dry runs."""
     tx.flush_if_writing()
-    return list(tx.find(Call, _UNSUCCESSFUL, run=tx.run.id))
+    return list(tx.find(Call, _UNFINISHED, run=tx.run.id))
 
 
 def writes(tx: RunTransaction) -> list[Call]:

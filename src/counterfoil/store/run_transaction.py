@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from sqlalchemy import Select, bindparam, select
 
-from counterfoil.core.calls import TOOK_EFFECT, Call
+from counterfoil.core.calls import Call
 from counterfoil.core.errors import NotFound
 from counterfoil.core.events import CallEvent, ItemEvent, RunEvent
 from counterfoil.core.items import Item
@@ -40,13 +40,6 @@ _OPEN_BEFORE = Prepared(
     .where(_IN_TURN, calls.c.number < bindparam("number"), calls.c.ended_at.is_(None))
     .limit(1)
 )
-_TWINS = (
-    select(calls.c.id, calls.c.data)
-    .where(calls.c.fingerprint == bindparam("fingerprint"), calls.c.ended_at.is_not(None))
-    .order_by(calls.c.number.desc())
-)
-_LATEST_TWINS = Prepared(_TWINS.limit(20))
-_TWIN_WITH_EFFECT = _TWINS.where(calls.c.state.in_(TOOK_EFFECT)).limit(1)
 _ANSWER = Prepared(select(calls.c.answer).where(calls.c.id == bindparam("id")))
 _ANSWERS = Prepared(
     select(calls.c.turn, calls.c.answer)
@@ -140,13 +133,6 @@ class RunTransaction(Transaction):
             return []
         self.flush_if_writing()
         return [i for i in self.find(Item, _OPEN_ITEMS, run=self.run.id) if subject in (None, i.subject)]
-
-    def twins(self, call: Call) -> Iterator[Call]:
-        """The latest calls in the run that ended and had the same tool and arguments, newest first."""
-        return self.find(Call, _LATEST_TWINS, fingerprint=call.fingerprint)
-
-    def twin_with_effect(self, call: Call) -> Call | None:
-        return next(self.find(Call, _TWIN_WITH_EFFECT, fingerprint=call.fingerprint), None)
 
     def answer(self, call_id: str) -> str:
         return str(self.value(_ANSWER, id=call_id))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import Boolean, Column, Double, Index, Integer, MetaData, Table, Text, false, text
 
 metadata = MetaData()
 
@@ -61,6 +61,11 @@ calls = _table(
     _required("state"),
     _required("writes", Boolean),
     Column("fingerprint", Text),
+    Column("proposed_as", Text),
+    Column("handed_back", Boolean, nullable=False, server_default=false()),
+    Column("item_id", Text),
+    Column("tenant", Text, nullable=False, server_default=""),
+    Column("likeness", Text),
     Column("ledger_name", Text),
     Column("person", Text),
     Column("party", Text),
@@ -74,11 +79,23 @@ calls = _table(
     Index("calls_by_turn", "thread", "turn"),
     Index("calls_by_fingerprint", "fingerprint", "number"),
     _partial("calls_open", "ended_at IS NULL", "state", "run_id"),
-    _partial("calls_by_business_key", "business_key IS NOT NULL", "business_key", unique=True),
+    _partial("calls_by_business_key", "business_key IS NOT NULL", "business_key", "tenant", unique=True),
+    _partial("calls_by_proposal", "proposed_as IS NOT NULL", "proposed_as"),
+    _partial("calls_by_likeness", "likeness IS NOT NULL", "likeness"),
     _partial(
-        "calls_usage", "reserved_at IS NOT NULL", "ledger_name", "reserved_at", "person", "party", "amount"
+        "calls_usage",
+        "reserved_at IS NOT NULL",
+        "ledger_name",
+        "reserved_at",
+        "person",
+        "party",
+        "amount",
+        "tenant",
     ),
 )
+
+# The attempts that count against a `max_concurrency`.
+slots = _table("slots", _key("token"), _required("ledger_name"), _required("worker"))
 
 items = _table(
     "items",

@@ -3,16 +3,31 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, bindparam, case, func, select, true
+from sqlalchemy import ColumnElement, Text, and_, bindparam, case, func, or_, select, true
 
-from counterfoil.core.calls import Call, State
-from counterfoil.store.tables import calls
+from counterfoil.core.calls import Call
+from counterfoil.store.prepared import Prepared
+from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.tables import calls, slots, workers
 from counterfoil.store.transaction import Transaction
 
-_HOLDER = select(calls.c.state).where(calls.c.business_key == bindparam("key"), calls.c.id != bindparam("id"))
-_IN_FLIGHT = select(calls.c.data).where(
-    calls.c.ended_at.is_(None), calls.c.state == State.DISPATCHED, calls.c.ledger_name == bindparam("name")
+# Two different tenants are apart. Someone with no tenant meets them all.
+_TENANT = bindparam("tenant", type_=Text)
+MEETS_TENANT = or_(calls.c.tenant == _TENANT, calls.c.tenant == "", _TENANT == "")
+
+_HOLDERS = Prepared(
+    select(calls.c.id, calls.c.data).where(
+        or_(calls.c.business_key == bindparam("key"), calls.c.business_key == bindparam("other")),
+        calls.c.id != bindparam("id"),
+        MEETS_TENANT,
+    )
 )
+_SLOTS_TAKEN = Prepared(
+    select(func.count())
+    .select_from(slots.join(workers, workers.c.id == slots.c.worker))
+    .where(slots.c.ledger_name == bindparam("name"), workers.c.up, workers.c.seen > bindparam("since"))
+)
+_FREE_SLOT = Prepared(slots.delete().where(slots.c.token == bindparam("token")))
 
 
 def lock(tx: Transaction, ledger_name: str | None) -> None:
@@ -20,24 +35,34 @@ def lock(tx: Transaction, ledger_name: str | None) -> None:
     tx.lock(f"tool:{ledger_name}")
 
 
-def holder_state(tx: Transaction, business_key: str, call_id: str) -> State | None:
-    """The state of the other call that holds this key, if one does."""
-    state = tx.scalar(_HOLDER, key=business_key, id=call_id)
-    return None if state is None else State(state)
+def key_holder(tx: RunTransaction, call: Call, key: str, other_spelling: str = "") -> Call | None:
+    """Another call that holds this business key, if one does; one that has ended, if any has."""
+    found = tx.find(Call, _HOLDERS, key=key, other=other_spelling, id=call.id, tenant=tx.run.tenant or "")
+    return max(found, key=lambda holder: holder.ended, default=None)
 
 
-def in_flight(tx: Transaction, ledger_name: str) -> int:
-    sent = map(Call.model_validate_json, tx.execute(_IN_FLIGHT, name=ledger_name).scalars())
-    return sum(call.attempts[-1].deadline > tx.now for call in sent)
+def take_slot(tx: Transaction, ledger_name: str | None, token: str, worker: str) -> None:
+    """Count an attempt against its tool's `max_concurrency`, until it is over or its worker is lost."""
+    tx.insert(slots, token=token, ledger_name=ledger_name, worker=worker)
 
 
-def tally(
-    tx: Transaction, call: Call, person: str, party: str | None, windows: Mapping[str, int]
-) -> dict[str, Any]:
+def free_slot(tx: Transaction, token: str) -> None:
+    tx.rows(_FREE_SLOT, token=token)
+
+
+def slots_taken(tx: Transaction, ledger_name: str | None, seen_since: float) -> int:
+    return int(tx.value(_SLOTS_TAKEN, name=ledger_name, since=seen_since))
+
+
+def tally(tx: RunTransaction, call: Call, party: str | None, windows: Mapping[str, int]) -> dict[str, Any]:
     """The other reservations of the tool, by scope and window. A negative amount counts by its size."""
-    scopes: dict[str, ColumnElement[bool]] = {"tool": true(), "principal": calls.c.person == person}
+    ours = true() if tx.run.tenant is None else calls.c.tenant.in_([tx.run.tenant, ""])
+    scopes: dict[str, ColumnElement[bool]] = {
+        "tool": true(),
+        "principal": ours & (calls.c.person == tx.run.person),
+    }
     if party is not None:
-        scopes["party"] = calls.c.party == party
+        scopes["party"] = ours & (calls.c.party == party)
     cells = [(scope, window) for scope in scopes for window in windows]
     columns: list[ColumnElement[Any]] = []
     for scope, window in cells:

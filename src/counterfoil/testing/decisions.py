@@ -43,7 +43,7 @@ async def decide(
     call = new_call(thread.id, 1, 1, tool)
     if failure := submit(run, call, agent.catalog, compact(given)):
         raise ContractError(f"These arguments would never reach policy. {failure.message}")
-    facts = facts_of(declared, call.args, resource, plain(resource), salt="")
+    facts = facts_of(declared, call, resource, plain(resource), salt="")
     unused = {window: {"calls": 0, "amount": 0} for window in WINDOW_SECONDS}
     usage = dict.fromkeys(["tool", "principal"] + ["party"] * (facts.party is not None), unused)
     whole = {

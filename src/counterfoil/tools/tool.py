@@ -2,20 +2,21 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from counterfoil.core.contract import Approval, Audit, Contract, Retry, SideEffect
 from counterfoil.core.conversation import ToolSpec
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
+from counterfoil.core.values import Json
 from counterfoil.tools.arguments import Arguments, ModelArguments, subschemas
-from counterfoil.tools.signature import adapt, refuse_generator, underlying
+from counterfoil.tools.signature import adapt, refuse_generator, return_type, underlying
 
 Function = Callable[[Any, "ToolContext"], Any]
 F = TypeVar("F", bound=Function)
@@ -38,7 +39,8 @@ class ToolContext:
     call_id: str
     attempt: int
     deps: Any = None
-    resource: Any = None
+    resource: Any = None  # the record as it is now, which in a reconciler may be after the write
+    resource_before: Any = None  # the record as policy saw it before the write
     approved_by: tuple[str, ...] = ()
     result: Any = None  # in an `.undo` hook: what the call being undone returned, as JSON
 
@@ -147,6 +149,15 @@ class Tool:
             for name, field in node.get("properties", {}).items()
             if any(part.get("x-sensitive") for part in subschemas(field))
         )
+
+    def restore_resource(self, stored: Json) -> Any:
+        """A resource that was stored as JSON, in the type that its hook declares, where it fits that."""
+        if stored is not None and "resource" in self.hooks:
+            with suppress(NameError, TypeError, ValueError):
+                kind = return_type(self.hooks["resource"])
+                if kind is not Any:
+                    return TypeAdapter(kind).validate_python(stored, strict=False)
+        return stored
 
     def permits(self, principal: Principal) -> bool:
         return not self.contract.roles or not set(self.contract.roles).isdisjoint(principal.roles)

@@ -1,6 +1,5 @@
 """Carrying out the built-in tools. They wait on the ledger alone, so no worker is held meanwhile."""
 
-import json
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +8,7 @@ from counterfoil.core.calls import Call, State
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.runs import Thread
 from counterfoil.core.steps import CallStep, Delegate, Done
-from counterfoil.core.values import Json, plain
+from counterfoil.core.values import Json, loads, plain
 from counterfoil.gate.runtime import Offer
 from counterfoil.ledger import answers, outcomes, runs, suspensions, waits, writes
 from counterfoil.proposers.agent import compaction
@@ -111,7 +110,7 @@ def _delegate(tx: RunTransaction, call: Call, size: int) -> CallStep:
         "status": end.status,
         **totals,
         "writes": [writes.entry(write, _ARGUMENT_BYTES) for write in made],
-        "output": end.reason or json.loads(tx.text(runs.output_name(call.id)) or "null"),
+        "output": end.reason or loads(tx.text(runs.output_name(call.id)) or "null"),
     }
     if end.status != "completed" or any(write.state is not State.SUCCEEDED for write in made):
         outcomes.hand_back_after(tx, call)

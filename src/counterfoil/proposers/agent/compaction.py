@@ -4,7 +4,6 @@ Old turns give way to a preface, in one big step, so that a provider's prompt ca
 The preface is made from the ledger, never by a model. What does not fit in it can be read with `result_read`.
 """
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,7 +12,7 @@ from itertools import chain
 from counterfoil.core.calls import call_id
 from counterfoil.core.conversation import Exchange, Prompt, ToolSpec
 from counterfoil.core.runs import Thread
-from counterfoil.core.values import compact, plain, size_of
+from counterfoil.core.values import compact, loads, plain, size_of
 from counterfoil.ledger import answers, runs, writes
 from counterfoil.ledger.turns import note_compaction
 from counterfoil.proposers.agent.transcripts import Compaction, Transcript, compaction_name, size
@@ -104,7 +103,7 @@ def _cut_results(tx: RunTransaction, thread: Thread, turn: Exchange, room: int) 
         if size_of(results[index]) > share:
             if share < _SHORTEST_RESULT + size_of(id):
                 return None
-            told = json.loads(results[index])
+            told = loads(results[index])
             head = {
                 key: told[key] for key in ("status", "code", "idempotent_replay", "dry_run") if key in told
             }
@@ -154,7 +153,7 @@ def _requesters_words(turn: Exchange) -> Iterator[str]:
     messages = turn.said[1:] if turn.turn == 1 else turn.said
     yield from (f"The requester said: {text}" for text in messages if not text.startswith(FROM_RUNTIME))
     for call, result in zip(turn.reply.calls, turn.results, strict=True):
-        if call.tool == ask_user.name and json.loads(result)["status"] == "succeeded":
+        if call.tool == ask_user.name and loads(result)["status"] == "succeeded":
             yield f"You asked {call.arguments} and were told {result}"
 
 

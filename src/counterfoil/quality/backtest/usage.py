@@ -8,8 +8,8 @@ from itertools import accumulate
 from typing import Any
 
 from counterfoil.core.calls import Call
+from counterfoil.core.marks import party_key
 from counterfoil.core.values import plain
-from counterfoil.gate.facts import party_key
 from counterfoil.policies.input import WINDOW_SECONDS, PolicyInput, Window
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.writes import all_writes

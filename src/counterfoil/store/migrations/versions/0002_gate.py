@@ -1,9 +1,15 @@
 """From 0.1.0 to 0.2.0, as a list of small steps. All run in one transaction."""
 
 import json
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
+
+from counterfoil.core import marks
+from counterfoil.core.values import field_at
 
 revision = "0002"
 down_revision = "0001"
@@ -55,10 +61,112 @@ def index_retention_by_app() -> None:
     )
 
 
+def add_what_ties_calls_together() -> None:
+    for name in ("proposed_as", "item_id", "likeness"):
+        op.add_column("calls", sa.Column(name, sa.Text()))
+    op.add_column("calls", sa.Column("handed_back", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.add_column("calls", sa.Column("tenant", sa.Text(), nullable=False, server_default=""))
+    op.drop_index("calls_by_business_key", "calls")
+    op.drop_index("calls_usage", "calls")
+    _index_calls("calls_by_business_key", "business_key", ["business_key", "tenant"], unique=True)
+    _index_calls(
+        "calls_usage", "reserved_at", ["ledger_name", "reserved_at", "person", "party", "amount", "tenant"]
+    )
+    _index_calls("calls_by_proposal", "proposed_as", ["proposed_as"])
+    _index_calls("calls_by_likeness", "likeness", ["likeness"])
+    op.create_table(
+        "slots",
+        sa.Column("token", sa.Text(), primary_key=True),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("ledger_name", "worker")),
+    )
+
+
+def _index_calls(name: str, present: str, columns: list[str], *, unique: bool = False) -> None:
+    where = sa.text(f"{present} IS NOT NULL")
+    op.create_index(name, "calls", columns, unique=unique, sqlite_where=where, postgresql_where=where)
+
+
+def _pages(query: str) -> Iterator[Sequence[Any]]:
+    """The rows of a query whose first column is an id, and which selects those after `:after`."""
+    after, statement = "", sa.text(f"{query} ORDER BY 1 LIMIT 1000")
+    while rows := op.get_bind().execute(statement, {"after": after}).all():
+        yield rows
+        after = rows[-1][0]
+
+
+def bring_calls_up_to_date() -> None:
+    """Give each call its tenant, its exact business key and likeness, and the states that are new."""
+    bind = op.get_bind()
+    identity = bind.scalar(sa.text("SELECT data FROM settings WHERE name = 'identity'"))
+    salt = json.loads(identity)["salt"] if identity else ""
+    contracts = {
+        id: json.loads(data) for id, data in bind.execute(sa.text("SELECT digest, data FROM contracts"))
+    }
+    copied = ("state", "tenant", "item_id", "business_key", "likeness", "handed_back", "data")
+    update = sa.text(f"UPDATE calls SET {', '.join(f'{name} = :{name}' for name in copied)} WHERE id = :id")
+    query = "SELECT calls.id, calls.data, runs.tenant FROM calls JOIN runs ON runs.id = run_id"
+    for rows in _pages(f"{query} WHERE calls.id > :after"):
+        changes = []
+        for id, data, tenant in rows:
+            call = json.loads(data)
+            if call.get("writes"):
+                call["tenant"] = tenant or ""
+                call |= _marks(call, contracts.get(call.get("contract")), salt)
+            if call.get("reversed_at"):
+                call["state"] = "reversed"
+            elif call.get("dry_run") and call.get("state") == "succeeded":
+                call["state"] = "previewed"
+            handed_back = call.get("failure", {}).get("reason") == "not_executed" and not call.get("attempts")
+            columns = dict.fromkeys(copied) | {"state": "proposed", "tenant": ""} | call
+            columns |= {"handed_back": handed_back, "data": json.dumps(call, separators=(",", ":"))}
+            changes.append({name: columns[name] for name in copied} | {"id": id})
+        bind.execute(update, changes)
+
+
+def _marks(call: dict[str, Any], contract: dict[str, Any] | None, salt: str) -> dict[str, str]:
+    """What the call's arguments still give. An erased call keeps the folded key that it has."""
+    args, name = call.get("args"), call.get("ledger_name", "")
+    if not (args and contract) or call.get("undoes"):
+        return {}
+    if parts := [field_at(args, path) for path in contract["unique_by"]]:
+        key = marks.business_key(name, parts, salt)
+        if call.get("wanted_key", key.folded) != key.folded or None in parts:
+            return {}
+        held = {"business_key": key.exact} if call.get("business_key") else {}
+        return {"wanted_key": key.exact, "likeness": key.near} | held
+    if contract["side_effect"] != "financial" or contract["repeatable"]:
+        return {}
+    party, amount = field_at(args, contract["party"]), field_at(args, contract["amount"])
+    return {"likeness": marks.payment_likeness(name, party, amount, args, salt)}
+
+
+def count_what_still_stands() -> None:
+    """Take reversed writes out of their runs' totals, and mend any total that overflowed to null."""
+    bind = op.get_bind()
+    reversed_in = sa.text("SELECT data FROM calls WHERE run_id = :id AND state = 'reversed'")
+    touched = "(id IN (SELECT run_id FROM calls WHERE state = 'reversed') OR data LIKE '%\"amount\"\\:null%')"
+    for rows in _pages(f"SELECT id, data FROM runs WHERE id > :after AND {touched}"):
+        for id, data in rows:
+            run = json.loads(data)
+            for use in run["used"].values():
+                if use.get("amount", 0) is None:
+                    use["amount"] = sys.float_info.max
+            for call in map(json.loads, bind.scalars(reversed_in, {"id": id}).all()):
+                if "failure" not in call:  # a partial write was never counted
+                    use = run["used"][call["tool"]]
+                    use["succeeded"] -= 1
+                    use["amount"] = use.get("amount", 0) - abs(call.get("amount", 0))
+            mended = json.dumps(run, separators=(",", ":"))
+            bind.execute(sa.text("UPDATE runs SET data = :data WHERE id = :id"), {"id": id, "data": mended})
+
+
 STEPS = [
     shut_out_the_first_release,
     rebuild_the_outbox,
     index_retention_by_app,
+    add_what_ties_calls_together,
+    bring_calls_up_to_date,
+    count_what_still_stands,
 ]
 
 

@@ -21,7 +21,7 @@ from_contract contains object.union(tier, {"reason": reason}) if {
 
 from_contract contains once_more(reason) if {
 	input.call.repeats != null
-	reason := sprintf("It repeats %v, which already succeeded in this run.", [input.call.repeats])
+	reason := likeness
 }
 
 from_contract contains once_more("The back end asked for an approval.") if input.call.approval_requested == true
@@ -34,6 +34,18 @@ why(above) := sprintf("%s always needs approval.", [input.tool.name]) if {
 } else := sprintf("%v is over %v.", [object.get(input.tool, "amount", "The amount"), above]) if {
 	abs(input.amount) > above
 }
+
+# A look-alike may be in a run that the reader cannot see, so its id is not in these words.
+likeness := "Its business key is nearly that of another call, which may be the same thing." if {
+	input.call.repeat_kind == "key"
+} else := "Another call like this one is open, or was made in the last 24 hours." if {
+	input.call.repeat_kind == "payment"
+} else := sprintf("It was proposed before as %v, which an approver changed and which then succeeded.", [id]) if {
+	input.call.repeat_kind == "edited"
+	id := input.call.repeats
+} else := sprintf("It repeats %v, which a person rejected.", [input.call.repeats]) if {
+	input.call.repeat_kind == "rejected"
+} else := sprintf("It repeats %v, which already succeeded.", [input.call.repeats])
 
 amount_known if is_number(input.amount)
 
