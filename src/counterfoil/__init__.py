@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from counterfoil.app import Agent, App
+    from counterfoil.app import Agent, App, Gateway
     from counterfoil.client import Client
     from counterfoil.core.budget import Budget
     from counterfoil.core.contract import Approval
@@ -26,6 +26,7 @@ __all__ = [
     "Client",
     "Declined",
     "File",
+    "Gateway",
     "NotApplied",
     "Principal",
     "Refused",
@@ -48,6 +49,7 @@ _HOMES = {
     "Client": "client",
     "Declined": "core.failures",
     "File": "core.files",
+    "Gateway": "app",
     "NotApplied": "core.failures",
     "Principal": "core.principal",
     "Refused": "core.errors",

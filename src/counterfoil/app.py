@@ -1,4 +1,4 @@
-"""Agents, and the app that a worker serves."""
+"""Agents, gateways, and the app that a worker serves."""
 
 import inspect
 import sys
@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import timedelta
 from functools import cached_property
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
@@ -21,6 +22,8 @@ from counterfoil.core.budget import Budget
 from counterfoil.core.contract import TOOL_NAME
 from counterfoil.core.conversation import Model
 from counterfoil.core.errors import ContractError, SetupError
+from counterfoil.core.principal import Principal
+from counterfoil.core.sessions import ListedTool, Listing
 from counterfoil.core.values import compact
 from counterfoil.tools.builtin import Builtin, Task, result_read
 from counterfoil.tools.tool import Tool
@@ -103,28 +106,88 @@ class Agent:
             yield from child.family()
 
 
+@dataclass(frozen=True, eq=False)
+class Gateway:
+    """Tools offered to callers who bring their own agent, or none. Their calls pass the same gate.
+
+    `roles` says who may call, and `instructions` is for MCP clients. A session ends once it has been `idle`.
+    """
+
+    name: str
+    _: KW_ONLY
+    tools: Sequence[Tool]
+    instructions: str = ""
+    roles: Sequence[str] = ()
+    idle: timedelta = timedelta(minutes=15)
+
+    def __post_init__(self) -> None:
+        for problem in self._problems():
+            raise ContractError(f"Gateway {self.name}: {problem}")
+        _refuse_namesakes(f"Gateway {self.name} has two tools", self.tools)
+        for tool in self.tools:
+            tool.check_complete()
+
+    def _problems(self) -> Iterator[str]:
+        if not (isinstance(self.name, str) and TOOL_NAME.fullmatch(self.name)):
+            yield "a name is a letter, then up to 63 letters, digits, _ or -."
+        if not isinstance(self.tools, Sequence) or not self.tools:
+            yield "give it a list of tools in tools=[...]."
+        for entry in self.tools:
+            if isinstance(entry, Agent | Builtin):
+                yield f"{entry.name} needs a model, which a gateway lacks. Give it to an Agent."
+            if not isinstance(entry, Tool):
+                yield f"{entry!r} is not a tool. Decorate it with @tool."
+        if isinstance(self.roles, str):
+            yield f"roles is a list: write roles=[{self.roles!r}]."
+        if not (isinstance(self.idle, timedelta) and self.idle > timedelta(0)):
+            yield f"idle={self.idle!r} is not a length of time. Use a positive timedelta(...)."
+
+    @cached_property
+    def catalog(self) -> dict[str, Tool]:
+        return {tool.name: tool for tool in self.tools}
+
+    def admits(self, principal: Principal) -> bool:
+        return principal.has_one_of(self.roles)
+
+    @property
+    def listing(self) -> Listing:
+        tools = {
+            tool.name: ListedTool(
+                roles=tool.contract.roles, writes=tool.contract.writes, previews="preview" in tool.hooks
+            )
+            for tool in self.tools
+        }
+        return Listing(roles=tuple(self.roles), tools=tools)
+
+
 class App:
     """What a worker serves. `policies` is a folder of Rego, relative to the file that builds the app."""
 
     def __init__(
         self,
         *,
-        agents: Sequence[Agent],
+        agents: Sequence[Agent] = (),
+        gateways: Sequence[Gateway] = (),
         policies: str | Path | Sequence[str | Path] = (),
         lifespan: Lifespan | None = None,
     ) -> None:
-        if not agents:
-            raise ContractError("An App needs at least one Agent in agents=[...].")
+        if not (agents or gateways):
+            raise ContractError(
+                "An App needs an Agent in agents=[...], a Gateway in gateways=[...], or both."
+            )
         everyone = [member for agent in agents for member in agent.family()]
-        tools = [tool for agent in everyone for tool in agent.catalog.values()]
+        owners: list[Agent | Gateway] = [*everyone, *gateways]
+        tools = [tool for owner in owners for tool in owner.catalog.values()]
         self._undos = {tool.contract.ledger_name: Undo(tool) for tool in tools if "undo" in tool.hooks}
         tools += self._undos.values()
-        _refuse_namesakes("The app has two agents", everyone)
+        _refuse_namesakes("The app has two agents or gateways", owners)
         _refuse_namesakes("The app has two tools", tools)
         folder = Path(inspect.currentframe().f_back.f_code.co_filename).parent  # type: ignore[union-attr]
         paths = [policies] if isinstance(policies, str | Path) else policies
         self.entry_agents = [agent.name for agent in agents]  # a sub-agent cannot be started by itself
         self.agents = {agent.name: agent for agent in everyone}
+        self.gateways = {gateway.name: gateway for gateway in gateways}
+        self.owners = {owner.name: owner for owner in owners}  # all that `input.run.agent` may name
         self.tools = {tool.name: tool for tool in tools}  # all that policy may meet, undos included
         self.policies = [(folder / path).resolve() for path in paths]
         self.lifespan = lifespan
@@ -133,7 +196,7 @@ class App:
         return self._undos.get(ledger_name or "")
 
 
-def _refuse_namesakes(owner: str, things: Iterable[Tool | Agent]) -> None:
+def _refuse_namesakes(owner: str, things: Iterable[Tool | Agent | Gateway]) -> None:
     for name, count in Counter(thing.name for thing in set(things)).items():
         if count > 1:
             raise ContractError(f"{owner} named {name}. Rename one: policy and the ledger go by name.")

@@ -14,6 +14,8 @@ def for_workflow(step: CallStep | TurnStep) -> wire.Next:
             answer["child"] = step.thread
         case Proposed():
             answer["calls"] = list(map(_call, step.calls))
+            if step.then:
+                answer["wait"] = _wait(step.then)
         case Ended():
             answer["end"] = {"status": step.status, "code": step.code, "summary": step.summary}
     return answer
@@ -29,5 +31,5 @@ def _wait(wait: Wait) -> wire.Wait:
 
 
 def _call(call: Call) -> wire.Proposed:
-    kind = "dry run" if call.dry_run else call.side_effect
+    kind = "dry run" if call.dry_run else call.side_effect or "gateway"
     return {"id": call.id, "tool": call.tool, "summary": f"{kind} call", "ordered": call.ordered}

@@ -45,10 +45,15 @@ class Activities:
 
     @property
     def all(self) -> list[Callable[..., Any]]:
-        return [self.model_turn, self.tool_call, self.record_decision, self.record_cancel]
+        return [self.model_turn, self.open_calls, self.tool_call, self.record_decision, self.record_cancel]
 
     @activity.defn(name=wire.MODEL_TURN)
     async def model_turn(self, request: Any) -> Any:
+        return await _attend(self._start_turn(request))
+
+    @activity.defn(name=wire.OPEN_CALLS)
+    async def open_calls(self, request: Any) -> Any:
+        """A session's turn, under a name that does not speak of a model."""
         return await _attend(self._start_turn(request))
 
     @activity.defn(dynamic=True)

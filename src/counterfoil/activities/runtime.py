@@ -21,10 +21,11 @@ class Runtime(Gate):
     app: App
     settings: Settings
     agents: Proposer
+    gateways: Proposer
     undos: Proposer
 
     def proposer_of(self, run: Run) -> Proposer:
-        return self.undos if run.undoes else self.agents
+        return self.undos if run.undoes else self.gateways if run.session else self.agents
 
     def offer(self, run: Run, thread: str) -> Offer:
         return self.proposer_of(run).offer(run, thread)

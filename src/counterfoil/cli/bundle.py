@@ -27,6 +27,6 @@ def bundle(
 
     loaded = load_app(app)
     revision = asyncio.run(
-        build_bundle(list(loaded.tools.values()), loaded.policies, out, agents=loaded.agents)
+        build_bundle(list(loaded.tools.values()), loaded.policies, out, agents=loaded.owners)
     )
     report(f"Wrote revision {revision} to {out}.")

@@ -1,6 +1,7 @@
 """A client's two connections, and the work that follows a commit."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_PATIENCE = 3  # seconds for which a change waits to deliver its own wakes
+_WAKE_SECONDS = 3  # seconds for which a change waits to deliver its own wakes
 
 
 class Connections:
@@ -36,7 +37,7 @@ class Connections:
             lane=Lane(settings.task_queue, (WAKE, START)),
             send=self._wake,
             at_once=100,
-            lease=_PATIENCE,  # a wake that comes twice does no harm
+            lease=_WAKE_SECONDS,  # a wake that comes twice does no harm
             backoff=(0.5, 3),
         )
 
@@ -91,7 +92,7 @@ class Connections:
     async def _try_to_deliver(self, wakes: list[Message]) -> None:
         if wakes:
             with suppress(SetupError, TimeoutError):
-                async with asyncio.timeout(_PATIENCE):
+                async with asyncio.timeout(_WAKE_SECONDS):
                     await self._wakes.deliver(wakes)
 
     async def deliver_wakes(self) -> None:
@@ -105,3 +106,8 @@ class Connections:
         else:
             await workflows.signal(message.subject, wire.WAKE)
         return True
+
+
+def patience(since: float, first: float = 0.02) -> float:
+    """Seconds until the next look at the database: the longer a wait has lasted, the rarer."""
+    return min(first + (time.monotonic() - since) / 10, 0.5)

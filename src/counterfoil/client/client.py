@@ -6,6 +6,8 @@ import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
+from counterfoil.client.base import patience
+from counterfoil.client.calls import Calls
 from counterfoil.client.decisions import Decisions
 from counterfoil.client.operations import Operations
 from counterfoil.client.schedules import Schedules
@@ -22,14 +24,16 @@ from counterfoil.store.run_transaction import RunTransaction
 _PAGE = 500
 
 
-class Client(Decisions, Operations, Schedules):
+class Client(Calls, Decisions, Operations, Schedules):
     """`await Client.connect()`. It trusts the principals that it is given, as it holds the secret."""
 
-    async def start(self, agent: str, task: str, *, by: Principal, id: str | None = None) -> "RunHandle":
+    async def start(
+        self, agent: str, task: str, *, by: Principal, id: str | None = None, on_behalf_of: str | None = None
+    ) -> "RunHandle":
         """Start a run. The same start again returns that run; another with its id is refused."""
         run_id = f"{agent[:64]}-{secrets.token_hex(5)}" if id is None else id
         return await self.launch(
-            lambda tx: runs.create(tx, run_id, agent, task, by, self.settings.task_queue)
+            lambda tx: runs.create(tx, run_id, agent, task, by, self.settings.task_queue, on_behalf_of)
         )
 
     async def undo(self, run_id: str, *, by: Principal) -> "RunHandle":
@@ -57,7 +61,7 @@ class Client(Decisions, Operations, Schedules):
 
     async def show(self, run_id: str, *, last_calls: int | None = None) -> RunView:
         """The run as it stands now: with all its calls, or only the last so many."""
-        return await self.db.look(run_id, lambda tx: run_view(tx, last_calls))
+        return await self.db.look(run_id, lambda tx: run_view(tx, last_calls, whole_results=True))
 
     async def runs(
         self,
@@ -91,7 +95,7 @@ class Client(Decisions, Operations, Schedules):
                     yield record
             if ended:
                 return
-            await asyncio.sleep(_patience(quiet_since))
+            await asyncio.sleep(patience(quiet_since))
 
     async def status(self, run_id: str) -> Status:
         return await self.db.look(run_id, lambda tx: tx.run.status)
@@ -130,20 +134,16 @@ class RunHandle:
         """The database has the truth. Temporal's word that the workflow has closed saves polling it often."""
 
         def look(tx: RunTransaction) -> RunView | None:
-            return run_view(tx) if reached(tx.run.status) else None
+            return run_view(tx, whole_results=True) if reached(tx.run.status) else None
 
         began = time.monotonic()
         closed = asyncio.create_task((await self.client.workflows()).closed(self.id))
         try:
             while (view := await self.client.db.look(self.id, look)) is None:
                 if closed.done():
-                    await asyncio.sleep(_patience(began))
+                    await asyncio.sleep(patience(began))
                 else:
-                    await asyncio.wait([closed], timeout=max(soonest, _patience(began)))
+                    await asyncio.wait([closed], timeout=max(soonest, patience(began)))
             return view
         finally:
             closed.cancel()
-
-
-def _patience(since: float) -> float:
-    return min(0.02 + (time.monotonic() - since) / 10, 0.5)

@@ -12,7 +12,7 @@ from counterfoil.core.items import Item, ItemState, Kind, Shown
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Status, WaitKind
 from counterfoil.core.values import Json, JsonObject, clip, loads
-from counterfoil.ledger import actions, runs, summaries
+from counterfoil.ledger import actions, answers, runs, summaries
 from counterfoil.store import listing
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -34,29 +34,6 @@ class LookupView(BaseModel):
     finding: Finding
 
 
-class CallView(BaseModel):
-    id: str
-    tool: str
-    args: JsonObject
-    state: State
-    code: str | None
-    message: str | None  # of its failure or, while it is unsettled, of its latest
-    writes: bool
-    dry_run: bool
-    turn: int
-    answer: Json  # what the model was told
-    key: str | None
-    attempts: list[AttemptView]
-    lookups: list[LookupView]
-    echo_of: str | None
-    undoes: str | None
-    reversed_at: datetime | None
-
-    @property
-    def result(self) -> Json:
-        return (self.answer or {}).get("result")
-
-
 class WaitView(BaseModel):
     kind: WaitKind
     why: str
@@ -65,10 +42,35 @@ class WaitView(BaseModel):
     item_id: str | None
 
 
+class CallView(BaseModel):
+    id: str
+    run_id: str
+    tool: str
+    args: JsonObject
+    state: State
+    code: str | None
+    message: str | None  # of its failure or, while it is unsettled, of its latest
+    writes: bool
+    dry_run: bool
+    turn: int
+    answer: Json  # what the model was told, in which a large result is cut
+    result: Json  # whole, or else None with `result_omitted`
+    result_omitted: bool  # too large for a list of calls, or to keep
+    waiting: WaitView | None
+    key: str | None
+    attempts: list[AttemptView]
+    lookups: list[LookupView]
+    echo_of: str | None
+    undoes: str | None
+    reversed_at: datetime | None
+
+
 class RunBrief(BaseModel):
     id: str
     agent: str
     principal: Principal
+    on_behalf_of: str | None
+    is_session: bool  # its `agent` is then a gateway
     status: Status
     code: str | None
     reason: str | None
@@ -106,6 +108,7 @@ class ItemView(BaseModel):
     call_id: str | None
     agent: str
     requester: Principal
+    on_behalf_of: str | None
     task: str
     why: str
     tool: str | None
@@ -132,13 +135,33 @@ class Receipt(BaseModel):
     state: Literal["recorded", "queued"]
 
 
-def call_view(call: Call, answer: str | None = None) -> CallView:
-    code = call.failure.code if call.failure and call.ended else None
-    told = answer and loads(answer)
-    attempts, lookups = [vars(each) for each in call.attempts], [vars(each) for each in call.lookups]
-    message = call.failure.message if call.failure and call.state is not State.SUCCEEDED else None
-    fields = {"code": code, "message": message, "answer": told, "attempts": attempts, "lookups": lookups}
+def call_view(run: Run, call: Call, answer: str | None = None) -> CallView:
+    """A call, with its result if that fitted in its answer."""
+    told, waiting = loads(answer) if answer else None, run.waiting.get(call.id)
+    cut = bool(told and told.get("truncated"))
+    fields = {
+        "code": call.failure.code if call.failure and call.ended else None,
+        "message": call.failure.message if call.failure and call.state is not State.SUCCEEDED else None,
+        "answer": told,
+        "result": told.get("result") if told and not cut else None,
+        "result_omitted": cut,
+        "waiting": waiting and vars(waiting),
+        "attempts": [vars(each) for each in call.attempts],
+        "lookups": [vars(each) for each in call.lookups],
+    }
     return CallView.model_validate(vars(call) | fields)
+
+
+def whole_call_view(tx: RunTransaction, call: Call) -> CallView:
+    """A call of the transaction's run, with its whole result."""
+    return _with_whole_result(tx, call_view(tx.run, call, tx.answer(call.id) if call.ended else None))
+
+
+def _with_whole_result(tx: RunTransaction, view: CallView) -> CallView:
+    if view.result_omitted:
+        view.result = answers.result_of(tx, view.echo_of or view.id)
+        view.result_omitted = view.result is None
+    return view
 
 
 def _brief(run: Run) -> dict[str, Any]:
@@ -148,6 +171,7 @@ def _brief(run: Run) -> dict[str, Any]:
         "code": end and end.code,
         "reason": end.reason or None if end else None,
         "waiting": waiting,
+        "is_session": run.session is not None,
     }
 
 
@@ -155,9 +179,11 @@ def run_brief(run: Run) -> RunBrief:
     return RunBrief.model_validate(_brief(run))
 
 
-def run_view(tx: RunTransaction, last_calls: int | None = None) -> RunView:
+def run_view(tx: RunTransaction, last_calls: int | None = None, *, whole_results: bool = False) -> RunView:
     run = tx.run
-    calls = [call_view(call, answer) for call, answer in listing.calls_with_answers(tx, last_calls)]
+    calls = [call_view(run, call, answer) for call, answer in listing.calls_with_answers(tx, last_calls)]
+    if whole_results:
+        calls = [_with_whole_result(tx, call) for call in calls]
     unfinished = listing.unfinished_writes(tx)
     shown = {call.id: call for call in calls}
     output = tx.text(runs.output_name(run.id)) if run.status == "completed" else None
@@ -167,7 +193,7 @@ def run_view(tx: RunTransaction, last_calls: int | None = None) -> RunView:
         "summary": summaries.summary(tx, unfinished),
         "calls": calls,
         "unsuccessful_writes": [
-            shown.get(call.id) or call_view(call) for call in unfinished if call.unsuccessful
+            shown.get(call.id) or call_view(run, call) for call in unfinished if call.unsuccessful
         ],
     }
     return RunView.model_validate(_brief(run) | fields)
@@ -180,13 +206,14 @@ def item_view(tx: RunTransaction, item: Item) -> ItemView:
         for need in item.requirements
     ]
     call = tx.get(Call, item.subject) if item.kind == "uncertain" else None
+    run = call and tx.get(Run, call.run_id)
     fields = {
         "id": item.reference,
         "task": clip(runs.task_of(tx, item.run_id) or "", _TASK_BYTES_IN_ITEM),
         "needs": needs,
         "votes": [vars(vote) for vote in item.votes],
         "expires_at": quorum.expires_at(item),
-        "call": call and call_view(call),
+        "call": call_view(run, call) if run and call else None,
     }
     return ItemView.model_validate(vars(item) | fields)
 

@@ -51,7 +51,7 @@ class Workflows:
         run = launch.run
         start = partial(
             self.temporal.start_workflow,
-            wire.WORKFLOW,
+            wire.SESSION if run.session else wire.WORKFLOW,
             launch.start,
             id=run.id,
             task_queue=run.task_queue,

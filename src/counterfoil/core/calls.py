@@ -105,6 +105,12 @@ class Call(BaseModel):
     undoes: str | None = None
     builtin: str | None = None
 
+    # Of a gateway's call.
+    unread: str | None = None  # its arguments as JSON, until a worker has frozen them
+    asked: str | None = None  # a digest of all that its caller sent
+    caller_key: str | None = None  # a digest of the caller's key or, while a keyless write is open, of itself
+    keyless: bool = False
+
     item_id: str | None = None  # its approval or question
     approval_requested: bool = False
     contract: str | None = None  # the digest and the policy revision that it was last decided under

@@ -17,6 +17,7 @@ Retry = Literal["idempotent", "idempotent_with_key", "reconcile", "never"]
 Audit = Literal["full", "metadata"]
 
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider accepts
+DRY_RUN = "dry_run"  # the argument that a `.preview` hook adds
 _NUMBERS = (int, float, Decimal)
 
 

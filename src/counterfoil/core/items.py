@@ -43,6 +43,7 @@ class Item(BaseModel):
     opened_at: float
     state: ItemState = "open"
     closed_at: float | None = None
+    on_behalf_of: str | None = None
     tool: str | None = None
     args: JsonObject = {}
     revision: int = 1
@@ -68,6 +69,11 @@ class Item(BaseModel):
     @property
     def subject(self) -> str:
         return self.call_id or self.thread
+
+    @property
+    def makers(self) -> list[str]:
+        """The people who asked for it, and so cannot approve it."""
+        return [name.casefold() for name in (self.requester.id, self.on_behalf_of) if name]
 
     @property
     def tenant(self) -> str | None:

@@ -7,6 +7,7 @@ ARGUMENT_BYTES = 256_000
 ARGUMENT_DEPTH = 32
 AMOUNT = 10**30  # no sum of amounts under this can overflow
 CALLS_A_TURN = 500
+WAITING_CALLS = 1_000  # in one session
 RESULT_BYTES = 16_000_000  # stored; a write that returns more still succeeds, with its result cut
 SHOWN_RESULT_BYTES = 32_000  # what the model sees at once, unless the agent says otherwise
 SIGNAL_BYTES = 16_000

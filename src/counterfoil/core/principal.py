@@ -1,6 +1,6 @@
 """Who is acting."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationInfo, model_validator
@@ -13,6 +13,7 @@ SELF_ASSERTED = "asserted"
 LINK = "link"  # a one-time link, which anyone with the secret can make out to any name
 UNVERIFIED = (SELF_ASSERTED, LINK)
 OPERATOR = "operator"
+DELEGATE = "delegate"  # may say on whose behalf it acts
 
 FROM_STORE = "store"  # the context in which a stored record is validated
 
@@ -55,6 +56,10 @@ class Principal(BaseModel):
         if info.context == FROM_STORE and isinstance(data, dict):
             data = {name: value for name, value in data.items() if name in cls.model_fields}
         return build(data)
+
+    def has_one_of(self, roles: Collection[str]) -> bool:
+        """Whether this person holds one of the roles. With none named, anyone does."""
+        return not roles or any(role in self.roles for role in roles)
 
     @property
     def person(self) -> str:

@@ -60,7 +60,7 @@ def open_to(item: Item) -> str | None:
         return None
     voters = [vote.by for vote in item.votes]
     seated = len(seat(item))
-    lines = [f"not:{who.person}" for who in (item.requester, *voters)]
+    lines = [f"not:{person}" for person in (*item.makers, *(who.person for who in voters))]
     for role in sorted({role for need in item.requirements for role in roles_for(item, need)}):
         anyone = Principal.model_construct(id="", roles=(role,), via="")
         if len(seat(item, [*voters, anyone])) > seated:

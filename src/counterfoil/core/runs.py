@@ -15,7 +15,7 @@ OPEN: tuple[Status, ...] = ("running", "waiting")
 
 # A run that waits for one of these is parked. Under any other it is still working.
 Parked = Literal["approval", "uncertain", "question", "stuck", "sleep", "hold", "outage", "business_key"]
-WaitKind = Parked | Literal["backoff", "attempt", "reconcile", "capacity"]
+WaitKind = Parked | Literal["backoff", "attempt", "reconcile", "capacity", "idle"]
 
 
 class Waiting(BaseModel):
@@ -88,7 +88,13 @@ class Run(BaseModel):
     erased_at: float | None = None
     undoes: str | None = None
     undo_from: int = 0  # the number of the last call there that is still to be considered
+    on_behalf_of: str | None = None  # the person for whom a delegate asked
     undos: int = 0  # runs started to undo this one
+
+    # Of a session, whose `agent` is its gateway.
+    session: str | None = None  # a digest of its caller and its name
+    caller: str | None = None  # a digest of its caller, under which repeats are found across sessions
+    active_at: float = 0  # when its last call came
 
     threads: dict[str, Thread] = Field(default_factory=dict)
     waiting: dict[str, Waiting] = Field(default_factory=dict)  # by call or thread
@@ -130,6 +136,11 @@ class Run(BaseModel):
 
     @property
     def takes_messages(self) -> bool:
+        return self.can_go_on and not self.session
+
+    @property
+    def can_go_on(self) -> bool:
+        """True while it is open, and once it has completed unless it has since been undone or erased."""
         over = self.end is not None and self.status != "completed"
         return not (over or self.erased_at or self.undoes or self.undos)
 

@@ -46,6 +46,7 @@ class Proposed:
 
     mark: str
     calls: Sequence[Call]
+    then: Wait | None = None  # for calls that go on by themselves: how long until the next turn
 
 
 @dataclass(frozen=True, kw_only=True)

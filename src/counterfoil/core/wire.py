@@ -6,11 +6,14 @@ Plain dictionaries, because Temporal decodes them several times faster than data
 from typing import Any, NotRequired, TypedDict
 
 WORKFLOW = "CounterfoilRun"
+SESSION = "CounterfoilSession"
+CALL = "call"
 DECIDE = "decide"
 WAKE = "wake"
 
 # A tool's activity has the tool's name. These hold a space, so no tool can share one.
 MODEL_TURN = "model turn"
+OPEN_CALLS = "list open calls"
 RECORD_DECISION = "record decision"
 RECORD_CANCEL = "record cancel"
 

@@ -7,7 +7,8 @@ from counterfoil.gate import reconcile
 from counterfoil.gate.runtime import Gate
 from counterfoil.gate.send import send
 from counterfoil.gate.snapshot import CallSnapshot, take_snapshot
-from counterfoil.ledger import outcomes, restores, runs, waits
+from counterfoil.gate.submit import submit
+from counterfoil.ledger import outcomes, restores, runs, sessions, waits
 from counterfoil.store.run_transaction import NoSuchRun, RunTransaction
 
 _PROMPT = 1.0  # seconds from its proposal within which a call has not waited
@@ -46,6 +47,8 @@ async def take_step(gate: Gate, call_id: str, mark: str | None) -> CallStep | Ag
     match snapshot:
         case Done():
             return snapshot
+        case CallSnapshot(step=Step.SEND, call=Call(unread=str(arguments))):
+            return await _freeze(gate, snapshot, arguments)
         case CallSnapshot(step=Step.SEND, due=True):
             if mark and _has_waited(snapshot) and await gate.cancel_is_on_its_way(run_id):
                 await gate.db.change(run_id, lambda tx: runs.cancel(tx, None))
@@ -54,6 +57,14 @@ async def take_step(gate: Gate, call_id: str, mark: str | None) -> CallStep | Ag
         case CallSnapshot(step=Step.LOOK_UP, due=True):
             return await reconcile.look_up(gate, snapshot)
     return await gate.db.change(run_id, in_ledger)
+
+
+async def _freeze(gate: Gate, snapshot: CallSnapshot, arguments: str) -> Again:
+    """Freeze a call that a client has recorded. Only a worker has the tool that can read it."""
+    frozen = snapshot.call.model_copy()
+    failure = submit(snapshot.run, frozen, snapshot.offer.tools, arguments)
+    await gate.db.change(frozen.run_id, lambda tx: sessions.accept(tx, snapshot.call, frozen, failure))
+    return Again()
 
 
 def _has_waited(snapshot: CallSnapshot) -> bool:

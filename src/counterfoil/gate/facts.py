@@ -163,6 +163,8 @@ def facts_of(tool: Tool, call: Call, resource: Any, plain_resource: Json, salt: 
     likeness = key.near if key else None
     if not key and contract.side_effect == "financial" and not (contract.repeatable or call.undoes):
         likeness = marks.payment_likeness(contract.ledger_name, party, amount, stable_args(call, tool), salt)
+    elif not key and call.asked and contract.retry != "idempotent" and not contract.repeatable:
+        likeness = call.fingerprint  # a caller's own writes, which may be open side by side
     return Facts(
         resource=resource,
         plain_resource=plain_resource,
@@ -243,6 +245,7 @@ def policy_input(tool: Tool, run: Run, call: Call, facts: Facts, now: float) -> 
             "id": run.id,
             "agent": run.threads[call.thread].agent,
             "turn": call.turn,
+            "on_behalf_of": run.on_behalf_of,
             "earlier": [plain({"tool": name, **vars(use)}) for name, use in run.used.items()],
         },
         "call": {

@@ -81,7 +81,10 @@ class CallSnapshot:
         call = tx.call(self.call.id)
         return (
             call == self.call
-            and (tx.run.changes, tx.run.restores) == (self.run.changes, self.run.restores)
+            and tx.run.restores == self.run.restores
+            and (
+                tx.run.session is not None or tx.run.changes == self.run.changes
+            )  # a session's go side by side
             and not tx.run.stopping
             and (self.item is None or tx.item(self.item.id) == self.item)
             and waits.obstacle(tx, call.thread, call) is None
@@ -98,7 +101,11 @@ def take_snapshot(gate: Gate, tx: RunTransaction, call: Call) -> CallSnapshot:
     situation = Situation(tx.now, tool.contract if tool else None, run.stopping, last_seen, run.restored_at)
     step, not_before = lifecycle.next_step(call, situation)
     sending = step is Step.SEND
-    precedent = repeats.precedent(tx, call, tool.contract) if sending and tool else repeats.Precedent()
+    precedent = (
+        repeats.precedent(tx, call, tool.contract)
+        if sending and tool and call.fingerprint
+        else repeats.Precedent()
+    )
     write = call.undoes or (call.id if call.doubts else None)
     return CallSnapshot(
         run=run,

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 
 from counterfoil.core.calls import Call
+from counterfoil.core.contract import DRY_RUN
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.runs import Run
 from counterfoil.core.values import Json, JsonObject, canonical, digest
 from counterfoil.tools.arguments import InvalidArguments, parse
 from counterfoil.tools.builtin import Builtin
-from counterfoil.tools.tool import DRY_RUN, Tool
+from counterfoil.tools.tool import Tool
 
 
 def submit(
@@ -73,7 +74,9 @@ def freeze(run: Run, call: Call, tool: Tool, given: JsonObject) -> None:
         raise InvalidArguments("An undo takes the arguments of the write that it undoes.")
     call.args = tool.arguments.freeze(given)
     call.given = None if canonical(given) == canonical(call.args) else given
-    call.fingerprint = digest([call.ledger_name, stable_args(call, tool), call.dry_run], run.nonce)
+    call.fingerprint = digest(
+        [call.ledger_name, stable_args(call, tool), call.dry_run], run.caller or run.nonce
+    )
 
 
 def stable_args(call: Call, tool: Tool) -> Json:

@@ -54,7 +54,7 @@ def may_act(item: Item, who: Principal) -> bool:
     """Whether an item belongs in this person's queue. `judge` has the last word."""
     if item.kind == "approval":
         voters = [vote.by for vote in item.votes]
-        fresh = who.person not in (item.requester.person, *(voter.person for voter in voters))
+        fresh = who.person not in (*item.makers, *(voter.person for voter in voters))
         return fresh and _adds_a_vote(item, who)
     return set(item.roles) <= set(who.roles)
 
@@ -65,7 +65,7 @@ def _adds_a_vote(item: Item, who: Principal) -> bool:
 
 def _judge_vote(tx: RunTransaction, item: Item, action: Action) -> None:
     who = action.by
-    if who.person == tx.run.person:
+    if who.person in item.makers:
         raise Forbidden(
             f"{who.id} asked for this run, so someone else must decide. The requester can cancel."
         )

@@ -23,7 +23,7 @@ def erase(tx: RunTransaction, by: Principal | None) -> None:
         return
     delete_content(tx)
     for call in tx.all_calls():
-        call.args, call.given = {}, None
+        call.args, call.given, call.unread = {}, None, None
         call.failure = call.failure and Failure(code=call.failure.code, message="Erased.")
         tx.set_answer(call, None)
     for item in tx.all_items():

@@ -25,6 +25,7 @@ def open_item(tx: RunTransaction, kind: Kind, about: Call | str, why: str, **fie
         call_id=call.id if call else None,
         agent=tx.run.agent,
         requester=tx.run.principal,
+        on_behalf_of=tx.run.on_behalf_of,
         why=why,
         opened_at=tx.now,
         reminded_at=tx.now,

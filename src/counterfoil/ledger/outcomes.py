@@ -79,6 +79,8 @@ def _close(tx: RunTransaction, call: Call, answer: str) -> None:
     run, late = tx.run, call.ended_at is not None
     if call.state not in TOOK_EFFECT:
         call.business_key = call.reserved_at = None
+    if call.keyless:
+        call.caller_key = None
     if call.side_effect and not call.dry_run:
         use = run.used.setdefault(call.tool, ToolUse(side_effect=call.side_effect, untrusted=call.untrusted))
         use.calls += not late

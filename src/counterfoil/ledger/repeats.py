@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from counterfoil.core.calls import TOOK_EFFECT, Call, Repeat
+from counterfoil.core.calls import Call, Repeat
 from counterfoil.core.contract import Contract
 from counterfoil.core.failures import Code
+from counterfoil.core.runs import Run
 from counterfoil.store import twins
 from counterfoil.store.run_transaction import RunTransaction
 
-RECENT = 86_400  # seconds for which a payment with no business key makes a like one suspect
+RECENT = 86_400  # seconds for which a write makes a like one suspect, and a caller's retry is recognised
 
 
 @dataclass(frozen=True)
@@ -22,21 +23,25 @@ class Precedent:
 
 
 def precedent(tx: RunTransaction, call: Call, contract: Contract) -> Precedent:
-    """Look for this very call among the run's earlier ones."""
-    found = twins.latest(tx, call)
-    if found is None:
+    """Look for this very call among the earlier ones of its run or, in a session, of its caller."""
+    if (found := twins.latest(tx, call)) is None:
         return Precedent()
     latest = twins.latest_executed(tx, call) if found.handed_back else found
-    if latest and not call.attempts and _failure_stands(tx, latest):
+    done = twins.latest_with_effect(tx, call) if latest and call.writes else None
+    if tx.run.session and (rejected := twins.latest_rejected(tx, call)) and _is_later(rejected, done):
+        recalled = _can_recall(tx, rejected) and not call.attempts
+        return Precedent(answer=rejected) if recalled else Precedent(repeat=Repeat(rejected.id, "rejected"))
+    if latest and not (tx.run.session or call.attempts) and _failure_stands(tx, call, latest):
         return Precedent(answer=latest)
     repeat = None
-    if latest and call.writes and not contract.repeatable and (done := twins.latest_with_effect(tx, call)):
+    if done and not contract.repeatable:
         if done.fingerprint != call.fingerprint:
             repeat = Repeat(done.id, "edited")
-        elif contract.retry != "idempotent":
-            newest = latest if latest.state in TOOK_EFFECT else done
-            if newest.changes == tx.run.changes and not call.attempts:
-                return Precedent(answer=newest)
+        elif contract.retry != "idempotent" and (
+            call.keyless or not tx.run.session
+        ):  # a new key says "another"
+            if done.changes == tx.run.changes and not call.attempts and _can_recall(tx, done):
+                return Precedent(answer=done)
             repeat = Repeat(done.id, "identical")
     failure = latest.failure if latest and latest.restores == tx.run.restores else None
     return Precedent(
@@ -46,16 +51,28 @@ def precedent(tx: RunTransaction, call: Call, contract: Contract) -> Precedent:
     )
 
 
-def _failure_stands(tx: RunTransaction, earlier: Call) -> bool:
+def _is_later(call: Call, other: Call | None) -> bool:
+    return other is None or (call.ended_at or 0) > (other.ended_at or 0)
+
+
+def _can_recall(tx: RunTransaction, earlier: Call) -> bool:
+    """Whether its answer may be given again. A session has no turns, so there only time says so."""
+    if not tx.run.session:
+        return True
+    run = tx.get(Run, earlier.run_id)
+    return bool(run and not run.erased_at) and (earlier.ended_at or 0) > tx.now - RECENT
+
+
+def _failure_stands(tx: RunTransaction, call: Call, earlier: Call) -> bool:
     """Whether an earlier twin failed for good, and nothing has happened since that could change that."""
     failure = earlier.failure
-    if failure is None or failure.retryable or earlier.proposed_as or earlier.reversed_at:
+    if failure is None or failure.retryable or earlier.reversed_at:
         return False
     if failure.code is Code.APPROVAL_REJECTED:
         return earlier.spoken == tx.run.spoken
     # A denial is cheap to ask for again, and may rest on what the run has read since.
     remembered = earlier.attempts or earlier.echo_of or failure.code is Code.APPROVAL_EXPIRED
-    return bool(remembered) and earlier.changes == tx.run.changes
+    return bool(remembered) and earlier.changes == tx.run.changes and earlier.fingerprint == call.fingerprint
 
 
 def look_alike(tx: RunTransaction, call: Call, likeness: str | None, key: str | None) -> Repeat | None:

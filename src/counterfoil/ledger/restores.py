@@ -72,7 +72,10 @@ def _doubt(tx: RunTransaction) -> None:
 
 def may_have_been_sent(tx: RunTransaction, call: Call) -> bool:
     """True of a write that a restore may have forgotten an attempt of, until that attempt is assumed."""
-    return bool(tx.run.doubted) and call.writes and call.restores != tx.run.restores
+    run = tx.run
+    # A session has no one next write: all that the backup holds open were under way together.
+    since = run.session and run.doubted == "next" and call.number > run.restored_calls
+    return bool(run.doubted) and call.writes and call.restores != run.restores and not since
 
 
 def was_open_in_backup(tx: RunTransaction, call: Call) -> bool:
@@ -87,7 +90,7 @@ def assume_sent(tx: RunTransaction, call: Call, *, editable: bool) -> None:
     if (editable or call.number > run.restored_calls) and attempt.retry != "idempotent":
         attempt.retry = "never"
     _assume(tx, call)
-    if run.doubted == "next":
+    if run.doubted == "next" and not run.session:
         run.doubted = None
 
 

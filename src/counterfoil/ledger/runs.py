@@ -9,7 +9,7 @@ from counterfoil.core.errors import Forbidden, Refused
 from counterfoil.core.events.deployment import RunListed
 from counterfoil.core.events.runs import EventSent, MessageSent, RunCancelled, RunReopened, RunRequested
 from counterfoil.core.failures import Code, Failure
-from counterfoil.core.principal import OPERATOR, Principal, check_name
+from counterfoil.core.principal import DELEGATE, OPERATOR, Principal, check_name
 from counterfoil.core.runs import OPEN, End, Run, Thread
 from counterfoil.core.values import canonical, digest, size_of
 from counterfoil.core.wire import Start, Ticket
@@ -70,16 +70,34 @@ def require(tx: RunTransaction, who: Principal, doing: str, *roles: str, request
         raise Forbidden(f"{who.id} cannot {doing}: that is for {' or '.join(allowed)}.")
 
 
-def create(tx: RunTransaction, run_id: str, agent: str, task: str, by: Principal, task_queue: str) -> bool:
+def check_requester(tx: RunTransaction, by: Principal, on_behalf_of: str | None, doing: str) -> None:
+    """Refuse someone who is revoked, and anyone but a delegate who acts for another."""
+    if tx.revoked([by]):
+        raise Forbidden(f"{by.id} has been revoked, and cannot {doing}.")
+    if on_behalf_of is not None:
+        if DELEGATE not in by.roles:
+            raise Forbidden(f"{by.id} cannot act on behalf of another: that needs the role {DELEGATE}.")
+        if tx.revoked([Principal(on_behalf_of)]):
+            raise Forbidden(f"{on_behalf_of} has been revoked, so nobody can {doing} on their behalf.")
+
+
+def create(
+    tx: RunTransaction,
+    run_id: str,
+    agent: str,
+    task: str,
+    by: Principal,
+    task_queue: str,
+    on_behalf_of: str | None = None,
+) -> bool:
     """Record a run, or find that this very one exists. Returns whether it is new."""
     check_id(run_id)
     check_size("task", task)
     binding = digest([agent, task, by.id, by.roles, by.tenant], tx.identity.salt)
     tx.lock(DEPLOYMENT)  # orders this with a rival start, and with `revoke`
-    if tx.revoked([by]):
-        raise Forbidden(f"{by.id} has been revoked, and cannot start runs.")
+    check_requester(tx, by, on_behalf_of, "start runs")
     if (run := tx.get(Run, run_id)) is not None:
-        if run.binding != binding:
+        if (run.binding, run.on_behalf_of) != (binding, on_behalf_of):
             raise IdTaken(f"Run {run_id} exists with another agent, task or requester. Choose another id.")
         tx.open(run_id)
         if run.end and run.end.code == NOT_STARTED:
@@ -87,8 +105,9 @@ def create(tx: RunTransaction, run_id: str, agent: str, task: str, by: Principal
         return False
     check_agent(tx, agent, task_queue)
     add(tx, run_id, agent, by, task_queue, binding)
+    tx.run.on_behalf_of = on_behalf_of
     tell(tx, tx.run.threads[run_id], task)
-    tx.record(RunRequested(actor=actor(by), agent=agent, task=cover(tx, task)))
+    tx.record(RunRequested(actor=actor(by), agent=agent, task=cover(tx, task), on_behalf_of=on_behalf_of))
     return True
 
 
@@ -165,6 +184,8 @@ def message(tx: RunTransaction, text: str, by: Principal) -> None:
         raise Refused(
             f"Run {run.id} acts with roles that {by.id} lacks: {lacking}. Give them, or start a new run."
         )
+    if run.session:
+        raise Refused(f"Run {run.id} is a gateway's session, and has no model to hear a message.")
     if not run.takes_messages:
         raise Refused(f"Run {run.id} has ended and cannot go on. Start a new run.")
     if thread.told - thread.heard >= _MOST_UNHEARD:

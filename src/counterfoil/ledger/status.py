@@ -2,9 +2,9 @@
 
 from typing import get_args
 
-from counterfoil.core.calls import State
+from counterfoil.core.calls import Call, State
 from counterfoil.core.events.runs import RunEnded
-from counterfoil.core.runs import OPEN, Parked, Waiting
+from counterfoil.core.runs import OPEN, Parked, Run, Waiting
 from counterfoil.store.run_transaction import RunTransaction
 
 WAKE, START, NOTIFY = "wake", "start", "notify"  # topics in the outbox
@@ -20,6 +20,12 @@ def set_waiting(tx: RunTransaction, subject: str, waiting: Waiting | None) -> No
         run.waiting[subject] = waiting
     if run.status in OPEN:
         run.status = "waiting" if any(w.kind in PARKED for w in run.waiting.values()) else "running"
+
+
+def is_parked(run: Run, call: Call) -> bool:
+    """Whether a call waits for something that may take long: people, a hold or an outage."""
+    waiting = run.waiting.get(call.id)
+    return waiting is not None and waiting.kind in PARKED
 
 
 def wake(tx: RunTransaction, *threads: str) -> None:

@@ -16,6 +16,8 @@ def summary(tx: RunTransaction, unfinished: Sequence[Call]) -> str:
     words = f"{run.status.capitalize()}."
     if run.end and run.end.reason:
         words += f" {run.end.reason}"
+    elif run.session and run.status == "running":
+        words += " Open for more calls."
     words += "".join(f" {waiting.why}." for waiting in list(run.waiting.values())[:_MOST])
     done = sum(use.succeeded for use in run.used.values() if use.side_effect != "read")
     under_way = (State.PROPOSED, State.DISPATCHED)

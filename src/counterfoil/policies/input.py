@@ -39,6 +39,7 @@ class RunFacts(TypedDict):
     id: str
     agent: str
     turn: int
+    on_behalf_of: str | None  # the person for whom a delegate acts
     earlier: list[Earlier]
 
 

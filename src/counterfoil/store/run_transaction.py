@@ -135,7 +135,8 @@ class RunTransaction(Transaction):
         return [i for i in self.find(Item, _OPEN_ITEMS, run=self.run.id) if subject in (None, i.subject)]
 
     def answer(self, call_id: str) -> str:
-        return str(self.value(_ANSWER, id=call_id))
+        """What the call's proposer was told, as JSON. Empty until it has ended, and once it is erased."""
+        return str(self.value(_ANSWER, id=call_id) or "")
 
     def answers(self, thread: str, after: int) -> list[tuple[int, str | None]]:
         """The turn and the answer of each call after that turn, in order."""

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, or_, select
+from sqlalchemy import ColumnElement, bindparam, exists, or_, select
 
 from counterfoil.core.calls import TOOK_EFFECT, Call
 from counterfoil.store.prepared import Prepared
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.tables import calls
+from counterfoil.store.tables import calls, items
 from counterfoil.store.usage import MEETS_TENANT
 
 
@@ -23,6 +23,7 @@ _EXECUTED = _latest(~calls.c.handed_back)
 _WITH_EFFECT = _latest(
     calls.c.reserved_at.is_not(None), or_(*(calls.c.state == s.value for s in TOOK_EFFECT))
 )
+_REJECTED = _latest(exists().where(items.c.id == calls.c.item_id, items.c.state == "rejected"))
 _WITH_ITEM = _latest(
     calls.c.handed_back, calls.c.item_id.is_not(None), calls.c.number > bindparam("after_number")
 )
@@ -48,6 +49,11 @@ def latest_executed(tx: RunTransaction, call: Call) -> Call | None:
 def latest_with_effect(tx: RunTransaction, call: Call) -> Call | None:
     """The same, of those whose own effect still stands."""
     return _first(tx, _WITH_EFFECT, call)
+
+
+def latest_rejected(tx: RunTransaction, call: Call) -> Call | None:
+    """The same, of those that a person rejected."""
+    return _first(tx, _REJECTED, call)
 
 
 def latest_with_votes(tx: RunTransaction, call: Call, *, after: Call | None) -> Call | None:

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from counterfoil.app import App
 from counterfoil.core.calls import new_call
+from counterfoil.core.contract import DRY_RUN
 from counterfoil.core.decision import Decision
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
@@ -19,7 +20,6 @@ from counterfoil.gate.submit import submit
 from counterfoil.policies.engine import open_policy
 from counterfoil.policies.input import WINDOW_SECONDS, PolicyInput
 from counterfoil.settings import Settings
-from counterfoil.tools.tool import DRY_RUN
 
 
 async def decide(
@@ -33,7 +33,7 @@ async def decide(
     **input: Any,
 ) -> Decision:
     """What policy says of this call. No hook runs: pass `resource`. Other keywords go into `input`."""
-    agent = next((agent for agent in app.agents.values() if tool in agent.catalog), None)
+    agent = next((agent for agent in app.owners.values() if tool in agent.catalog), None)
     if agent is None:
         raise ContractError(f"The app has no tool {tool}. Use one of: {', '.join(app.tools)}.")
     declared, thread = agent.catalog[tool], Thread(id="test", agent=agent.name)
@@ -52,7 +52,7 @@ async def decide(
     }
     with tempfile.TemporaryDirectory() as home:
         settings = Settings(home=Path(home), opa_url=None, shadow_policies=None)
-        async with open_policy(list(app.tools.values()), app.policies, settings, agents=app.agents) as policy:
+        async with open_policy(list(app.tools.values()), app.policies, settings, agents=app.owners) as policy:
             return await policy.decide(cast(PolicyInput, _merged(whole, plain(input))))
 
 

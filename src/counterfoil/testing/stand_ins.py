@@ -64,7 +64,8 @@ def copy_of(
         return tool
 
     agents = [copied(app.agents[name]) for name in app.entry_agents]
-    return App(agents=agents, policies=app.policies, lifespan=lifespan)
+    gateways = [replace(gateway, tools=[*map(copied, gateway.tools)]) for gateway in app.gateways.values()]
+    return App(agents=agents, gateways=gateways, policies=app.policies, lifespan=lifespan)
 
 
 def _losing_replies(function: Function, name: str, lost: Counter[str]) -> Function:

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from pydantic import BaseModel, TypeAdapter
 
-from counterfoil.core.contract import Approval, Audit, Contract, Retry, SideEffect
+from counterfoil.core.contract import DRY_RUN, Approval, Audit, Contract, Retry, SideEffect
 from counterfoil.core.conversation import ToolSpec
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
@@ -21,7 +21,6 @@ from counterfoil.tools.signature import adapt, refuse_generator, return_type, un
 Function = Callable[[Any, "ToolContext"], Any]
 F = TypeVar("F", bound=Function)
 
-DRY_RUN = "dry_run"
 _DRY_RUN_SCHEMA = {
     "type": "boolean",
     "default": True,
@@ -160,7 +159,7 @@ class Tool:
         return stored
 
     def permits(self, principal: Principal) -> bool:
-        return not self.contract.roles or not set(self.contract.roles).isdisjoint(principal.roles)
+        return principal.has_one_of(self.contract.roles)
 
     def check_complete(self) -> None:
         """Refuse what can only be judged once every hook is attached."""

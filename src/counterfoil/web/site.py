@@ -45,7 +45,11 @@ class Rules:
             )
         if theirs == "app" and ours == "outside":
             raise OtherRules("The workers take their rules from the app. Unset COUNTERFOIL_OPA_URL.")
-        if theirs == "app" and self.app and set(self.app.agents).isdisjoint(tx.setting(f"agents:{queue}")):
+        if (
+            theirs == "app"
+            and self.app
+            and set(self.app.owners).isdisjoint(tx.setting(f"agents:{queue}:all"))
+        ):
             raise OtherRules(f"The workers on {queue} serve another app. Name that one, or another queue.")
 
 

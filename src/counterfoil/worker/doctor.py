@@ -133,7 +133,7 @@ async def _policy(settings: Settings, app: App | None) -> list[Finding]:
     if app is None:
         return [opa, Finding("policy", "skipped", "Name the app to check its rules: doctor APP.")]
     try:
-        revision = (await checked_bundle(list(app.tools.values()), app.policies, agents=app.agents)).revision
+        revision = (await checked_bundle(list(app.tools.values()), app.policies, agents=app.owners)).revision
     except SetupError as error:
         return [opa, Finding("policy", "failed", str(error))]
     if settings.opa_url and revision != served:

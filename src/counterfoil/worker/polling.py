@@ -19,6 +19,7 @@ from counterfoil.worker import agreement, scheduler, telemetry
 from counterfoil.workflows.agent_run import AgentRun
 from counterfoil.workflows.roll_call import RollCall
 from counterfoil.workflows.schedule_tick import ScheduleTick
+from counterfoil.workflows.session import Session
 
 _GRACE = timedelta(seconds=5)  # beyond the longest timeout, to store the outcome
 _SCHEMA_CHECK = 2.0  # seconds
@@ -32,7 +33,7 @@ async def polling(rt: Runtime, client: Client) -> AsyncIterator[asyncio.Task[Non
     worker = temporalio.worker.Worker(
         (await client.workflows()).temporal,
         task_queue=rt.settings.task_queue,
-        workflows=[AgentRun, RollCall, ScheduleTick],
+        workflows=[AgentRun, Session, RollCall, ScheduleTick],
         identity=await agreement.identity(client),
         activities=[*activities.all, *scheduler.activities(client)],
         interceptors=[telemetry.Links(rt.settings)],

@@ -14,16 +14,19 @@ from counterfoil.client.temporal import RPC_TIMEOUT, explained
 from counterfoil.core import wire
 from counterfoil.core.runs import End, Run
 from counterfoil.gate.advance import advance
-from counterfoil.ledger import restores, runs
+from counterfoil.ledger import restores, runs, sessions
 from counterfoil.ledger.status import START, WAKE
 from counterfoil.store import listing, outbox
 from counterfoil.store.database import DatabaseDown
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.runs import open_runs_after, unknown_threads
+from counterfoil.store.sessions import with_unread_calls
 from counterfoil.worker.chores import Chore
 
 _ROUND = 20  # open runs checked at each sweep, in turn, besides those that Temporal lists as closed
 _START_SECONDS = 60  # for a client to start the workflow of a run that it has recorded
+_KINDS = f"WorkflowType IN ('{wire.WORKFLOW}', '{wire.SESSION}')"
+_UNREAD_SECONDS = 3  # for a client to tell a session's workflow of a call that it has recorded
 _LIST_OVERLAP = timedelta(seconds=15)  # Temporal's listings lag
 
 
@@ -33,6 +36,7 @@ def chores(rt: Runtime, client: Client) -> list[Chore]:
         Chore("wake", client.deliver_wakes, every=1, outbox=(WAKE, START)),
         Chore("close", sweeper.close_abandoned_runs, every=3),
         Chore("settle", sweeper.settle_writes, every=1),
+        Chore("remind", sweeper.remind_sessions, every=_UNREAD_SECONDS),
         Chore("find", sweeper.wake_unknown_workflows, every=300),
     ]
 
@@ -44,7 +48,7 @@ class Sweeper:
         self._listed_at = datetime.now(UTC) - timedelta(days=1)
         self._checked_up_to = 0.0
         self._settling: dict[str, asyncio.Task[None]] = {}
-        self._ours = f"WorkflowType = '{wire.WORKFLOW}' AND TaskQueue = {json.dumps(rt.settings.task_queue)}"
+        self._ours = f"{_KINDS} AND TaskQueue = {json.dumps(rt.settings.task_queue)}"
 
     async def close_abandoned_runs(self) -> None:
         with explained("The sweeper will try again."):
@@ -109,6 +113,11 @@ class Sweeper:
                 ids = {each.id for each in pages.current_page or ()}
                 for thread in await self._rt.db.read(partial(unknown_threads, ids=ids)):
                     await workflows.signal(thread, wire.WAKE)
+
+    async def remind_sessions(self) -> None:
+        db, queue = self._rt.db, self._rt.settings.task_queue
+        for run_id in await db.read(lambda tx: with_unread_calls(tx, queue, _UNREAD_SECONDS)):
+            await db.change(run_id, sessions.remind)
 
     async def settle_writes(self) -> None:
         queue = self._rt.settings.task_queue

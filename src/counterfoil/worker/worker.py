@@ -16,8 +16,10 @@ from counterfoil.gate.liveness import Liveness
 from counterfoil.models import build_model, schema_problems
 from counterfoil.policies.engine import open_policy, source_of_rules
 from counterfoil.proposers.agent.turns import AgentProposer
+from counterfoil.proposers.gateway import GatewayProposer
 from counterfoil.proposers.undo import UndoProposer
 from counterfoil.settings import Settings
+from counterfoil.store import sessions
 from counterfoil.store.catalog import put_contract
 from counterfoil.store.setup import deployment_secrets
 from counterfoil.store.transaction import Transaction
@@ -48,9 +50,10 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
             settings=settings,
             db=client.db,
             policy=await stack.enter_async_context(
-                open_policy(list(app.tools.values()), app.policies, settings, agents=app.agents)
+                open_policy(list(app.tools.values()), app.policies, settings, agents=app.owners)
             ),
             agents=AgentProposer(app, models, redact),
+            gateways=GatewayProposer(app.gateways),
             undos=UndoProposer(app),
             deps=await stack.enter_async_context(app.lifespan()) if app.lifespan else None,
             redact=redact,
@@ -83,7 +86,8 @@ def _publish_catalog(tx: Transaction, app: App, settings: Settings) -> None:
     tx.lock("catalog")
     tx.put_setting(f"rules:{task_queue}", source_of_rules(app.policies, settings))
     tx.put_setting(f"agents:{task_queue}", app.entry_agents)
-    tx.put_setting(f"agents:{task_queue}:all", list(app.agents))
+    tx.put_setting(f"agents:{task_queue}:all", list(app.owners))
+    sessions.publish(tx, task_queue, {name: gateway.listing for name, gateway in app.gateways.items()})
     tx.put_setting(f"tools:{task_queue}", list(app.tools))
     for tool in app.tools.values():
         put_contract(tx, tool.contract)

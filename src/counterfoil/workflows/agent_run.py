@@ -1,74 +1,32 @@
-"""The agent loop. The ledger holds the run's state; this keeps the order, the timers and the signals."""
+"""The agent loop: a turn, then its calls in order, then the next turn."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
-from datetime import timedelta
 from itertools import takewhile
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import (
-    ActivityError,
-    ApplicationError,
     ChildWorkflowError,
     WorkflowAlreadyStartedError,
 )
 
 from counterfoil.core import wire
-from counterfoil.core.wire import Ended, Next, Proposed, Start, Wait
-from counterfoil.workflows import intake
-from counterfoil.workflows.display import Display
-
-# Activities are re-entrant, so Temporal may retry them for ever. Tools' own retries are the ledger's.
-_OPTIONS: dict[str, Any] = {
-    "start_to_close_timeout": timedelta(days=7),
-    "heartbeat_timeout": timedelta(seconds=wire.HEARTBEAT_TIMEOUT),
-    "retry_policy": RetryPolicy(
-        initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=5)
-    ),
-}
-_MOST_EVENTS = 2_000
-_MOST_BYTES = 2_000_000
-_SIGNALS_AT_ONCE = 25
+from counterfoil.core.wire import Next, Proposed
+from counterfoil.workflows.run import RunWorkflow
 
 
 @workflow.defn(name=wire.WORKFLOW)
-class AgentRun:
+class AgentRun(RunWorkflow):
     @workflow.init
     def __init__(self, start: Any = None) -> None:
-        self._start: Start = start
-        self._id = workflow.info().workflow_id
-        self._signals: list[Any] = intake.carried(start)
-        self._signals_recorded = 0
-        self._cancel_recorded = False
-        self._wakes = 0
-        self._rolling_over = False
+        super().__init__(start)
         self._taken: tuple[Next, int] | None = None
-        self._end: Ended | None = None
 
     @workflow.run
     async def run(self, start: Any = None) -> Any:
-        intake.check(start)
-        self._display = Display()
-        loop = asyncio.create_task(self._loop())
-        recorder = asyncio.create_task(self._record(loop))
-        while not recorder.done():
-            with suppress(asyncio.CancelledError):  # a write in flight must still finish and be recorded
-                await workflow.wait_condition(recorder.done)
-        loop.result()
-        if self._end is None:
-            workflow.continue_as_new(self._start | {"signals": self._signals})
-        self._display.ended(self._end)
-        if self._end["status"] == "cancelled" and self._cancel_recorded:
-            raise asyncio.CancelledError
-        if self._end["status"] == "failed":
-            raise ApplicationError(self._end["summary"], type=self._end["code"], non_retryable=True)
-        return self._end
+        return await self._run()
 
     async def _loop(self) -> None:
-        """Returns when the run has ended, or when it is time to continue as new."""
         while self._end is None:
             turn, wakes = await self._next_turn()
             if "end" in turn and wakes == self._wakes:  # otherwise a message may have reopened it
@@ -115,29 +73,6 @@ class AgentRun:
                 break
         return False
 
-    async def _catch_up(self) -> None:
-        """A cancel that has arrived must come before a write, and a vote before its item's expiry."""
-        arrived = self._signals_recorded + len(self._signals)
-        await workflow.wait_condition(
-            lambda: self._signals_recorded >= arrived and not self._cancel_unrecorded
-        )
-
-    async def _activity(self, name: str, id: str, summary: str | None = None, **more: Any) -> Next:
-        while True:
-            request = {"id": id, "mark": self._start["mark"], **more}
-            with suppress(ActivityError):  # someone failed it by hand; the ledger knows where we are
-                answer: Next = await workflow.execute_activity(name, request, summary=summary, **_OPTIONS)
-                self._start["mark"] = answer.get("mark", self._start["mark"])
-                return answer
-
-    async def _wait(self, subject: str, wait: Wait, wakes: int) -> None:
-        with self._display.waiting(subject, wait), suppress(TimeoutError):
-            await workflow.wait_condition(
-                lambda: self._wakes != wakes or self._rolling_over,
-                timeout=wait["seconds"],
-                timeout_summary=wait["why"][:200],
-            )
-
     async def _delegate(self, call: Proposed) -> None:
         start = self._start | {"signals": []}
         try:
@@ -151,45 +86,3 @@ class AgentRun:
                 )
         except (WorkflowAlreadyStartedError, ChildWorkflowError):
             await workflow.sleep(1, summary=f"before looking at sub-agent {call['tool']} again")
-
-    async def _record(self, loop: asyncio.Task[None]) -> None:
-        """Has decisions and a cancel recorded, in the order of arrival, until the workflow may close."""
-        while True:
-            await workflow.wait_condition(
-                lambda: bool(self._signals) or self._cancel_unrecorded or loop.done()
-            )
-            may_carry = _SIGNALS_AT_ONCE if self._end is None else 0
-            if self._cancel_unrecorded:
-                self._end = (await self._activity(wire.RECORD_CANCEL, self._id)).get("end", self._end)
-                self._cancel_recorded = True
-            elif loop.done() and len(self._signals) <= may_carry:
-                return
-            else:
-                batch = self._signals[:_SIGNALS_AT_ONCE]
-                await self._activity(wire.RECORD_DECISION, self._id, signals=batch)
-                del self._signals[: len(batch)]
-                self._signals_recorded += len(batch)
-            self._wakes += 1
-
-    @workflow.signal(dynamic=True)
-    def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
-        """Takes raw payloads, because Temporal would silently drop a signal that did not decode."""
-        if name == wire.DECIDE:
-            self._signals.append(intake.decode(arguments))
-        else:  # `wake` only asks the run to look at the ledger again, so it needs no signature
-            self._wakes += 1
-            if self._end and self._end["status"] == "completed":  # a message may have reopened it
-                self._end = None
-
-    @property
-    def _cancel_unrecorded(self) -> bool:
-        return workflow.cancellation_reason() is not None and not self._cancel_recorded
-
-    def _history_is_long(self) -> bool:
-        info = workflow.info()
-        return (
-            self._rolling_over
-            or info.is_continue_as_new_suggested()
-            or info.get_current_history_length() > _MOST_EVENTS
-            or info.get_current_history_size() > _MOST_BYTES
-        )

@@ -42,6 +42,7 @@ _WAITS = {
     "backoff": ("Retrying", "No action needed.", "Next attempt at"),
     "capacity": ("Queued", "No action needed.", ""),
     "sleep": ("Asleep", "No action needed.", "Wakes at"),
+    "idle": ("Session", "No action needed. It ends by itself once it is idle.", ""),
 }
 _BUTTONS = "Cancel is safe: it lets a write in flight finish. Reset repeats no write. Avoid Terminate."
 _MOST_SHOWN = 10

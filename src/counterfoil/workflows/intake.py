@@ -9,6 +9,9 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from counterfoil.core import limits
+from counterfoil.core.calls import thread_of
+from counterfoil.core.contract import TOOL_NAME
+from counterfoil.core.wire import Proposed
 
 _MARK = re.compile(r"\w+:[0-9]{1,9}:\w*")
 
@@ -29,7 +32,7 @@ def carried(start: Any) -> list[Any]:
 
 
 def decode(arguments: Sequence[RawValue]) -> dict[str, Any] | None:
-    """A `decide` signal's flat JSON object, or None, which is then audited as malformed."""
+    """A signal's flat JSON object, or None. A `decide` signal with none is audited as malformed."""
     if len(arguments) != 1 or len(arguments[0].payload.data) > limits.SIGNAL_BYTES:
         return None
     try:
@@ -38,3 +41,11 @@ def decode(arguments: Sequence[RawValue]) -> dict[str, Any] | None:
         return None
     flat = isinstance(signal, dict) and all(isinstance(value, str | int) for value in signal.values())
     return signal if flat else None
+
+
+def announced_call(arguments: Sequence[RawValue], run_id: str) -> Proposed | None:
+    """The call of this run that a `call` signal names, or None."""
+    match decode(arguments):
+        case {"id": str(id), "tool": str(tool)} if thread_of(id) == run_id and TOOL_NAME.fullmatch(tool):
+            return {"id": id, "tool": tool, "summary": "gateway call", "ordered": False}
+    return None

@@ -4,6 +4,18 @@ from counterfoil.core.events import Actor, CallEvent, event
 from counterfoil.core.values import JsonObject
 
 
+@event("call_received")
+class CallReceived(CallEvent):
+    """A caller sent this call to a gateway."""
+
+    actor: Actor
+
+
+@event("call_withdrawn")
+class CallWithdrawn(CallEvent):
+    actor: Actor
+
+
 @event("policy_decided")
 class PolicyDecided(CallEvent):
     verdict: str

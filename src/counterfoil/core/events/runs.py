@@ -10,6 +10,7 @@ class RunRequested(RunEvent):
     agent: str
     task: str | None = None  # a digest
     undoes: str | None = None
+    on_behalf_of: str | None = None
 
 
 @event("run_started")

@@ -80,7 +80,7 @@ def own_opa(app: App | None, folders: Sequence[Path], client: Client) -> Abstrac
     settings = client.settings.model_copy(update={"opa_url": None, "shadow_policies": None})
     if app is None:
         return open_policy(None, folders, settings)
-    return open_policy(list(app.tools.values()), folders, settings, agents=app.agents)
+    return open_policy(list(app.tools.values()), folders, settings, agents=app.owners)
 
 
 async def backtest(

@@ -49,7 +49,7 @@ async def check(app: App) -> CheckReport:
         else:
             findings.append(_finding(code, reason, concerned))
     findings += (finding for tool in tools for finding in _bad_waivers(tool, used))
-    problems = await check_rules(list(app.tools.values()), app.policies, agents=app.agents)
+    problems = await check_rules(list(app.tools.values()), app.policies, agents=app.owners)
     for problem in sorted({*problems, *await run_rule_tests(app.policies)}):
         where = place(problem.file, problem.line) or "policy data"
         findings.append(Finding(code=problem.code, place=where, reason=problem.message, fix=problem.fix))

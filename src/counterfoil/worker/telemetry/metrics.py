@@ -28,7 +28,7 @@ class Counters:
 
     def __init__(self, app: App) -> None:
         self.registry = CollectorRegistry()
-        self._agents = app.agents
+        self._agents = app.owners
         counter, timer = self._counter, self._timer
         self._started = counter("runs_started", "Runs that took their first turn.", "agent")
         self._ended = counter("runs_ended", "Runs that a worker ended.", "agent", "status")
@@ -55,7 +55,7 @@ class Counters:
             self._policy_faults.labels(kind)
         for why in ("malformed", "forged"):
             self._refused.labels(why)
-        for agent in app.agents:
+        for agent in app.owners:
             for kind in ("outage", "error"):
                 self._model_faults.labels(agent, kind)
             for status in get_args(Ending):

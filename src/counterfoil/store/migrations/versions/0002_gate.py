@@ -160,6 +160,16 @@ def count_what_still_stands() -> None:
             bind.execute(sa.text("UPDATE runs SET data = :data WHERE id = :id"), {"id": id, "data": mended})
 
 
+def add_sessions() -> None:
+    op.add_column("runs", sa.Column("session", sa.Text()))
+    where = sa.text("session IS NOT NULL")
+    op.create_index(
+        "runs_by_session", "runs", ["session", "started_at"], sqlite_where=where, postgresql_where=where
+    )
+    op.add_column("calls", sa.Column("caller_key", sa.Text()))
+    _index_calls("calls_by_caller_key", "caller_key", ["caller_key"], unique=True)
+
+
 STEPS = [
     shut_out_the_first_release,
     rebuild_the_outbox,
@@ -167,6 +177,7 @@ STEPS = [
     add_what_ties_calls_together,
     bring_calls_up_to_date,
     count_what_still_stands,
+    add_sessions,
 ]
 
 

@@ -83,7 +83,7 @@ least(values, fallback) := min(values) if {
 } else := fallback
 
 met(requirement) if {
-	barred := {person(id) | some id in (requirement.exclude | {input.principal.id})}
+	barred := {person(id) | some id in (requirement.exclude | makers)}
 	voters := {person(vote.id) |
 		some vote in input.approvals
 		vote.role == requirement.role
@@ -91,6 +91,10 @@ met(requirement) if {
 	}
 	count(voters - barred) >= requirement.quorum
 }
+
+makers contains input.principal.id
+
+makers contains input.run.on_behalf_of if is_string(input.run.on_behalf_of)
 
 identified(_, false)
 

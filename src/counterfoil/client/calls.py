@@ -1,0 +1,128 @@
+"""Calling a gateway's tools, and following a call."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from counterfoil.client.base import Connections, patience
+from counterfoil.client.views import CallView, whole_call_view
+from counterfoil.core import wire
+from counterfoil.core.calls import Call, run_of
+from counterfoil.core.errors import NotFound, Refused, SetupError
+from counterfoil.core.principal import Principal
+from counterfoil.core.sessions import CallRequest
+from counterfoil.core.values import plain
+from counterfoil.ledger import runs, sessions
+from counterfoil.ledger.status import is_parked
+from counterfoil.store.outbox import Message
+from counterfoil.store.run_transaction import RunTransaction
+
+_FIRST_LOOK = 0.004  # seconds
+
+
+class Calls(Connections):
+    async def call(
+        self,
+        gateway: str,
+        tool: str,
+        args: Mapping[str, Any],
+        *,
+        by: Principal,
+        key: str | None = None,
+        session: str | None = None,
+        on_behalf_of: str | None = None,
+    ) -> CallView:
+        """Call a gateway's tool, and return the call once it has ended or parked.
+
+        `key` is your own name for the operation, and a write needs one. The same key and arguments are the
+        same call for good, so it is always safe to try again. Calls that name one `session` share a run.
+        """
+        call_id = await self.submit(
+            gateway, tool, args, by=by, key=key, session=session, on_behalf_of=on_behalf_of
+        )
+        return await self.call_result(call_id, parked=True)
+
+    async def submit(
+        self,
+        gateway: str,
+        tool: str,
+        args: Mapping[str, Any],
+        *,
+        by: Principal,
+        key: str | None = None,
+        session: str | None = None,
+        on_behalf_of: str | None = None,
+        keyless: bool = False,
+    ) -> str:
+        """Record a call as `call` does, and return its id without waiting.
+
+        `keyless` is for a protocol that has no keys, such as MCP. An identical write by the same person then
+        joins the one that is open.
+        """
+        request = CallRequest(
+            gateway=gateway,
+            tool=tool,
+            args=_as_json(args),
+            by=by,
+            key=key,
+            session=session,
+            on_behalf_of=on_behalf_of,
+            keyless=keyless,
+        )
+
+        def receive(tx: RunTransaction) -> tuple[sessions.Received, runs.Launch | None, list[Message]]:
+            received = sessions.receive(tx, request, self.settings.task_queue)
+            return received, runs.launch(tx) if received.opened else None, self._wakes.take_posted(tx)
+
+        received, launch, wakes = await self.db.write(receive)
+        await self._try_to_deliver(wakes)
+        if received.call.unread is not None and not (wakes or received.call.ended):
+            await self._announce(received.call, launch)
+        return received.call.id
+
+    async def _announce(self, call: Call, launch: runs.Launch | None) -> None:
+        """Tell the session's workflow of a call. If that fails the call stands, and a worker does it."""
+        with suppress(SetupError):
+            workflows = await self.workflows()
+            if launch:
+                await workflows.start(launch)
+            else:
+                await workflows.signal(call.run_id, wire.CALL, {"id": call.id, "tool": call.tool})
+
+    async def show_call(self, call_id: str) -> CallView:
+        """A call of any run, as it stands now."""
+        return await self.db.read(lambda tx: whole_call_view(tx, _open_call(tx, call_id)))
+
+    async def call_result(self, call_id: str, *, parked: bool = False) -> CallView:
+        """Wait until a call has ended or, with `parked`, until it waits for people or an outage."""
+
+        def look(tx: RunTransaction) -> CallView | None:
+            call = _open_call(tx, call_id)
+            return whole_call_view(tx, call) if call.ended or (parked and is_parked(tx.run, call)) else None
+
+        began = time.monotonic()
+        while (view := await self.db.read_briefly(look)) is None:
+            await asyncio.sleep(patience(began, _FIRST_LOOK))
+        return view
+
+    async def withdraw(self, call_id: str, *, by: Principal) -> None:
+        """Take back a gateway's call that has not been sent. Its item closes, and it ends as rejected."""
+        await self._change(run_of(call_id), lambda tx: sessions.withdraw(tx, call_id, by))
+
+
+def _open_call(tx: RunTransaction, call_id: str) -> Call:
+    if not runs.exists(tx, run_of(call_id)):
+        raise NotFound(f"There is no call {call_id[:200]!r}.")
+    return tx.call(call_id)
+
+
+def _as_json(args: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        value = plain(args)
+    except ValueError as error:
+        raise Refused(f"The arguments must be JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise Refused("The arguments must be a mapping from names to values.")
+    return value
