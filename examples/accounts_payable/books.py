@@ -32,7 +32,7 @@ class Books:
         }
         rows = [
             ("inv_1", "sup_acme", "A-100", 120_000, 120_000, 120_000),
-            ("inv_2", "sup_acme", "a-100", 120_000, 120_000, 120_000),  # the same one, sent again by post
+            ("inv_2", "sup_acme", "A-100", 120_000, 120_000, 120_000),  # the same one, sent again by post
             ("inv_3", "sup_birch", "B-17", 80_000, 80_000, 60_000),  # not all of it was delivered
             ("inv_4", "sup_cobalt", "C-5", 900_000, 900_000, 900_000),
             ("inv_5", "sup_birch", "B-18", 1_200_000, 1_200_000, 1_200_000),

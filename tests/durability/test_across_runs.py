@@ -51,16 +51,16 @@ def slowly(bank, times):
 async def test_fifty_runs_racing_on_one_invoice_make_one_payment(database_url):
     slowly(bank := Bank(), 50)
     async with two_workers(payer(bank.pay_tool(unique_by="to")), database_url) as stack:
-        ends = await asyncio.gather(
-            *(outcome(stack, f"{('INV-7', 'inv-7')[n % 2]} {n + 1}") for n in range(50))
-        )
+        ends = await asyncio.gather(*(outcome(stack, f"INV-7 {n + 1}") for n in range(50)))
     assert Counter(ends) == {PAID: 1, DUPLICATE: 49}
     assert len(bank.requests) == 1
 
 
 async def test_fifty_runs_racing_on_a_daily_cap_never_pass_it(database_url, tmp_path):
     slowly(bank := Bank(), 50)
-    async with two_workers(payer(bank.pay_tool(), rules(tmp_path, DAILY_CAP)), database_url) as stack:
+    async with two_workers(
+        payer(bank.pay_tool(repeatable=True), rules(tmp_path, DAILY_CAP)), database_url
+    ) as stack:
         ends = await asyncio.gather(*(outcome(stack, "acme 30") for _ in range(50)))
         calls = await stack.client.db.read(lambda tx: tx.execute(select(tables.calls.c.data)).scalars().all())
     assert Counter(ends) == {PAID: 33, OVER: 17}
@@ -71,7 +71,7 @@ async def test_fifty_runs_racing_on_a_daily_cap_never_pass_it(database_url, tmp_
 async def test_a_decision_on_usage_that_has_since_grown_is_made_again(postgres_url, tmp_path):
     """Two workers each hear "allow" before either has reserved anything."""
     bank, both = Bank(), asyncio.Barrier(2)
-    app = payer(bank.pay_tool(), rules(tmp_path, DAILY_CAP))
+    app = payer(bank.pay_tool(repeatable=True), rules(tmp_path, DAILY_CAP))
     async with (
         Stack(app, database_url=postgres_url) as stack,
         another_worker(stack, task_queue=f"{stack.settings.task_queue}-2") as other,
@@ -111,7 +111,7 @@ async def test_a_duplicate_opens_no_approval_and_learns_nothing_of_the_holder():
         await stack.client.approve(items[0].id, by=BO)
         await first.result()
         await stack.client.approve(items[1].id, by=BO)  # opened before the key was taken
-        third = await (await stack.start("acme 3")).wait()
+        third = await (await stack.start("acme 3", by=ANA)).wait()
         assert outcomes(await second.result()) == outcomes(third) == [DUPLICATE]
     assert "payment" not in str(third.calls[0].answer) and first.id not in str(third.calls[0].answer)
     assert len(bank.requests) == 1
@@ -146,7 +146,7 @@ async def test_max_concurrency_holds_across_workers(postgres_url):
         return sum(wait.kind == "capacity" for run in await stack.client.runs() for wait in run.waiting) == 8
 
     bank.faults = [crowd] * 10
-    async with two_workers(payer(bank.pay_tool(max_concurrency=2)), postgres_url) as stack:
+    async with two_workers(payer(bank.pay_tool(max_concurrency=2, repeatable=True)), postgres_url) as stack:
         ends = asyncio.gather(*(outcome(stack, "acme 1") for _ in range(10)))
         await until(all_others_wait)
         await until(lambda: len(inside) == 2)

@@ -133,7 +133,11 @@ async def test_the_sweeper_reconciles_the_writes_of_terminated_runs_and_resends_
         return await find(args, ctx) if gate.reached.is_set() else None
 
     tool = bank.pay_tool(
-        reconciler=reconciler, retry="reconcile", timeout=timedelta(seconds=2), max_attempts=999
+        reconciler=reconciler,
+        retry="reconcile",
+        timeout=timedelta(seconds=2),
+        max_attempts=999,
+        repeatable=True,
     )
     async with Stack(app_of([tool], pay())) as stack:
         started = []

@@ -53,7 +53,9 @@ async def test_runs_wait_out_the_database_and_an_outcome_is_kept_until_it_can_be
         described = (await handle.describe()).raw_description
         return any("database" in each.last_failure.message for each in described.pending_activities)
 
-    async with Stack(app_of([bank.pay_tool()], step), database_url=through(link, postgres_url)) as stack:
+    async with Stack(
+        app_of([bank.pay_tool(repeatable=True)], step), database_url=through(link, postgres_url)
+    ) as stack:
         in_flight = await stack.start()
         await sending.reached.wait()
         handle = await workflow_of(waiting := await stack.start())

@@ -16,7 +16,7 @@ from tests.support.bank import Bank, app_of, pay
 async def desk(monkeypatch):
     """A bank, and the command line of a deployment whose agent pays it the cents that its task names."""
     bank = Bank()
-    pays = undoable(bank, approval=Approval(above=1000))
+    pays = undoable(bank, approval=Approval(above=1000), repeatable=True)
     app = app_of([pays], lambda prompt: pay(cents=int(float(task_of(prompt).split()[0]))))
     async with Stack(app) as stack:
         for name in ("home", "task_queue", "temporal_address"):

@@ -1,13 +1,9 @@
 """0.1.0 stored a run whose two amounts of 1e308 add up to no float, and then could not read it."""
 
-import pytest
-from pydantic import ValidationError
-
 from counterfoil import Client
 from tests.released.app import SRE
 
 
-@pytest.mark.xfail(raises=ValidationError, reason="The run's total is stored as null, which is not yet read.")
 async def test_a_run_whose_total_overflowed_is_readable_and_breaks_no_command(
     open_copy, temporal_address, monkeypatch
 ):

@@ -130,7 +130,7 @@ async def test_a_preview_makes_a_call_a_dry_run_unless_the_model_says_otherwise(
     view = await finished(app_of([payer], pay(), pay(dry_run="false"), pay(dry_run=False)))
     assert payer.spec.schema["properties"]["dry_run"]["default"] is True
     assert view.calls[0].answer["dry_run"] and view.calls[0].result == {"would_pay": 100}
-    assert outcomes(view) == ["succeeded", ("rejected", "invalid_arguments"), "succeeded"]
+    assert outcomes(view) == ["previewed", ("rejected", "invalid_arguments"), "succeeded"]
     assert len(bank.payments) == 1
 
 

@@ -36,7 +36,7 @@ async def test_the_same_write_after_a_change_needs_an_approval_that_shows_the_fi
     assert len({p["key"] for p in bank.payments}) == 3
 
 
-@pytest.mark.parametrize("options", [{"repeatable": True}, {"retry": "idempotent"}])
+@pytest.mark.parametrize("options", [{"repeatable": True}, {"retry": "idempotent", "side_effect": "write"}])
 async def test_repeatable_and_idempotent_tools_just_run(options):
     bank = Bank()
     await finished(app_of([bank.pay_tool(**options)], pay(), pay(), pay(cents=2), pay()))

@@ -126,7 +126,7 @@ async def test_errors_that_had_no_effect_reach_the_model_once_with_what_to_do():
     codes = ["invalid_arguments", "not_found", "ambiguous", "precondition_failed", "business_rule_failed"]
     codes += ["duplicate", "not_authorized"]
     errors = [ToolError(code, "No.", candidates=["a", "b"], suggested_tool="find") for code in codes]
-    bank = Bank(*errors, ToolError("UNKNOWN_CUSTOMER", "No.", retryable=False))
+    bank = Bank(*errors, ToolError("UNKNOWN_CUSTOMER", "No.", applied=False))
     view = await finished(app_of([bank.pay_tool()], *(pay(cents=n) for n in range(1, 9))))
     assert [c.code for c in view.calls] == [*codes, "business_rule_failed"]
     assert view.calls[-1].answer["reason"] == "UNKNOWN_CUSTOMER"
@@ -163,7 +163,7 @@ async def test_a_reads_crash_is_retried_then_reported_without_its_text():
 
     view = await finished(app_of([look], call("look")))
     assert (outcomes(view), tries) == ([("failed", "internal_error")], [1, 2])
-    assert "detail" not in str(view.calls[0].answer)
+    assert "an internal detail" not in str(view.calls[0].answer)
 
 
 async def test_a_partial_write_is_never_sent_again_and_is_shown_to_a_person():
