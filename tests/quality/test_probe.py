@@ -126,7 +126,26 @@ async def codes(declared, **changes):
     return [finding.code for finding in report.findings]
 
 
+class Account(BaseModel):
+    payments: list[int]
+
+
+def on_an_account(earlier):
+    """Its reconciler sees whether the account has grown since `earlier(ctx)`."""
+
+    def grown(args, ctx):
+        return {"paid": True} if len(ctx.deps) > len(earlier(ctx).payments) else NotApplied()
+
+    def account(args, ctx) -> Account:
+        return Account(payments=[paid["cents"] for paid in ctx.deps])
+
+    declared = made(pays, reconcile=grown, undo=lambda args, ctx: 1 / (not ctx.resource_before.payments))
+    declared.resource(account)
+    return declared
+
+
 LIES = [
+    (["reconciler-resource", "duplicate-effect"], on_an_account(lambda ctx: ctx.resource)),
     (["duplicate-effect"], made(pays, retry="idempotent_with_key")),
     (["duplicate-effect"], made(pays, retry="idempotent")),
     (["duplicate-effect"], made(once_by("key"), retry="idempotent")),
@@ -163,6 +182,7 @@ LIES = [
 ]
 
 TRUTHS = [
+    on_an_account(lambda ctx: ctx.resource_before),
     made(pays),
     made(once_by("key"), retry="idempotent_with_key"),
     made(once_by("invoice"), retry="idempotent"),

@@ -3,12 +3,13 @@
 import inspect
 import secrets
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
 from counterfoil.core.errors import ContractError
 from counterfoil.core.failures import Code, ToolError
-from counterfoil.core.values import JsonObject, plain
+from counterfoil.core.values import Json, JsonObject, plain
 from counterfoil.gate.invocation import consult
 from counterfoil.quality.probe.environment import Effects, Sample, TestEnvironment
 from counterfoil.tools.arguments import InvalidArguments
@@ -57,8 +58,18 @@ class Bench:
             deps=self.deps,
         )
 
+    async def record(self, given: JsonObject, ctx: ToolContext) -> Json:
+        """The resource as policy would see it now. As JSON, it does not change with the back end."""
+        resource = await self.call(given, ctx, "resource") if "resource" in self.tool.hooks else None
+        with suppress(ValueError):  # fuzzing reports a resource that is not JSON
+            return None if isinstance(resource, BaseException) else plain(resource)
+        return None
+
     async def call(self, given: JsonObject, ctx: ToolContext, hook: str | None = None) -> Any:
-        """What the tool or its hook returns or raises, with the resource loaded afresh as the gate does."""
+        """What the tool or its hook returns or raises, with the resource loaded afresh as the gate does.
+
+        `ctx.resource_before` is given as JSON, from `record`. Without one, no write has yet been sent.
+        """
         tool = self.tool
         frozen, seconds = tool.arguments.freeze(given), tool.contract.timeout.total_seconds()
         if "resource" in tool.hooks:
@@ -68,9 +79,18 @@ class Bench:
             goes_on = not failed or hook == "reconcile" or (hook == "undo" and gone)
             if hook == "resource" or not goes_on:
                 return resource
-            ctx = replace(ctx, resource=None if failed else resource)
+            now, before = None if failed else resource, tool.restore_resource(deepcopy(ctx.resource_before))
+            ctx = replace(ctx, resource=now, resource_before=now if before is None else before)
         function = tool.hooks[hook] if hook else tool.function
         return await consult(function, tool.arguments.thaw(frozen, given), ctx, seconds)
+
+    async def reconcile_as_of_before(self, given: JsonObject, ctx: ToolContext) -> Any:
+        """What the reconciler would answer if `ctx.resource` were the record from before the write."""
+        tool = self.tool
+        before = tool.restore_resource(deepcopy(ctx.resource_before))
+        args = tool.arguments.thaw(tool.arguments.freeze(given), given)
+        ctx = replace(ctx, resource=before, resource_before=before)
+        return await consult(tool.hooks["reconcile"], args, ctx, tool.contract.timeout.total_seconds())
 
     async def answers_any(self, inputs: list[JsonObject]) -> bool:
         """Whether one of these gets past the tool's refusals, if only to crash."""

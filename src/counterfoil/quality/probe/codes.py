@@ -14,6 +14,7 @@ FIXES = {
     "resend-fails": "Return the first result for a key that the back end has seen, or add a .reconcile hook.",
     "reconciler-before": "Return NotApplied() when the back end has no trace of the call.",
     "reconciler-after": "Return the call's result once the back end has it.",
+    "reconciler-resource": "Compare with ctx.resource_before. ctx.resource is the record as it is now.",
     "reconciler-twin": "Look for ctx.idempotency_key or the business key, not for a look-alike.",
     "undo-fails": "Undo the call from its arguments and ctx.result, which is its result as JSON.",
 }

@@ -27,8 +27,9 @@ async def lose_a_reply(bench: Bench, sample: JsonObject) -> AsyncIterator[Fault]
             yield "reconciler-before", f"Before the call was sent, its reconciler gave {in_words(answer)}."
         if hook == "preview" and isinstance(answer, ToolError):
             yield "sample-fails", f"Its preview of the sample gave {in_words(answer)}."
+    before = await bench.record(sample, ctx)
     reply = await bench.call(sample, ctx)
-    made = await bench.effects() - start
+    made, ctx = await bench.effects() - start, replace(ctx, resource_before=before)
     if isinstance(reply, BaseException) or made != 1:
         yield "sample-fails", f"Its sample gave {in_words(reply)}, and the effect counter moved by {made}."
         return
@@ -42,7 +43,8 @@ async def lose_a_reply(bench: Bench, sample: JsonObject) -> AsyncIterator[Fault]
         async for fault in _send_another(bench, sample, ctx):
             yield fault
     if "undo" in tool.hooks:
-        undoing = replace(bench.new_call(), result=to_jsonable_python(reply, serialize_unknown=True))
+        result = to_jsonable_python(reply, serialize_unknown=True)
+        undoing = replace(bench.new_call(), result=result, resource_before=before)
         if isinstance(answer := await bench.call(sample, undoing, "undo"), BaseException):
             yield "undo-fails", f"Asked to undo its sample, it gave {in_words(answer)}."
 
@@ -59,7 +61,11 @@ async def _reconcile(bench: Bench, sample: JsonObject, ctx: ToolContext) -> Asyn
     tool, start = bench.tool, await bench.effects()
     answer = await bench.call(sample, ctx, "reconcile")
     if finding_of(answer) != "found":
-        yield "reconciler-after", f"After the call took effect, its reconciler gave {in_words(answer)}."
+        reason = f"After the call took effect, its reconciler gave {in_words(answer)}."
+        if await _takes_the_resource_for_the_old_one(bench, sample, ctx):
+            yield "reconciler-resource", f"{reason} It takes ctx.resource for the record before the write."
+        else:
+            yield "reconciler-after", reason
     if finding_of(answer) == "not_applied" and tool.contract.retry == "reconcile":
         await bench.call(sample, replace(ctx, attempt=2))
         if again := await bench.effects() - start:
@@ -73,6 +79,12 @@ async def _reconcile(bench: Bench, sample: JsonObject, ctx: ToolContext) -> Asyn
         yield "not-probed", "Its reconciler does not go by the key, so it needs an entry in twins=."
     elif await _mistakes(bench, await bench.arguments(bench.environment.twins[tool.name]), ctx):
         yield "reconciler-twin", "Its reconciler took a call with another business key for this one."
+
+
+async def _takes_the_resource_for_the_old_one(bench: Bench, sample: JsonObject, ctx: ToolContext) -> bool:
+    if ctx.resource_before is None:
+        return False
+    return finding_of(await bench.reconcile_as_of_before(sample, ctx)) == "found"
 
 
 async def _mistakes(bench: Bench, twin: JsonObject, sent: ToolContext) -> bool:
