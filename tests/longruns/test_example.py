@@ -1,4 +1,5 @@
 import asyncio
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +25,7 @@ async def test_the_payables_story_pays_each_sound_invoice_once(story, capsys):
         "  inv_4 900000 to ...4300 sent",
         "  inv_1 120000 to ...5432 sent",
     ]
-    assert told.count("inv_2 rejected. Another call has already done this") == 2
+    assert len(re.findall(r"inv_2 rejected. Call \S+ has already done this", told)) == 2
     assert told.count("inv_3 rejected. The invoice, its order and the goods received do not agree") == 2
     assert told.count("inv_5 rejected. It would pass the daily cap") == 2
     assert "bo approves supplier_update" in told

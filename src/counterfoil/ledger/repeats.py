@@ -66,13 +66,13 @@ def _can_recall(tx: RunTransaction, earlier: Call) -> bool:
 def _failure_stands(tx: RunTransaction, call: Call, earlier: Call) -> bool:
     """Whether an earlier twin failed for good, and nothing has happened since that could change that."""
     failure = earlier.failure
-    if failure is None or failure.retryable or earlier.reversed_at:
+    if failure is None or failure.retryable or earlier.reversed_at or earlier.fingerprint != call.fingerprint:
         return False
     if failure.code is Code.APPROVAL_REJECTED:
         return earlier.spoken == tx.run.spoken
     # A denial is cheap to ask for again, and may rest on what the run has read since.
     remembered = earlier.attempts or earlier.echo_of or failure.code is Code.APPROVAL_EXPIRED
-    return bool(remembered) and earlier.changes == tx.run.changes and earlier.fingerprint == call.fingerprint
+    return bool(remembered) and earlier.changes == tx.run.changes
 
 
 def look_alike(tx: RunTransaction, call: Call, likeness: str | None, key: str | None) -> Repeat | None:
