@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
-from counterfoil.core.calls import Attempt, Call, Effect, Lookup, State
+from counterfoil.core.calls import Attempt, Call, Effect, Finding, Lookup, State
 from counterfoil.core.contract import Contract
 from counterfoil.core.failures import Code, Failure
 
@@ -119,7 +119,7 @@ def _when_uncertain(call: Call, situation: Situation) -> tuple[Step, float]:
     if not lookups:
         return Step.LOOK_UP, 0
     last, settled = lookups[-1].began, settles_at(call, situation)
-    if last >= settled and lookups[-1].finding == "not_applied" and _may_land_any_time(call):
+    if last >= settled and _may_land_despite(call, lookups[-1].finding):
         return Step.ASK_PERSON, 0
     pause = _backoff(plan.backoff_initial, plan.backoff_max, len(lookups))
     again = last + max(0.05, pause, (last - lookups[0].began) / 4)  # a day's window costs some 50 look-ups
@@ -267,22 +267,28 @@ def learn(call: Call, lookup: Lookup, situation: Situation) -> None:
         # One from before a restore may stand for several.
         first, *others = call.attempts
         only_one = not (others or first.assumed or first.started <= situation.restored_at)
-        if only_one or lookup.began >= settles_at(call, situation):
+        if only_one or _too_late_to_land(call, lookup, situation):
             rule_out(call, E.FAIL)
-    elif lookup.finding == "not_applied":
-        too_late_to_land = lookup.began >= settles_at(call, situation) and not _may_land_any_time(call)
-        if too_late_to_land:
-            rule_out(call, E.RETRY)
+    elif lookup.finding == "not_applied" and _too_late_to_land(call, lookup, situation):
+        rule_out(call, E.RETRY)
 
 
-def _may_land_any_time(call: Call) -> bool:
-    """Whether the back end has left the outcome open, so that no look-up can rule it out.
+def _too_late_to_land(call: Call, lookup: Lookup, situation: Situation) -> bool:
+    return lookup.began >= settles_at(call, situation) and not _may_land_despite(call, lookup.finding)
+
+
+def _may_land_despite(call: Call, finding: Finding) -> bool:
+    """Whether the back end has left the outcome open, so that this finding cannot rule it out at any time.
 
     One that honours keys answers a resend with the first request's fate. If that too is doubt, it has stored
-    the doubt, and may complete the request much later.
+    the doubt, and may complete the request much later. A refusal closes the open request, unless it may be
+    that of another attempt.
     """
-    doubts = call.doubts
-    return any(a.may_land_later for a in doubts) or sum(a.retry == "idempotent_with_key" for a in doubts) > 1
+    left_open = any(attempt.may_land_later for attempt in call.doubts)
+    if finding == "declined":
+        return left_open and not all(attempt.may_land_later for attempt in call.attempts)
+    resent_in_vain = sum(attempt.retry == "idempotent_with_key" for attempt in call.doubts) > 1
+    return finding == "not_applied" and (left_open or resent_in_vain)
 
 
 def rule_out(call: Call, then: Event) -> None:
