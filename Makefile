@@ -22,6 +22,7 @@ test-rego: $(READY)
 	$(OPA) test $(BASE_POLICY) policies
 
 chaos: $(READY)
+	$(BIN)/python -m tests.simulation
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
 
 bench: $(READY)

@@ -36,9 +36,9 @@ class Liveness:
 
         def keep_beating() -> None:
             while not stopped.wait(EVERY):
-                self._beat(up=True)
+                self.beat(up=True)
 
-        self._beat(up=True)
+        self.beat(up=True)
         thread = threading.Thread(target=keep_beating, name="counterfoil-liveness", daemon=True)
         thread.start()
         try:
@@ -46,9 +46,11 @@ class Liveness:
         finally:
             stopped.set()
             thread.join()
-            self._beat(up=False)
+            self.beat(up=False)
 
-    def _beat(self, *, up: bool) -> None:
+    def beat(self, *, up: bool) -> None:
+        """Record one sign of life. A failure is logged, and never raised."""
+
         def write(tx: Transaction) -> None:
             note_worker(tx, self.worker, self._task_queue, up=up)
 
