@@ -39,6 +39,8 @@ def text(value, failed=False):
 
 
 def call(name, args):
+    if (scripted := folder / f"{name}.result").exists():
+        return json.loads(scripted.read_text())
     if name == "pay":
         if args.get("then") == "refuse":
             return text("No such account.", True)

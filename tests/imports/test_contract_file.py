@@ -153,7 +153,7 @@ async def test_only_the_kept_fields_are_returned(shop, service):
 
 
 async def test_a_reconciler_says_not_applied_only_when_the_answer_rules_the_call_out(shop, service):
-    edit(shop, refund_create=RECONCILED, refund_search={"hidden": True, "keep": ["total"]})
+    edit(shop, refund_create=RECONCILED, refund_search={"hidden": True, "keep": ["total"], "pages": "none"})
     ours, theirs = {"reference": "key-1"}, {"reference": "key-2"}
     async with connected(shop) as tools:
         assert "refund_search" not in tools
@@ -180,15 +180,6 @@ async def test_a_reconciler_says_not_applied_only_when_the_answer_rules_the_call
         ]:
             service.answers(*reply)
             await failure(reconcile(REFUND, context()))
-
-
-async def test_the_file_can_say_that_not_found_rules_the_call_out(shop, service):
-    edit(
-        shop, refund_create=RECONCILED | {"reconcile": RECONCILED["reconcile"] | {"not_found": "not_applied"}}
-    )
-    service.answers(404, {})
-    async with connected(shop) as tools:
-        assert await tools["refund_create"].hooks["reconcile"](REFUND, context()) == NotApplied()
 
 
 async def test_resource_preview_and_undo_call_other_tools_of_the_file(shop, service):

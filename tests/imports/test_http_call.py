@@ -10,6 +10,9 @@ from counterfoil import http_call
 from counterfoil.core import limits
 from tests.imports.kit import Recorder, failure, refusing_socket
 
+TEXT, HTML = {"Content-Type": "text/plain"}, {"Content-Type": "text/html"}
+SIGN_IN = b"<html>Please sign in</html>"
+
 
 @pytest.fixture(params=["async", "sync"])
 async def send(request):
@@ -101,16 +104,132 @@ async def test_an_error_does_not_quote_the_credentials_that_were_sent(send, serv
     assert "Bad keys: [credential], [credential]" in str(await failure(send("GET", service.url, **sent)))
 
 
-async def test_a_write_succeeds_whatever_it_returns(send, service, monkeypatch):
-    monkeypatch.setattr(limits, "RESULT_BYTES", 100)
+async def test_a_write_succeeds_on_a_reply_that_is_known_to_be_good(send, service):
     for reply, result in [
         ((204, b""), {"status": 204}),
-        ((200, b"done", {"Content-Type": "text/plain"}), {"status": 200, "text": "done"}),
+        ((200, b"done", TEXT), {"status": 200, "text": "done"}),
         (
-            (200, b"\x89", {"Content-Type": "image/png"}),
+            (200, b"%", {"Content-Type": "image/png"}),
             {"status": 200, "content_type": "image/png", "bytes": 1},
         ),
-        ((201, ["x" * 200]), {"status": 201, "note": "The reply is over 100 bytes."}),
     ]:
         service.answers(*reply)
         assert await send("POST", service.url) == result
+    for body in [
+        {"ok": True, "error": None},
+        {"id": "re_1", "status": "succeeded", "failure_reason": None, "metadata": {"error": "theirs"}},
+        {"id": "re_1", "charge": {"status": "disputed"}},
+        {"Status": "OK", "Payments": [{"Status": "AUTHORISED", "HasValidationErrors": False}]},
+        {"data": {"refundCreate": {"refund": {"id": "1"}, "userErrors": []}}},
+        {"name": "Ana", "state": "CA"},
+        {"result": "pi_1"},
+    ]:
+        service.answers(200, body)
+        assert await send("POST", service.url) == body
+
+
+async def test_a_write_is_uncertain_on_any_other_2xx(send, service, monkeypatch):
+    monkeypatch.setattr(limits, "RESULT_BYTES", 200)
+    refusals = [
+        {"ok": False, "error": "channel_not_found"},
+        {"Id": "1", "Status": "OK", "Payments": [{"ValidationErrors": [{"Message": "Too much"}]}]},
+        {"data": None, "errors": [{"message": "Denied"}]},
+        {"data": {"refundCreate": {"userErrors": [{"message": "Too much"}]}}},
+        {"jsonrpc": "2.0", "id": 1, "error": {"code": -32000}},
+        [{"id": None, "success": False}],
+        {"pspReference": "1", "resultCode": "Refused"},
+        {"payment": {"id": "1", "status": "FAILED"}},
+        {"id": "1", "status": "abgelehnt"},
+        {"id": "1", "status": "canceled"},
+        False,
+        "Sorry",
+    ]
+    for reply in [
+        *((200, body) for body in refusals),
+        (200, SIGN_IN, HTML),
+        (200, b"<Envelope><Fault/></Envelope>", {"Content-Type": "text/xml"}),
+        (200, b"Processing error", TEXT),
+        (200, b"\x00", {"Content-Type": "application/x-protobuf"}),
+        (200, {"padding": "x" * 200, "ok": False}),
+        (207, {}),
+        (299, {}),
+    ]:
+        service.answers(*reply)
+        assert (await failure(send("POST", service.url))).code == "uncertain", reply
+
+
+async def test_a_status_that_the_request_asked_for_is_good(send, service):
+    service.answers(200, {"id": "1", "status": "canceled"})
+    assert await send("POST", f"{service.url}/payments/1/cancel")
+    assert await send("DELETE", f"{service.url}/subscriptions/1")
+    assert await send("PATCH", service.url, json={"status": "canceled"})
+    assert (await failure(send("POST", service.url, json={"memo": "canceled"}))).leaves_doubt
+    assert (await failure(send("POST", f"{service.url}/retry_canceled"))).leaves_doubt
+
+
+async def test_the_caller_can_say_what_success_looks_like(send, service):
+    for success, good, bad in [
+        ({"status": ["gebucht", "offen"]}, (200, {"status": "offen"}), (200, {"status": "paid"})),
+        ({"rows.id": "*"}, (200, {"rows": [{"id": 1}]}), (200, {"rows": [{"id": 1}, {}]})),
+        ({"id": "*"}, (200, {"id": 1}), (200, {"id": 1, "ok": False})),
+        ({"text": "<html>Thanks*"}, (200, b"<html>Thanks, Ana", HTML), (200, SIGN_IN, HTML)),
+        ({"http_status": [200, 207]}, (207, {}), (200, SIGN_IN, HTML)),
+        (lambda reply: reply.get("rc") == 0, (200, {"rc": 0, "ok": False}), (200, {"rc": 8})),
+    ]:
+        service.answers(*good)
+        await send("POST", service.url, success=success)
+        service.answers(*bad)
+        assert (await failure(send("POST", service.url, success=success))).code == "uncertain", bad
+
+
+async def test_a_refusal_in_a_200_is_sure_only_if_it_is_named_whole_and_no_echo(send, service):
+    errors, refused = {"too_much": "business_rule_failed"}, {"ok": False, "error": "too_much"}
+    for body, sent, code in [
+        (refused, {}, "business_rule_failed"),
+        ({"message": "too_much"}, {}, "business_rule_failed"),
+        ({"message": "too_much"}, {"memo": "too_much"}, "uncertain"),
+        ({"id": "p1", "note": "too_much"}, {}, "uncertain"),
+        ([{"ok": True}, refused], {}, "uncertain"),
+        ({"data": {"pay": {"id": 1}}, "errors": ["too_much"]}, {}, "uncertain"),
+    ]:
+        service.answers(200, body)
+        assert (await failure(send("POST", service.url, json=sent, errors=errors))).code == code, body
+
+
+async def test_a_read_gets_any_json_but_a_web_page_only_if_it_asks(send, service):
+    service.answers(200, {"ok": False, "status": "failed"})
+    assert await send("GET", service.url) == {"ok": False, "status": "failed"}
+    service.answers(200, SIGN_IN, HTML)
+    assert (await failure(send("GET", service.url))).code == "dependency_unavailable"
+    assert (await send("GET", service.url, headers={"Accept": "text/html"}))["text"] == SIGN_IN.decode()
+
+
+async def test_a_status_that_is_not_known_to_be_a_refusal_leaves_a_write_in_doubt(send, service):
+    for status in (418, 424, 460):
+        service.answers(status, {})
+        assert (await failure(send("POST", service.url))).code == "uncertain"
+        assert (await failure(send("GET", service.url))).code == "business_rule_failed"
+    service.answers(422, {"message": "request already processed or in progress"})
+    assert (await failure(send("POST", service.url, keyed=True))).code == "uncertain"
+
+
+async def test_a_failure_that_is_stored_under_the_key_may_land_later(send, service):
+    for headers, may_land_later in [
+        ({"Idempotent-Replayed": "true"}, True),
+        ({"X-Idempotency-Replayed": "true"}, True),
+        ({"X-Idempotency-Status": "replayed"}, True),
+        ({"Stripe-Should-Retry": "false"}, True),
+        ({"Idempotent-Replayed": "false", "Stripe-Should-Retry": "true"}, False),
+        ({}, False),
+    ]:
+        service.answers(500, {}, headers)
+        error = await failure(send("POST", service.url, keyed=True))
+        assert (error.code, error.may_land_later) == ("uncertain", may_land_later), headers
+    service.answers(402, {}, {"Idempotent-Replayed": "true"})
+    assert not (await failure(send("POST", service.url, keyed=True))).leaves_doubt
+
+
+async def test_nothing_is_retried_when_the_service_says_that_it_is_useless(send, service):
+    for method, status in [("POST", 429), ("GET", 500)]:
+        service.answers(status, {}, {"Stripe-Should-Retry": "false"})
+        assert not (await failure(send(method, service.url))).failure.retryable

@@ -1,6 +1,7 @@
 """Imported tools on real Temporal, OPA and SQLite. The model and the back ends are scripted."""
 
 import asyncio
+from urllib.parse import parse_qsl
 
 import pytest
 
@@ -83,6 +84,41 @@ async def test_a_keyed_write_whose_reply_is_lost_is_applied_once(stack_of, shop,
         [made] = (await (await stack.start()).result()).calls
     assert (made.state, made.result) == ("succeeded", {"id": "re_0"})
     assert (len(service.seen), list(refunds)) == (3, [made.key])
+
+
+async def test_a_refusal_of_a_keyed_resend_does_not_settle_the_first_attempt(stack_of, shop, service):
+    service.reply = lambda request: (401, {}) if len(service.seen) > 1 else None
+    edit(shop, refund_create={"approval": "never", "retry": "idempotent_with_key"})
+    async with stack_of(shop, call("refund_create", order_id="o1", amount_cents=5)) as stack:
+        await stack.start()
+        await open_item(stack, "uncertain")
+    assert len(service.seen) == 2
+
+
+async def test_a_refund_on_the_second_page_is_not_sent_again(stack_of, shop, service):
+    refunds = [{"reference": "another's"}]
+
+    def answer(request):
+        if request.method == "POST":
+            refunds.append(dict(parse_qsl(request.body.decode())))
+            return 504, {}
+        if request.target.endswith("page=2"):
+            return 200, {"data": refunds[1:]}
+        return 200, {"data": refunds[:1]}, {"Link": '</v1/refunds?page=2>; rel="next"'}
+
+    service.reply = answer
+    key = {"reference": "${idempotency_key}"}
+    look = {
+        "tool": "refund_search",
+        "args": {"order_id": "${args.order_id}"},
+        "at": "data",
+        "where": dict(key),
+    }
+    contract = {"approval": "never", "late_window": 0, "fill": key, "reconcile": look}
+    edit(shop, refund_create=contract, refund_search={"pages": "link"})
+    async with stack_of(shop, call("refund_create", order_id="o1", amount_cents=5)) as stack:
+        [made] = (await (await stack.start()).result()).calls
+    assert (made.state, len(refunds)) == ("succeeded", 2)
 
 
 async def test_an_undo_in_the_file_waits_for_approval_and_is_sent_once(stack_of, shop, service):

@@ -132,6 +132,12 @@ def _run(out: Path, work: "Callable[[], Report]") -> None:
         say(f"Skipped: {name}: {why}.")
     for name, how in report.adapted.items():
         say(f"Adapted for providers, and enforced in full: {name}: {'; '.join(how)}.")
+    for name, why in list(report.need_success.items())[:_MOST_LISTED]:
+        say(f"Say what success looks like, with `success:`, for {name}: {why}.")
+    if (more := len(report.need_success) - _MOST_LISTED) > 0:
+        say(f"So should {more} more: {', '.join(list(report.need_success)[_MOST_LISTED:])}.")
+    for gap in report.reconciler_gaps:
+        say(gap)
     if report.added:
         say(f"Reads: {report.reads}. Writes, each needing approval: {len(report.added) - report.reads}.")
     if report.variables:

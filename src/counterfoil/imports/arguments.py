@@ -55,6 +55,14 @@ def _validator(schema: JsonObject) -> Any:
     return _Validator(schema, format_checker=_FORMATS, registry=Registry())
 
 
+def conforms(result: Json, schema: JsonObject) -> bool:
+    """Whether a result fits its schema. Formats are not checked, and nothing fits a schema that is broken."""
+    try:
+        return bool(_Validator(bundle(schema, of_result=True), registry=Registry()).is_valid(result))
+    except (ValueError, TimeoutError, RecursionError):
+        return False
+
+
 class SchemaArguments:
     """The model sees `schema`. What it gives must meet that and the server's full schema too.
 

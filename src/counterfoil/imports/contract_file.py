@@ -57,6 +57,26 @@ def _tiers(value: Json) -> Json:
     return [value] if isinstance(value, dict) else value
 
 
+def _expected(fields: JsonObject) -> JsonObject:
+    for path, allowed in fields.items():
+        choices = allowed if isinstance(allowed, list) else [allowed]
+        if not choices or any(isinstance(choice, dict | list) for choice in choices):
+            raise ValueError(
+                f"{path} needs a value, or a list of values. Write a nested field as outer.inner"
+            )
+        if any("${" in choice for choice in choices if isinstance(choice, str)):
+            raise ValueError(f'{path} cannot hold a reference. "*" stands for any text')
+    return fields
+
+
+def _pages(value: Json) -> Json:
+    if value in ("none", "link"):
+        return {"link": value == "link"}
+    if not (value and isinstance(value, dict)):
+        raise ValueError("use none, link, or fields such as {cursor: next_cursor, into: cursor}")
+    return value
+
+
 def _no_credential(settings: dict[str, str]) -> dict[str, str]:
     for name, value in settings.items():
         if stores_credential(name, value):
@@ -88,6 +108,7 @@ Count = Annotated[int, Field(strict=True, ge=1)]
 Text = Annotated[str, BeforeValidator(_as_typed)]
 Settings = Annotated[dict[str, Text], AfterValidator(_no_credential)]
 Url = Annotated[str, AfterValidator(_url)]
+Expected = Annotated[JsonObject, AfterValidator(_expected)]
 
 
 class Section(BaseModel):
@@ -153,8 +174,38 @@ class Hook(Section):
 
 class Reconciler(Hook):
     where: Annotated[JsonObject, Field(min_length=1)]
+    success: Expected = {}
     declined: JsonObject = {}
     not_found: Literal["unknown", "not_applied"] = "unknown"
+
+
+class Pages(Section):
+    """How to reach the next page of a list. With no way given, there is none."""
+
+    cursor: str | None = None  # a field of the reply
+    header: str | None = None
+    after: str | None = None  # a field of the page's last record
+    into: str | None = None  # the argument that takes one of those three
+    url: str | None = None
+    link: bool = False
+    number: str | None = None  # an argument, as is the offset
+    offset: str | None = None
+    more: str | None = None
+    total: str | None = None
+    total_pages: str | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        cursors, ends = [self.cursor, self.header, self.after], [self.more, self.total, self.total_pages]
+        if sum(map(bool, [*cursors, self.url, self.link, self.number, self.offset])) > 1:
+            raise ValueError("give only one of cursor, header, after, url, link, number and offset")
+        if any(cursors) != bool(self.into):
+            raise ValueError(
+                "cursor, header and after need `into`, the argument that takes it; no other does"
+            )
+        if sum(map(bool, ends)) > 1:
+            raise ValueError("give only one of more, total and total_pages")
+        return self
 
 
 class Entry(Section):
@@ -181,6 +232,8 @@ class Entry(Section):
     fill: JsonObject = {}
     sensitive: Names = []
     keep: Annotated[Names, Field(min_length=1)] | None = None
+    success: Expected = {}
+    pages: Annotated[Pages | None, BeforeValidator(_pages)] = None
     errors: dict[Annotated[str, Field(min_length=3)], Code] = {}
     resource: Hook | None = None
     preview: Hook | None = None

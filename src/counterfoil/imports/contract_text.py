@@ -20,13 +20,14 @@ _BANNER = """\
 # side_effect  read, write, external, financial or destructive
 # approval     never, always, or {{role: finance, above: 5000}} with `amount: ARGUMENT`
 # retry        never, unless you say idempotent or idempotent_with_key, or add `reconcile:`
+# success      the fields of a reply that show that a write took effect, such as {{status: [paid, pending]}}
 #
 # Delete the tools that the agent should not have. Importing again keeps your edits.
 # ${{NAME}} is a credential, read from the worker's environment.
 """
 
 
-def entry(name: str, origin: str, definition: Definition, *, is_read: bool) -> str:
+def entry(name: str, origin: str, definition: Definition, *, is_read: bool, unclear: str | None) -> str:
     route = definition.http
     summary = textwrap.shorten(definition.description[:400], 90, placeholder="...")
     lines = [f"{inline(name)}:  # {visible(f'{route.method} {route.path}' if route else summary)}"]
@@ -39,6 +40,8 @@ def entry(name: str, origin: str, definition: Definition, *, is_read: bool) -> s
         lines += [f"  side_effect: write{hint}", "  approval: {role: approver}"]
         if route and route.key_header:
             lines[-1] += f"  # If {visible(route.key_header)} is honoured, add retry: idempotent_with_key"
+        if unclear:
+            lines.insert(-1, f"  # Add `success:` to say what success looks like, since {visible(unclear)}.")
     return "\n".join(lines) + "\n"
 
 

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ from pydantic import ValidationError
 from counterfoil.core.contract import TOOL_NAME
 from counterfoil.core.errors import ContractError, SetupError
 from counterfoil.core.values import Json, JsonObject, compact, digest
-from counterfoil.imports import contract_file, contract_text, load, openapi, yaml_text
+from counterfoil.imports import advice, contract_file, contract_text, load, openapi, yaml_text
 from counterfoil.imports.arguments import SchemaArguments
 from counterfoil.imports.contract_file import ContractFile, Mcp, OpenApi, suggestion
 from counterfoil.imports.credentials import VARIABLE, Credentials
@@ -32,6 +33,10 @@ class Report:
     no_longer_reads: list[str] = field(default_factory=list)  # by the server's word; the file says they are
     skipped: dict[str, str] = field(default_factory=dict)
     adapted: dict[str, list[str]] = field(default_factory=dict)
+    need_success: dict[str, str] = field(
+        default_factory=dict
+    )  # writes that do not state it, and why they should
+    reconciler_gaps: list[str] = field(default_factory=list)
     variables: list[str] = field(default_factory=list)
     mistake: str | None = None  # an edit that no longer fits the server
 
@@ -63,7 +68,7 @@ async def import_mcp(
         listing = await session.listing(0)
     finally:
         await session.close()
-    return job.finish(listing, list(listing.definitions), trust_hints)
+    return job.finish(listing, list(listing.definitions), trust_hints, partial(advice.unclear_tool, listing))
 
 
 def import_openapi(
@@ -107,7 +112,7 @@ def import_openapi(
     listing = described.listing(list(dict.fromkeys([*job.reviewed, *chosen])))
     listing.skipped |= described.unreadable
     job.path.parent.mkdir(parents=True, exist_ok=True)
-    return job.finish(listing, chosen, trust_hints=True)
+    return job.finish(listing, chosen, trust_hints=True, unclear=partial(advice.unclear_operation, described))
 
 
 def _is_chosen(operation: openapi.Operation, tags: Sequence[str], patterns: Sequence[str]) -> bool:
@@ -173,7 +178,10 @@ class _Import:
         except ValidationError as error:
             raise SetupError(contract_file.explain(error.errors()[0], within=(self.kind,))[1]) from None
 
-    def finish(self, listing: Listing, chosen: list[str], trust_hints: bool) -> Report:
+    def finish(
+        self, listing: Listing, chosen: list[str], trust_hints: bool, unclear: Callable[[str], str | None]
+    ) -> Report:
+        """`unclear` says why a tool's reply does not show by itself that it succeeded."""
         report = self._compare(listing)
         names = set(self.entries)
         entries = {}
@@ -181,8 +189,19 @@ class _Import:
             if (definition := listing.definitions.get(origin)) and origin not in self.reviewed:
                 names.add(name := _tool_name(origin, names))
                 is_read = trust_hints and definition.read_only
-                entries[name] = contract_text.entry(name, origin, definition, is_read=is_read)
+                if why := None if is_read else unclear(origin):
+                    report.need_success[name] = why
+                entries[name] = contract_text.entry(name, origin, definition, is_read=is_read, unclear=why)
                 report.reads += is_read
+        for name, entry in self.entries.items():
+            is_unstated = entry.side_effect != "read" and not entry.success
+            if (
+                is_unstated
+                and (origin := entry.origin or name) in listing.definitions
+                and (why := unclear(origin))
+            ):
+                report.need_success[name] = why
+        report.reconciler_gaps = list(advice.reconciler_gaps(self.entries))
         report.added = list(entries)
         report.variables = sorted({name for _, name in VARIABLE.findall(compact(self.settings))})
         if not (entries or self.old):

@@ -13,9 +13,11 @@ from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json, visible
 from counterfoil.imports import contract_file, yaml_text
+from counterfoil.imports.advice import reconciler_gaps
 from counterfoil.imports.arguments import SchemaArguments, refuse_long_fractions
 from counterfoil.imports.contract_file import Entry, Hook, Reconciler, suggestion
 from counterfoil.imports.encoding import encode
+from counterfoil.imports.reconciler import reconciler_function
 from counterfoil.imports.references import FORGOTTEN_BRACES, OF_THE_CALL, references, texts
 from counterfoil.imports.remote import Remote, hook_function
 from counterfoil.imports.schema import Unsupported
@@ -32,7 +34,10 @@ def load_tools(path: str | Path) -> list[Tool]:
     """The tools of a contract file. A relative path starts at the folder of the file that calls this."""
     folder = Path(inspect.currentframe().f_back.f_code.co_filename).parent  # type: ignore[union-attr]
     whole = (folder / path).resolve()
-    tools = build(contract_file.read(whole), whole)
+    loader = _Loader(yaml_text.parse(contract_file.read(whole), str(whole)), whole)
+    tools = loader.tools()
+    for gap in reconciler_gaps(loader.file.tools):
+        log.warning("%s: %s", whole.name, visible(gap))
     for tool in tools:
         if isinstance(tool.arguments, SchemaArguments) and tool.arguments.adapted:
             adapted = "; ".join(sorted(tool.arguments.adapted))
@@ -94,7 +99,23 @@ class _Loader:
             self._check_references((name, "fill", argument), template, remote)
         for field in entry.sensitive:
             self._require((name, "sensitive"), field, sorted(arguments.field_names), "an argument")
+        self._check_pages(name, remote)
         return remote
+
+    def _check_pages(self, name: str, remote: Remote) -> None:
+        if (pages := remote.entry.pages) is None:
+            return
+        route = self.file.imported[remote.origin].http
+        if remote.entry.side_effect != "read":
+            raise self._mistake((name, "pages"), "only a read has pages. Put this on the tool that looks up.")
+        if (pages.header and not route) or (
+            (pages.url or pages.link) and not (route and route.method == "GET")
+        ):
+            problem = "header needs an HTTP operation, and url and link need a GET. Use cursor."
+            raise self._mistake((name, "pages"), problem)
+        for key, argument in pages.stated("into", "number", "offset").items():
+            takes = list(remote.arguments.schema["properties"])
+            self._require((name, "pages", key), argument, takes, "an argument")
 
     def _tool(self, name: str, remote: Remote) -> Tool:
         entry, definition = remote.entry, self.file.imported[remote.origin]
@@ -117,7 +138,10 @@ class _Loader:
             target = self._target((name, kind), hook, remote)
             self.server.needs[name].append(target.origin)
             with self._blame(name):
-                getattr(tool, kind)(hook_function(hook, remote, target))
+                if isinstance(hook, Reconciler):
+                    tool.reconcile(reconciler_function(hook, remote, target))
+                else:
+                    getattr(tool, kind)(hook_function(hook, target))
             if kind == "undo":  # the app makes a tool of this hook
                 self.server.needs[undo_name(name)] = [target.origin]
         with self._blame(name):

@@ -3,21 +3,26 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from mcp_types import CallToolResult, EmbeddedResource, TextContent, TextResourceContents
 
 from counterfoil.core.failures import Code, ToolError
-from counterfoil.core.values import Json, clip, loads
+from counterfoil.core.values import Json, JsonObject, clip, compact, loads
+from counterfoil.imports.arguments import conforms
 from counterfoil.imports.contract_file import Definition, Mcp
 from counterfoil.imports.mcp_session import Session, Unreachable, describe
 from counterfoil.imports.server import Listing, Request, Server, never_sent
+from counterfoil.tools.replies import NamedError, Reply
 
 FRESH_SECONDS = 2.0
 _HOLD_SECONDS = 5.0
 
 
 class McpServer(Server):
+    flags_errors = True
+
     def __init__(self, path: Path, settings: Mcp, reviewed: Mapping[str, Definition]) -> None:
         super().__init__(path.name, reviewed)
         self.settings = settings
@@ -53,7 +58,7 @@ class McpServer(Server):
                 return (await self._live_session(FRESH_SECONDS))[1]
         return None
 
-    async def _send(self, request: Request) -> Json:
+    async def _send(self, request: Request) -> Reply:
         # A write is preceded by a listing. It shows that the server lives and has not drifted, at the
         # last moment when we can still say "never sent". It gets half the time, so that we do say it.
         try:
@@ -71,30 +76,53 @@ class McpServer(Server):
             code = Code.UNCERTAIN if request.write else Code.DEPENDENCY_UNAVAILABLE
             raise ToolError(code, self._quote(f"The MCP server gave no result: {describe(error)}.")) from None
         if result.is_error:
-            raise self._failure(request, " ".join(map(str, _contents(result))))
-        return _value(result)
+            raise self._failure(request, _said(result))
+        reply = _reply(result, listing.result_schemas.get(request.name))
+        request.expected.require_success(reply, self._quote)
+        return reply
 
     def _failure(self, request: Request, text: str) -> ToolError:
         """MCP reports bad arguments and a crash halfway alike. Only the file can tell them apart."""
+        message = self._quote(text) or "The tool reported an error."
+        if code := request.expected.code_for(text):
+            return NamedError(code, message, reason="tool_error")
         unknown = Code.UNCERTAIN if request.write else Code.BUSINESS_RULE_FAILED
-        code = next((code for words, code in request.errors.items() if words in text), unknown)
-        return ToolError(code, self._quote(text) or "The tool reported an error.", reason="tool_error")
+        return ToolError(unknown, message, reason="tool_error")
 
     def _quote(self, text: str) -> str:
         return clip(self.credentials.blank(text), 2_000)
 
 
-def _value(result: CallToolResult) -> Json:
-    if result.structured_content is not None:
-        return result.structured_content
-    match contents := _contents(result):
-        case [str(text)]:
-            with suppress(ValueError, RecursionError):
-                if isinstance(value := loads(text), dict | list):
-                    return value
-            return {"text": text}
+def _reply(result: CallToolResult, schema: JsonObject | None) -> Reply:
+    structured, said = result.structured_content, _said(result)
+    flaw = None
+    if schema and (structured is None or not conforms(structured, schema)):
+        flaw = "it does not fit the output schema that the tool declares"
+    reply = partial(Reply, raw=said if structured is None else f"{said} {compact(structured)}", flaw=flaw)
+    match structured, _contents(result):
+        case {"result": str(text), **others}, _ if not others:  # how the SDKs wrap a tool's plain text
+            return reply(body=structured, text=text)
+        case None, [str(text)]:
+            return (
+                reply(body={"text": text}, text=text)
+                if (value := _parsed(text)) is None
+                else reply(body=value)
+            )
+        case None, contents:
+            return reply(body={"content": contents}, text=said or None)
         case _:
-            return {"content": contents}
+            return reply(body=structured)
+
+
+def _parsed(text: str) -> Json:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := loads(text), dict | list):
+            return value
+    return None
+
+
+def _said(result: CallToolResult) -> str:
+    return " ".join(part for part in _contents(result) if isinstance(part, str))
 
 
 def _contents(result: CallToolResult) -> list[Json]:

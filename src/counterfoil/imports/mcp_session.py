@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import Context
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -60,14 +61,14 @@ class Session:
         self._asking: asyncio.Task[Listing | None] | None = None
         self._asked_at = float("-inf")
         self._known: tuple[list[Tool], Listing] = [], Listing()
-        self.task = asyncio.create_task(self._live())
+        self.task = asyncio.create_task(self._live(), context=Context())  # it outlives the call that opens it
 
     async def listing(self, max_age: float) -> Listing:
         """The server's tools. Callers share one request, which none of them can cancel."""
         await self._settled.wait()
         if self._asking is None or (self._asking.done() and time.monotonic() - self._asked_at >= max_age):
             self._asked_at = time.monotonic()
-            self._asking = asyncio.create_task(self._list())
+            self._asking = asyncio.create_task(self._list(), context=Context())
         if (listing := await asyncio.shield(self._asking)) is None or self.retired:
             said = "".join(f" Its last words: {line}" for line in self._last_words)
             raise Unreachable(self._quote(f"The MCP server is not available: {self._fault}.{said}"))
@@ -221,6 +222,8 @@ class Session:
                     read_only=bool(tool.annotations and tool.annotations.read_only_hint),
                     returns=digest(tool.output_schema) if tool.output_schema else None,
                 )
+                if tool.output_schema:
+                    listing.result_schemas[tool.name] = tool.output_schema
             except Unsupported as error:
                 listing.skipped[tool.name] = str(error)
         return listing

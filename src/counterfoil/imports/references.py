@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from counterfoil.core.values import Json, JsonObject, compact, plain
 from counterfoil.tools.tool import ToolContext
@@ -65,6 +66,13 @@ def at(value: Json, path: str) -> Json:
         else:
             raise Missing(path)
     return value
+
+
+def has(value: Json, path: str) -> bool:
+    with suppress(Missing):
+        at(value, path)
+        return True
+    return False
 
 
 def keep(value: Json, paths: Iterable[str]) -> Json:

@@ -61,9 +61,9 @@ def _target(document: Json, ref: str) -> Json:
     return document
 
 
-def bundle(schema: Json, document: Json = None) -> JsonObject:
+def bundle(schema: Json, document: Json = None, *, of_result: bool = False) -> JsonObject:
     """The schema with only the keywords that count, and all that it refers to under `$defs`."""
-    bundler = _Bundler(schema if document is None else document)
+    bundler = _Bundler(schema if document is None else document, of_result)
     try:
         root = bundler.convert(schema)
         if not isinstance(root, dict):
@@ -75,7 +75,8 @@ def bundle(schema: Json, document: Json = None) -> JsonObject:
 
 
 class _Bundler:
-    def __init__(self, document: Json) -> None:
+    def __init__(self, document: Json, of_result: bool) -> None:
+        self.of_result = of_result
         self.document = document
         self.names: dict[str, str] = {}
         self.waiting: list[str] = []
@@ -92,7 +93,7 @@ class _Bundler:
             return node
         if not isinstance(node, dict):
             raise Unsupported(f"its schema has {str(node)[:40]!r} where a schema belongs")
-        node = self._writable(_modern(node))
+        node = _modern(node) if self.of_result else self._writable(_modern(node))
         out: JsonObject = {}
         for key, value in node.items():
             if key in ("$ref", "$dynamicRef", "$recursiveRef"):

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from counterfoil.core.errors import SetupError
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.values import Json, JsonObject, visible
 from counterfoil.imports.contract_file import Definition
 from counterfoil.imports.credentials import Credentials
+from counterfoil.tools.replies import Expectations, Reply
 from counterfoil.tools.tool import Source
 
 log = logging.getLogger(__name__)
@@ -21,17 +22,22 @@ class Listing:
 
     definitions: dict[str, Definition] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
+    result_schemas: dict[str, JsonObject] = field(default_factory=dict)  # those that an MCP server declares
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     name: str  # the server's
     args: JsonObject
-    write: bool
     key: str
     keyed: bool  # whether an argument carries the key
     seconds: float
-    errors: Mapping[str, Code]
+    expected: Expectations
+    url: str | None = None  # of a later page, to get in place of what `args` would
+
+    @property
+    def write(self) -> bool:
+        return self.expected.write
 
 
 def never_sent(reason: str) -> ToolError:
@@ -56,6 +62,8 @@ def _unordered(value: Json, key: str = "") -> Json:
 
 
 class Server(Source):
+    flags_errors = False  # whether the protocol has each result say if the tool failed
+
     def __init__(self, file_name: str, reviewed: Mapping[str, Definition]) -> None:
         self.file_name = file_name
         self.reviewed = reviewed
@@ -89,10 +97,11 @@ class Server(Source):
         listing = await self._recent_listing()
         return next(filter(None, (self._drift(name, listing) for name in self.needs.get(tool, ()))), None)
 
-    async def call(self, request: Request) -> Json:
+    async def call(self, request: Request) -> Reply:
         if self._not_ready:
             raise never_sent(self._not_ready)
-        return self.credentials.within(await self._send(request))
+        reply = await self._send(request)
+        return replace(reply, body=self.credentials.within(reply.body))
 
     def _drift(self, name: str, listing: Listing | None) -> str | None:
         if listing is None:
@@ -117,5 +126,5 @@ class Server(Source):
         """None if the server cannot say. Being down is no drift."""
         raise NotImplementedError
 
-    async def _send(self, request: Request) -> Json:
+    async def _send(self, request: Request) -> Reply:
         raise NotImplementedError

@@ -5,6 +5,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Mapping
+from contextvars import Context
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
 from urllib.parse import urlencode
@@ -14,12 +15,13 @@ import httpx
 
 from counterfoil.core.errors import CounterfoilError, SetupError
 from counterfoil.core.failures import Code, ToolError
-from counterfoil.core.values import Json, visible
+from counterfoil.core.values import visible
 from counterfoil.imports.contract_file import Definition, OpenApi
 from counterfoil.imports.encoding import encode
 from counterfoil.imports.openapi import Spec, fetch
 from counterfoil.imports.server import Listing, Request, Server, never_sent
-from counterfoil.tools.http import http_call
+from counterfoil.tools.http import Exchange, same_origin
+from counterfoil.tools.replies import Reply
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +66,7 @@ class Service(Server):
     def _check(self, patience: float) -> None:
         self._checked_at = time.monotonic()
         self._wait_until = self._checked_at + patience
-        self._checking = asyncio.create_task(asyncio.to_thread(self._read_spec))
+        self._checking = asyncio.create_task(asyncio.to_thread(self._read_spec), context=Context())
 
     def _read_spec(self) -> None:
         if not (spec := self.settings.spec):
@@ -95,7 +97,7 @@ class Service(Server):
             await asyncio.wait([self._checking], timeout=max(self._wait_until - time.monotonic(), 0))
         return self._listing
 
-    async def _send(self, request: Request) -> Json:
+    async def _send(self, request: Request) -> Reply:
         if drift := self._drift(request.name, self._listing):
             raise never_sent(drift)
         route = self.reviewed[request.name].http
@@ -113,14 +115,11 @@ class Service(Server):
         query = urlencode(
             [*(pair for pair in encoded.query if pair[0] not in self._query), *self._query.items()]
         )
+        url = self._url + encoded.path + (f"?{query}" if query else "")
         try:
-            return await http_call(
-                self._client,
+            built = self._client.build_request(
                 route.method,
-                self._url + encoded.path + (f"?{query}" if query else ""),
-                write=request.write,
-                keyed=request.keyed or bool(key_header),
-                redact=self.credentials.blank,
+                self._next_page(request.url) if request.url else url,
                 headers=headers,
                 content=encoded.body,
                 # Connecting gives up well before the deadline, while "never sent" can still be said.
@@ -130,10 +129,16 @@ class Service(Server):
             raise ToolError(
                 Code.INVALID_ARGUMENTS, "The arguments make the URL too long. Send less."
             ) from None
-        except ToolError as error:
-            for words, code in request.errors.items():
-                if (error.failure.reason or "").startswith("http_") and words in str(error):
-                    raise ToolError(
-                        code, str(error), reason=error.failure.reason, retry_after=error.retry_after
-                    ) from None
-            raise
+        keyed = request.keyed or bool(key_header)
+        exchange = Exchange(built, request.expected, keyed=keyed, redact=self.credentials.blank)
+        return await exchange.run_async(self._client)
+
+    def _next_page(self, link: str) -> httpx.URL:
+        """The address that a reply gave, if our credentials may go there."""
+        url = httpx.URL(link)
+        ours = httpx.URL(self._url)
+        if not same_origin(url, ours) or url.userinfo not in (b"", ours.userinfo):
+            raise ToolError(
+                Code.BUSINESS_RULE_FAILED, "The next page is at another origin, and was not asked for."
+            )
+        return url.copy_merge_params(self._query) if self._query else url

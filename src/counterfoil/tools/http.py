@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Any, overload
+from urllib.parse import unquote
 
 import httpx
 
@@ -14,6 +16,7 @@ from counterfoil.core import limits
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.redaction import Secrets
 from counterfoil.core.values import Json, clip, loads
+from counterfoil.tools.replies import Expectations, NamedError, Reply, Success
 
 CREDENTIAL_NAME = re.compile(
     r"(?<![a-z])(?:auth|authorization|cookie|credentials?|(?<!idempotency[-_])key|pat|pwd|sig)$"
@@ -23,9 +26,16 @@ CREDENTIAL_NAME = re.compile(
 KEY_NAME = re.compile(r"idempoten(?:cy|ce|t)(?:[-_]?(?:key|token|id))?$|paypal-request-id$", re.IGNORECASE)
 
 _STILL_RUNNING = re.compile(r"idempoten|in.(?:progress|flight)|processing|outstanding", re.IGNORECASE)
+_KEY_IN_USE = re.compile(
+    r"idempoten|in.(?:progress|flight)|already.(?:been.)?processed|duplicate.request", re.I
+)
+_REPLAY_HEADER = re.compile(r"idempoten.*(?:replay|status|cache)")
+_DOCUMENT = re.compile(r"^(?:image|audio|video)/|/(?:pdf|zip|gzip)")
+_WEB_PAGE = re.compile(r"\s*<(?:!doctype html|html|head|body)", re.IGNORECASE)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.UnsupportedProtocol)
 _MOST_REDIRECTS = 5
 _QUOTED_BYTES = 1_000
+# The statuses that say that a request was not carried out. Any other leaves a write in doubt.
 _REFUSALS = {
     400: Code.INVALID_ARGUMENTS,
     401: Code.NOT_AUTHORIZED,
@@ -40,7 +50,9 @@ _REFUSALS = {
     425: Code.RATE_LIMITED,
     428: Code.PRECONDITION_FAILED,
     429: Code.RATE_LIMITED,
-}
+} | dict.fromkeys(
+    (402, 405, 406, 407, 411, 414, 415, 416, 417, 421, 426, 431, 451), Code.BUSINESS_RULE_FAILED
+)
 
 
 @overload
@@ -51,6 +63,8 @@ def http_call(
     *,
     write: bool | None = None,
     keyed: bool = False,
+    success: Success | None = None,
+    errors: Mapping[str, str] | None = None,
     redact: Callable[[str], str] = str,
     **request: Any,
 ) -> Coroutine[None, None, Json]: ...
@@ -62,6 +76,8 @@ def http_call(
     *,
     write: bool | None = None,
     keyed: bool = False,
+    success: Success | None = None,
+    errors: Mapping[str, str] | None = None,
     redact: Callable[[str], str] = str,
     **request: Any,
 ) -> Json: ...
@@ -72,6 +88,8 @@ def http_call(
     *,
     write: bool | None = None,
     keyed: bool = False,
+    success: Success | None = None,
+    errors: Mapping[str, str] | None = None,
     redact: Callable[[str], str] = str,
     **request: Any,
 ) -> Json:
@@ -80,28 +98,62 @@ def http_call(
     Await it if the client is async. `request` is httpx's: `json=`, `data=`, `params=`, `headers=`...
     Every method but GET, HEAD and OPTIONS counts as a write, unless `write` says otherwise. Pass
     `keyed=True` if the idempotency key travels anywhere but in an `Idempotency-Key` header.
-    `redact` is applied to a reply before an error quotes it.
+    `success` gives the fields of a successful reply with their values, or is a function that returns True
+    for one. `errors` gives words of the service's refusals with their codes. A write whose reply is
+    recognised as neither is uncertain. `redact` is applied to a reply before an error quotes it.
     """
     built = client.build_request(method, url, **request)
-    exchange = _Exchange(
-        built,
+    expected = Expectations(
         write=built.method not in ("GET", "HEAD", "OPTIONS") if write is None else write,
-        keyed=keyed or any(map(KEY_NAME.search, built.headers)),
-        redact=redact,
+        success=success,
+        errors=errors or {},
+        sent=[
+            request.get("json"),
+            _as_text(request.get("data") or request.get("content")),
+            unquote(str(built.url)),
+        ],
+        action=action_of(built.method, built.url.path),
     )
-    return exchange.run_async(client) if isinstance(client, httpx.AsyncClient) else exchange.run(client)
+    exchange = Exchange(built, expected, keyed=keyed, redact=redact)
+    if isinstance(client, httpx.Client):
+        return exchange.run(client).body
+
+    async def body() -> Json:
+        return (await exchange.run_async(client)).body
+
+    return body()
 
 
-class _Exchange:
-    def __init__(self, request: httpx.Request, *, write: bool, keyed: bool, redact: Callable[[str], str]):
+def _as_text(body: object) -> Json:
+    return (
+        {name: str(value) for name, value in body.items()} if isinstance(body, Mapping) else str(body or "")
+    )
+
+
+def action_of(method: str, path: str) -> str:
+    """Words for what a request asks to have done."""
+    return "cancel void" if method == "DELETE" else path.rstrip("/").rpartition("/")[2]
+
+
+def same_origin(one: httpx.URL, other: httpx.URL) -> bool:
+    return (one.scheme, one.netloc) == (other.scheme, other.netloc)
+
+
+class Exchange:
+    """One request, and the redirects that it may follow. Running it gives a good reply, or a `ToolError`."""
+
+    def __init__(
+        self, request: httpx.Request, expected: Expectations, *, keyed: bool, redact: Callable[[str], str]
+    ) -> None:
         self.request = request
-        self.write = write
-        self.keyed = keyed
+        self.expected = expected
+        self.write = expected.write
+        self.keyed = keyed or any(map(KEY_NAME.search, request.headers))
         self.redact = redact
         self.redirects = 0
         self.body = bytearray()
 
-    def run(self, client: httpx.Client) -> Json:
+    def run(self, client: httpx.Client) -> Reply:
         with self._transport_faults():
             while True:
                 with closing(client.send(self.request, stream=True, follow_redirects=False)) as response:
@@ -112,7 +164,7 @@ class _Exchange:
                             break
                     return self._outcome(response)
 
-    async def run_async(self, client: httpx.AsyncClient) -> Json:
+    async def run_async(self, client: httpx.AsyncClient) -> Reply:
         with self._transport_faults():
             while True:
                 response = await client.send(self.request, stream=True, follow_redirects=False)
@@ -140,7 +192,7 @@ class _Exchange:
         target = response.next_request
         if self.write or target is None or self.redirects == _MOST_REDIRECTS:
             return False
-        if (target.url.scheme, target.url.netloc) != (self.request.url.scheme, self.request.url.netloc):
+        if not same_origin(target.url, self.request.url):
             return False
         self.request = target
         self.redirects += 1
@@ -150,42 +202,65 @@ class _Exchange:
         self.body += chunk
         return len(self.body) <= limits.RESULT_BYTES
 
-    def _outcome(self, response: httpx.Response) -> Json:
+    def _outcome(self, response: httpx.Response) -> Reply:
         status = response.status_code
         text = self.body.decode(response.encoding or "utf-8", errors="replace").removeprefix("\ufeff")
         if response.is_success:
-            return self._result(status, response.headers.get("content-type", "").lower(), text)
+            reply = self._reply(response, text)
+            self.expected.require_success(reply, self._quote)
+            return reply
         if status < 400:  # a back end may well do a write and then redirect to its result
             code = Code.UNCERTAIN if self.write else Code.BUSINESS_RULE_FAILED
             raise ToolError(code, f"HTTP {status}: the redirect was not followed.", reason=f"http_{status}")
-        message, wait = (
-            f"HTTP {status}: {self._quote(text) or response.reason_phrase}",
-            _retry_after(response),
-        )
-        first_try_may_be_running = (
-            status == 409 and self.write and (self.keyed or _STILL_RUNNING.search(text))
-        )
-        if status in (408, 499) or status >= 500 or first_try_may_be_running:
-            raise self._doubt(message, reason=f"http_{status}", retry_after=wait)
-        code = _REFUSALS.get(status, Code.BUSINESS_RULE_FAILED)
-        raise ToolError(code, message, reason=f"http_{status}", retry_after=wait)
+        raise self._error(response, text)
 
-    def _result(self, status: int, media: str, text: str) -> Json:
+    def _error(self, response: httpx.Response, text: str) -> ToolError:
+        status = response.status_code
+        message = f"HTTP {status}: {self._quote(text) or response.reason_phrase}"
+        details: dict[str, Any] = {"reason": f"http_{status}", "retry_after": _retry_after(response)}
+        resend_is_useless = response.headers.get("stripe-should-retry", "").lower() == "false"
+        if resend_is_useless:
+            details["retryable"] = False
+        if named := self.expected.code_for(message):
+            return NamedError(named, message, **details)
+        if status in _REFUSALS and not self._first_try_may_be_running(status, text):
+            return ToolError(_REFUSALS[status], message, **details)
+        if not self.write and status < 499 and status != 408:
+            return ToolError(Code.BUSINESS_RULE_FAILED, message, **details)
+        # A back end that keeps a failure under the key may finish the work itself, at any time.
+        if self.write and (_is_replay(response) or resend_is_useless):
+            details["may_land_later"] = True
+        return self._doubt(message, **details)
+
+    def _first_try_may_be_running(self, status: int, text: str) -> bool:
+        if status == 409:
+            return self.write and bool(self.keyed or _STILL_RUNNING.search(text))
+        return self.write and self.keyed and status in (400, 422) and bool(_KEY_IN_USE.search(text))
+
+    def _reply(self, response: httpx.Response, text: str) -> Reply:
+        status, media = response.status_code, response.headers.get("content-type", "").lower()
         if len(self.body) > limits.RESULT_BYTES:
-            problem = f"The reply is over {limits.RESULT_BYTES:,} bytes."
+            problem = f"The reply is over {limits.RESULT_BYTES:,} bytes"
             if self.write:
-                return {"status": status, "note": problem}
-            raise ToolError(Code.BUSINESS_RULE_FAILED, f"{problem} Ask for less.", reason="too_large")
+                raise self._doubt(f"{problem}, so whether it tells of success was not read.")
+            raise ToolError(Code.BUSINESS_RULE_FAILED, f"{problem}. Ask for less.", reason="too_large")
+        reply = partial(Reply, raw=text, status=status, headers=response.headers, url=str(self.request.url))
         if not text.strip():
-            return {"status": status}
+            return reply(body={"status": status})
         try:
-            return loads(text)
+            body = loads(text)
+            return reply(body=body, text=body if isinstance(body, str) else None)
         except (ValueError, RecursionError):
             if "json" in media and not re.search("ndjson|jsonl|json-seq", media):
                 raise self._doubt(f"HTTP {status}, but the reply is not the JSON that it claims.") from None
         if re.search(r"^$|^text/|xml|yaml|json", media):
-            return {"status": status, "text": text}
-        return {"status": status, "content_type": media, "bytes": len(self.body)}
+            is_page = "html" in media or _WEB_PAGE.match(text)
+            was_asked_for = "html" in self.request.headers.get("accept", "")
+            flaw = "it is a web page, perhaps to sign in" if is_page and not was_asked_for else None
+            return reply(body={"status": status, "text": text}, text=text, flaw=flaw)
+        flaw = f"it is {media}" if self.write and not _DOCUMENT.search(media) else None
+        described = {"status": status, "content_type": media, "bytes": len(self.body)}
+        return reply(body=described, raw="", flaw=None if self.expected.success else flaw)
 
     def _doubt(self, message: str, **details: Any) -> ToolError:
         return ToolError(Code.UNCERTAIN if self.write else Code.DEPENDENCY_UNAVAILABLE, message, **details)
@@ -196,6 +271,14 @@ class _Exchange:
         keys = (value.rpartition(" ")[2] for name, value in sent if CREDENTIAL_NAME.search(name))
         text = Secrets(keys, label="[credential]").blank(self.redact(text))
         return " ".join(clip(text, _QUOTED_BYTES).split())
+
+
+def _is_replay(response: httpx.Response) -> bool:
+    """Whether the reply is one that the back end had stored under the key."""
+    return any(
+        _REPLAY_HEADER.search(name) and value.strip('"').lower() in ("true", "1", "replayed", "hit")
+        for name, value in response.headers.items()
+    )
 
 
 def _retry_after(response: httpx.Response) -> float | None:
