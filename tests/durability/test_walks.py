@@ -26,7 +26,8 @@ def stage():
 @pytest.mark.parametrize("retry", RETRIES)
 def test_no_interleaving_repeats_a_write_or_misreports_it(stage, retry, upheaval):
     unseen = {State.SUCCEEDED, State.PARTIAL, State.FAILED, "gave up", "asked a person", "stopped"}
-    unseen |= {"landed late", "decided again"}
+    unseen |= {"landed late"}
+    unseen |= {"decided again"} if retry == "idempotent" else set()
     unseen |= {"ended as declined"} if retry != "never" else set()
     unseen |= {"assumed"} if upheaval == "restores" else set()
     unseen |= {"rolled forward much later"} if retry == "idempotent_with_key" else set()
@@ -61,7 +62,7 @@ def assume_unsent(call, attempt, now):
             Invocation.exited,
             "a false failure|an attempt was running",
         ),
-        ("never", "calm", Facts, "age", 0, "a decision that had aged"),
+        ("idempotent", "calm", Facts, "age", 0, "a decision that had aged"),
         (
             "never",
             "restores",

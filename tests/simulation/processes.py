@@ -9,6 +9,7 @@ from counterfoil.core.redaction import Redactor
 from counterfoil.gate.advance import take_step
 from counterfoil.gate.liveness import EVERY, Liveness
 from counterfoil.gate.runtime import Gate, Offer
+from counterfoil.gate.send import FRESH
 from counterfoil.store.database import Database, DatabaseDown
 from tests.simulation.bank import Request
 
@@ -57,7 +58,9 @@ class ReplayedPolicy:
 
     async def decide(self, input):
         _decided.get().append(self.worker.loop.time())
-        await self.worker.dawdle(0.2)
+        if self.worker.world.dice.random() < 0.05:
+            await asyncio.sleep(FRESH + 1)
+        await self.worker.dawdle(0.1)
         return self.stage.decision_on(input)
 
 

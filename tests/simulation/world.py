@@ -66,7 +66,7 @@ class World:
     def ending(self):
         call = self.call
         yield call.state
-        if call.failure and call.failure.reason == "stopped":
+        if call.failure and call.failure.reason in ("cancelled", "stopped"):
             yield "stopped"
         if call.state is State.FAILED and call.lookups and call.lookups[-1].finding == "declined":
             yield "ended as declined"
