@@ -28,6 +28,7 @@ from counterfoil.core.errors import Refused
 
 if TYPE_CHECKING:
     from counterfoil.client import Client
+    from counterfoil.core.files import File
 
 commands = typer.Typer()
 
@@ -39,6 +40,10 @@ Wait = Annotated[
 ]
 UntilParked = Annotated[
     bool, typer.Option("--until-parked", help="As --wait, but also stop, with exit code 5, if the run parks.")
+]
+Files = Annotated[
+    list[Path] | None,
+    typer.Option("--file", metavar="PATH", help="A document or an image to give. Repeatable."),
 ]
 _EXIT_CODES = {"completed": 0, "failed": FAILED, "cancelled": CANCELLED}
 _CALLS_SHOWN = 50
@@ -53,6 +58,7 @@ def run(
     id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="The same start with this id never runs twice.")
     ] = None,
+    paths: Files = None,
     wait: Wait = False,
     until_parked: UntilParked = False,
     each: Annotated[
@@ -84,9 +90,9 @@ def run(
     """Start a run."""
     by = person(name, roles)
     if each is not None:
-        if id is not None or until_parked:
+        if id is not None or until_parked or paths:
             raise Refused(
-                "--id and --until-parked are for a single run. With --each, use --id-column and --wait."
+                "--id, --file and --until-parked are for one run. With --each, use --id-column and --wait."
             )
         from counterfoil.cli.batches import run_each
 
@@ -111,10 +117,12 @@ def run(
     if task is None:
         raise Refused('There is no task. Give one, as in: counterfoil run AGENT "what to do".')
 
+    files = _read(paths)
+
     async def start(client: "Client") -> None:
         from counterfoil.cli.screen.text import Screen, command
 
-        started, screen = await client.start(agent, task, by=by, id=id), Screen(stderr=as_json)
+        started, screen = await client.start(agent, task, by=by, id=id, files=files), Screen(stderr=as_json)
         if started.new:
             screen.say("Started run ", (started.id, "bold"))
         else:
@@ -128,6 +136,12 @@ def run(
 
     _deploy_if_temporal_is_up()
     with_client(start)
+
+
+def _read(paths: list[Path] | None) -> list["File"]:
+    from counterfoil.core.files import File
+
+    return [File.from_path(path) for path in paths or ()]
 
 
 def _deploy_if_temporal_is_up() -> None:
@@ -232,12 +246,15 @@ def show(
 def message(
     run_id: RunId,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="What to say.")],
+    paths: Files = None,
     name: AsOrUser = None,
     roles: Roles = None,
 ) -> None:
     """Say more to a run of your own. One that has completed carries on."""
     _steer(
-        run_id, lambda client: client.message(run_id, text, by=person(name, roles)), f"Sent to run {run_id}."
+        run_id,
+        lambda client: client.message(run_id, text, by=person(name, roles), files=_read(paths)),
+        f"Sent to run {run_id}.",
     )
 
 

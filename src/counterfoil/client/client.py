@@ -3,16 +3,18 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
 from counterfoil.client.base import patience
 from counterfoil.client.calls import Calls
 from counterfoil.client.decisions import Decisions
+from counterfoil.client.files import Files, examine_given
 from counterfoil.client.operations import Operations
 from counterfoil.client.schedules import Schedules
 from counterfoil.client.views import RunBrief, RunView, run_brief, run_view
 from counterfoil.core.errors import Refused
+from counterfoil.core.files import File
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import OPEN, End, Status
 from counterfoil.core.values import Json, compact, plain
@@ -24,16 +26,24 @@ from counterfoil.store.run_transaction import RunTransaction
 _PAGE = 500
 
 
-class Client(Calls, Decisions, Operations, Schedules):
+class Client(Calls, Decisions, Files, Operations, Schedules):
     """`await Client.connect()`. It trusts the principals that it is given, as it holds the secret."""
 
     async def start(
-        self, agent: str, task: str, *, by: Principal, id: str | None = None, on_behalf_of: str | None = None
+        self,
+        agent: str,
+        task: str,
+        *,
+        by: Principal,
+        id: str | None = None,
+        files: Sequence[File] = (),
+        on_behalf_of: str | None = None,
     ) -> "RunHandle":
         """Start a run. The same start again returns that run; another with its id is refused."""
         run_id = f"{agent[:64]}-{secrets.token_hex(5)}" if id is None else id
+        given = await examine_given(files)
         return await self.launch(
-            lambda tx: runs.create(tx, run_id, agent, task, by, self.settings.task_queue, on_behalf_of)
+            lambda tx: runs.create(tx, run_id, agent, task, by, self.settings.task_queue, on_behalf_of, given)
         )
 
     async def undo(self, run_id: str, *, by: Principal) -> "RunHandle":
@@ -100,9 +110,12 @@ class Client(Calls, Decisions, Operations, Schedules):
     async def status(self, run_id: str) -> Status:
         return await self.db.look(run_id, lambda tx: tx.run.status)
 
-    async def message(self, run_id: str, text: str, *, by: Principal) -> "RunHandle":
+    async def message(
+        self, run_id: str, text: str, *, by: Principal, files: Sequence[File] = ()
+    ) -> "RunHandle":
         """Say more to a run of your own. One that has completed carries on."""
-        await self._change(run_id, lambda tx: runs.message(tx, text, by))
+        given = await examine_given(files)
+        await self._change(run_id, lambda tx: runs.message(tx, text, by, given))
         return self.run(run_id)
 
     async def send_event(

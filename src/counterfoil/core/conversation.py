@@ -1,12 +1,16 @@
 """What the runtime says to a model and hears back, whoever provides it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from pydantic import BaseModel
 
-from counterfoil.core.values import JsonObject
+from counterfoil.core.files import FileRecord, Viewable
+from counterfoil.core.values import JsonObject, size_of
+
+FROM_RUNTIME = "From the runtime: "  # opens what the model is told that the requester did not say
+_LABEL_TOKENS = 90  # what a model is told about each file
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,35 @@ class Exchange:
     memo: dict[str, Any] = field(default_factory=dict)  # lets an adapter convert each turn only once
 
 
+class Place(NamedTuple):
+    """Where a file is named: in what was said before a turn (position 0), or in one of its results."""
+
+    turn: int
+    position: int
+
+    @property
+    def first_seen(self) -> int:
+        """The turn whose request is the first to hold it."""
+        return self.turn + bool(self.position)
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """A file as one request shows it: itself, only its text, or only its name."""
+
+    file: FileRecord
+    form: Literal["itself", "text", "no_room", "put_away"]
+    text: str = ""  # the start of it; a model that cannot take the file itself gets this
+
+    @property
+    def viewable(self) -> Viewable | None:
+        return self.file.viewable if self.form == "itself" else None
+
+    @property
+    def tokens(self) -> int:
+        return _LABEL_TOKENS + (self.viewable.tokens if self.viewable else size_of(self.text) // 4)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Prompt:
     turn: int  # from 1
@@ -52,6 +85,12 @@ class Prompt:
     history: Sequence[Exchange]
     said: Sequence[str]  # new since the last exchange: the task, messages, corrections
     preface: str = ""  # stands first, in place of turns that were compacted away
+    files: Mapping[Place, Sequence[Attachment]] = field(default_factory=dict)
+    contents: Mapping[str, bytes] = field(default_factory=dict)  # by id, of each file that is shown itself
+
+    @property
+    def attachments(self) -> Iterator[Attachment]:
+        return (each for found in self.files.values() for each in found)
 
 
 class Model(Protocol):
@@ -76,6 +115,10 @@ class ModelUnavailable(Exception):
 
 class ModelRefused(Exception):
     """Waiting will not mend it: a 400, a bad key, an unknown model."""
+
+
+class FilesRefused(ModelRefused):
+    """The provider found fault with a request that held PDFs or images. It may take their text."""
 
 
 class ContextOverflow(ModelRefused):

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from pydantic_core import SchemaSerializer, core_schema
 
 from counterfoil.core.errors import ContractError, Refused
-from counterfoil.core.values import JsonObject, canonical, clip, plural
+from counterfoil.core.values import JsonObject, canonical, clip, plain, plural
 
 FILE_BYTES = 25 * 2**20
 FILES_AT_ONCE = 200  # in one start or message
@@ -148,6 +148,13 @@ def collected() -> Iterator[list[File]]:
         yield met
     finally:
         _met.reset(token)
+
+
+def files_in(value: object) -> list[File]:
+    """The files at any depth of a value that can be written as JSON."""
+    with collected() as met:
+        plain(value)
+    return met
 
 
 def ids_in(*texts: str) -> list[str]:

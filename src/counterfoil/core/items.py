@@ -50,6 +50,7 @@ class Item(BaseModel):
     digest: str = ""  # of what a decision on this revision agrees to
 
     preview: Json = None
+    files: list[str] = []  # the ids of those that stand beside it
     previous: Shown | None = None  # the revision before this one
     repeats: str | None = None  # the earlier call that this one may repeat
     stale: bool = False  # edited, and not yet put to policy

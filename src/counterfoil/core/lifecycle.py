@@ -9,6 +9,7 @@ from enum import Enum, StrEnum, auto
 from counterfoil.core.calls import Attempt, Call, Effect, Finding, Lookup, State
 from counterfoil.core.contract import Contract
 from counterfoil.core.failures import Code, Failure
+from counterfoil.core.files import File
 
 WORKER_LOST_AFTER = 6.0  # three missed signs of life
 REPORT_GRACE = 2.0  # past the deadline, for a live worker to store the outcome
@@ -196,6 +197,7 @@ class Outcome:
     failure: Failure | None = None
     retry_after: float = 0
     result: str = "null"  # JSON
+    files: tuple[File, ...] = ()  # those whose ids are in the result
     may_land_later: bool = False
     exited: bool = True  # False when we stop waiting for a function that may still be running
 

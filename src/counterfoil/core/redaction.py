@@ -126,7 +126,7 @@ class Secrets:
                 return self._labels.get(str(leaf), leaf)
             return self.blank(leaf) if isinstance(leaf, str) else leaf
 
-        return _each_leaf(value, blanked) if self._labels else value
+        return each_leaf(value, blanked) if self._labels else value
 
 
 class Redactor:
@@ -146,7 +146,7 @@ class Redactor:
         return _blank(text, self._likely, _SHAPES + _LIKELY_SHAPES)
 
     def within(self, value: Json) -> Json:
-        return _each_leaf(value, lambda it: _blank(it, self._certain, _SHAPES) if isinstance(it, str) else it)
+        return each_leaf(value, lambda it: _blank(it, self._certain, _SHAPES) if isinstance(it, str) else it)
 
     def in_json(self, text: str) -> str:
         """Only the inside of strings changes, so it stays JSON."""
@@ -200,11 +200,11 @@ def _blank(text: str, secrets: Secrets, shapes: Iterable[_Shape]) -> str:
     return text
 
 
-def _each_leaf(value: Json, change: Callable[[Json], Json]) -> Json:
+def each_leaf(value: Json, change: Callable[[Json], Json]) -> Json:
     if isinstance(value, dict):
-        return {change(key): _each_leaf(item, change) for key, item in value.items()}
+        return {change(key): each_leaf(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [_each_leaf(item, change) for item in value]
+        return [each_leaf(item, change) for item in value]
     return change(value)
 
 

@@ -103,6 +103,7 @@ class Run(BaseModel):
     events: list[tuple[str, str]] = Field(default_factory=list)
     spent: Spent = Field(default_factory=Spent)
     used: dict[str, ToolUse] = Field(default_factory=dict)
+    files: int = 0
     has_cut_results: bool = False
     changes: int = 0  # writes that succeeded, times the requester spoke, sleeps
     spoken: int = 0

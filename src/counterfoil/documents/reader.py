@@ -33,8 +33,8 @@ def examine(data: bytes) -> tuple[Found, bytes]:
         return _examine_pdf(data), b""
     with suppress(UnidentifiedImageError):
         return _examine_image(data)
-    text = charset_normalizer.from_bytes(data).best()
-    return {} if text is None else {"kind": "text", **_with_text(str(text))}, b""
+    text = str(charset_normalizer.from_bytes(data).best() or "")
+    return {"kind": "text", **_with_text(text)} if text and "\0" not in text else {}, b""
 
 
 def _is_pdf(data: bytes) -> bool:

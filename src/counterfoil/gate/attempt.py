@@ -15,6 +15,7 @@ from counterfoil.core.failures import Failure
 from counterfoil.core.lifecycle import NO_REPLY, Outcome
 from counterfoil.core.steps import Again, Done
 from counterfoil.core.values import compact
+from counterfoil.gate import files
 from counterfoil.gate.evidence import log_fault, outcome_of
 from counterfoil.gate.facts import Review
 from counterfoil.gate.invocation import Invocation
@@ -93,6 +94,7 @@ async def _store(
     async def commit(outcome: Outcome) -> Done | Again:
         for failures in itertools.count(1):
             try:
+                await files.keep(gate.db, call, outcome.files, "result")
                 return await gate.db.change(
                     call.run_id, partial(_record, permit, outcome, seconds, took, late)
                 )
@@ -127,7 +129,7 @@ def _without_words(outcome: Outcome) -> Outcome:
     """The effect alone, for when the tool's own result or message may be what cannot be stored."""
     failure = outcome.failure
     bare = failure and Failure(code=failure.code, message=_UNSTORABLE, retryable=failure.retryable)
-    return replace(outcome, failure=bare, result=compact({"note": _UNSTORABLE}))
+    return replace(outcome, failure=bare, result=compact({"note": _UNSTORABLE}), files=())
 
 
 def _record(

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from counterfoil.core.calls import Finding
 from counterfoil.core.failures import Code, Declined, Failure, NotApplied, ToolError
+from counterfoil.core.files import collected
 from counterfoil.core.lifecycle import NO_REPLY, Outcome
 from counterfoil.core.redaction import Redactor, where_raised
 from counterfoil.core.values import clip, compact, plain
@@ -61,8 +62,9 @@ def outcome_of(
     if writes and _is_lazy(value):
         return Outcome("unknown", _LAZY)
     try:
-        result = to_json(value, inf_nan_mode="strings", by_alias=True).decode()
-        return Outcome("succeeded", result=redact.in_json(result))
+        with collected() as files:
+            result = to_json(value, inf_nan_mode="strings", by_alias=True).decode()
+        return Outcome("succeeded", result=redact.in_json(result), files=tuple(files))
     except Exception as error:
         log_fault("result_unserialisable", error, redact, discreet=discreet, **about)
         if writes:

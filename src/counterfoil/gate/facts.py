@@ -10,10 +10,12 @@ from counterfoil.core import limits, marks, quorum
 from counterfoil.core.calls import Call, Repeat
 from counterfoil.core.decision import Decision, PolicyFault
 from counterfoil.core.failures import Code, Failure, ToolError
+from counterfoil.core.files import collected, files_in
 from counterfoil.core.marks import BusinessKey
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run
 from counterfoil.core.values import Json, field_at, plain
+from counterfoil.gate import files
 from counterfoil.gate.evidence import outcome_of
 from counterfoil.gate.invocation import consult
 from counterfoil.gate.runtime import Gate
@@ -98,7 +100,7 @@ async def gather(gate: Gate, snapshot: CallSnapshot) -> Facts:
         raise ToolChanged
     if tool.source and (held := await tool.source.hold(tool.name)):
         raise SourceHeld(held)
-    args = arguments_of(snapshot)
+    args = await arguments_of(gate, snapshot)
     resource, plain_resource = await ask_hook(gate, snapshot, "resource")
     facts = facts_of(tool, snapshot.call, resource, plain_resource, gate.db.identity.salt)
     # Votes were given for a preview, so it must still be the same. An effect in doubt may have changed it.
@@ -108,11 +110,18 @@ async def gather(gate: Gate, snapshot: CallSnapshot) -> Facts:
     return facts
 
 
-def arguments_of(snapshot: CallSnapshot) -> Any:
+async def arguments_of(gate: Gate, snapshot: CallSnapshot) -> Any:
+    """A fresh copy of the arguments, with the files that they name."""
+    assert snapshot.tool
     try:
-        return snapshot.args()
+        with collected() as named:
+            args = snapshot.args()
+        await files.fill(gate.db, snapshot.run.id, named)
     except InvalidArguments:
         raise ToolChanged from None
+    except ToolError as error:
+        raise NoFacts(snapshot.tool, error.failure) from None
+    return args
 
 
 async def ask_hook(gate: Gate, snapshot: CallSnapshot, name: str, resource: Any = None) -> tuple[Any, Json]:
@@ -122,7 +131,7 @@ async def ask_hook(gate: Gate, snapshot: CallSnapshot, name: str, resource: Any 
         return None, None
     ctx = snapshot.context(gate.deps, resource)
     value = await consult(
-        tool.hooks[name], arguments_of(snapshot), ctx, tool.contract.timeout.total_seconds()
+        tool.hooks[name], await arguments_of(gate, snapshot), ctx, tool.contract.timeout.total_seconds()
     )
     if not isinstance(value, BaseException):
         try:
@@ -138,7 +147,8 @@ async def add_preview(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> None:
     """Add what a vote binds besides the arguments: the preview, and an amount or party that they lack."""
     tool = snapshot.tool
     assert tool
-    _, preview = await ask_hook(gate, snapshot, "preview", facts.resource)
+    returned, preview = await ask_hook(gate, snapshot, "preview", facts.resource)
+    await files.keep(gate.db, snapshot.call, files_in(returned), "preview")
     paths = filter(None, (tool.contract.amount, tool.contract.party) if "resource" in tool.hooks else ())
     known = {"resource": facts.plain_resource}
     if loaded := {path: field_at(known, path) for path in paths if path.startswith("resource.")}:

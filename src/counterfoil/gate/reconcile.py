@@ -3,8 +3,9 @@
 from counterfoil.core.calls import Lookup
 from counterfoil.core.failures import Code, Declined, ToolError
 from counterfoil.core.steps import Again, Done
+from counterfoil.gate import files
 from counterfoil.gate.evidence import finding_of, outcome_of
-from counterfoil.gate.facts import NoFacts, ask_hook
+from counterfoil.gate.facts import NoFacts, arguments_of, ask_hook
 from counterfoil.gate.invocation import consult
 from counterfoil.gate.runtime import Gate
 from counterfoil.gate.snapshot import CallSnapshot, take_snapshot
@@ -22,7 +23,10 @@ async def look_up(gate: Gate, snapshot: CallSnapshot) -> Done | Again:
         resource, blind = None, error.failure.code is not Code.NOT_FOUND
     ctx = snapshot.context(gate.deps, resource, next_attempt=False)
     value = await consult(
-        tool.hooks["reconcile"], snapshot.args(), ctx, tool.contract.timeout.total_seconds()
+        tool.hooks["reconcile"],
+        await arguments_of(gate, snapshot),
+        ctx,
+        tool.contract.timeout.total_seconds(),
     )
     if blind and finding_of(value) == "not_applied":
         value = None  # it may have taken a record that could not be read for one that is unchanged
@@ -32,6 +36,7 @@ async def look_up(gate: Gate, snapshot: CallSnapshot) -> Done | Again:
     outcome = None
     if lookup.finding != "not_applied":
         outcome = outcome_of(value, writes=True, redact=gate.redact, ctx=ctx, discreet=seen.discreet)
+        await files.keep(gate.db, seen, outcome.files, "result")
 
     def record(tx: RunTransaction) -> Done | Again:
         call = tx.call(seen.id)

@@ -22,12 +22,14 @@ def erase(tx: RunTransaction, by: Principal | None) -> None:
     if run.erased_at and by is None:
         return
     delete_content(tx)
+    run.files = 0
     for call in tx.all_calls():
         call.args, call.given, call.unread = {}, None, None
         call.failure = call.failure and Failure(code=call.failure.code, message="Erased.")
         tx.set_answer(call, None)
     for item in tx.all_items():
         item.args, item.preview, item.previous, item.why = {}, None, None, "Erased."
+        item.files = []
         item.requirements = [
             need.model_copy(update={"reasons": (), "exclude": ()}) for need in item.requirements
         ]

@@ -9,6 +9,7 @@ from counterfoil.core.events.items import ItemClosed, ItemOpened
 from counterfoil.core.items import Item, ItemState, Kind
 from counterfoil.core.principal import OPERATOR
 from counterfoil.core.values import JsonObject, digest
+from counterfoil.ledger import files
 from counterfoil.ledger.status import NOTIFY, set_waiting
 from counterfoil.ledger.trail import conceal, cover
 from counterfoil.store.run_transaction import RunTransaction
@@ -54,11 +55,12 @@ def shown(tx: RunTransaction, item: Item) -> JsonObject | None:
     return {
         "args": conceal(tx, call, item.args),
         "preview": cover(tx, item.preview) if hidden else item.preview,
-    }
+    } | files.digests(tx, item)
 
 
 def bind(tx: RunTransaction, item: Item) -> None:
-    item.digest = digest([item.tool, item.args, item.preview], tx.run.nonce)
+    item.files = files.beside(tx, item)
+    item.digest = digest([item.tool, item.args, item.preview, *item.files], tx.run.nonce)
 
 
 def announce(tx: RunTransaction, item: Item, event: ItemEvent) -> None:

@@ -1,19 +1,23 @@
 """Starting, speaking to and stopping runs."""
 
 import secrets
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from counterfoil.core import limits
 from counterfoil.core.calls import SEPARATOR, UNSETTLED, run_of
+from counterfoil.core.conversation import FROM_RUNTIME
 from counterfoil.core.errors import Forbidden, Refused
 from counterfoil.core.events.deployment import RunListed
 from counterfoil.core.events.runs import EventSent, MessageSent, RunCancelled, RunReopened, RunRequested
 from counterfoil.core.failures import Code, Failure
+from counterfoil.core.files import Entry
 from counterfoil.core.principal import DELEGATE, OPERATOR, Principal, check_name
 from counterfoil.core.runs import OPEN, End, Run, Thread
 from counterfoil.core.values import canonical, digest, size_of
 from counterfoil.core.wire import Start, Ticket
-from counterfoil.ledger import outcomes
+from counterfoil.documents import Examined
+from counterfoil.ledger import files, outcomes
 from counterfoil.ledger.inbox import close_item
 from counterfoil.ledger.status import START, conclude, set_waiting, wake
 from counterfoil.ledger.trail import actor, cover
@@ -89,16 +93,19 @@ def create(
     by: Principal,
     task_queue: str,
     on_behalf_of: str | None = None,
+    given: Sequence[Examined] = (),
 ) -> bool:
     """Record a run, or find that this very one exists. Returns whether it is new."""
     check_id(run_id)
     check_size("task", task)
-    binding = digest([agent, task, by.id, by.roles, by.tenant], tx.identity.salt)
+    binding = digest([agent, task, by.id, by.roles, by.tenant, *files.ids(given)], tx.identity.salt)
     tx.lock(DEPLOYMENT)  # orders this with a rival start, and with `revoke`
     check_requester(tx, by, on_behalf_of, "start runs")
     if (run := tx.get(Run, run_id)) is not None:
         if (run.binding, run.on_behalf_of) != (binding, on_behalf_of):
-            raise IdTaken(f"Run {run_id} exists with another agent, task or requester. Choose another id.")
+            raise IdTaken(
+                f"Run {run_id} exists with another agent, task or requester, or other files. Use a new id."
+            )
         tx.open(run_id)
         if run.end and run.end.code == NOT_STARTED:
             reopen(tx)
@@ -108,6 +115,7 @@ def create(
     tx.run.on_behalf_of = on_behalf_of
     tell(tx, tx.run.threads[run_id], task)
     tx.record(RunRequested(actor=actor(by), agent=agent, task=cover(tx, task), on_behalf_of=on_behalf_of))
+    _attach(tx, given, "start")
     return True
 
 
@@ -170,12 +178,21 @@ def tell(tx: RunTransaction, thread: Thread, text: str) -> None:
     thread.told += 1
 
 
+def _attach(tx: RunTransaction, given: Sequence[Examined], entered: Entry) -> None:
+    """The model is told only the ids here. Names are an outsider's words, and come marked as such."""
+    for each in given:
+        files.keep(tx, each, entered)
+    if given:
+        ids = ", ".join(each.file.id for each in given)
+        tell(tx, tx.run.threads[tx.run.id], f"{FROM_RUNTIME}these files came with that: {ids}.")
+
+
 def requester_spoke(tx: RunTransaction) -> None:
     tx.run.changes += 1
     tx.run.spoken += 1
 
 
-def message(tx: RunTransaction, text: str, by: Principal) -> None:
+def message(tx: RunTransaction, text: str, by: Principal, given: Sequence[Examined] = ()) -> None:
     """Only the requester may speak, as the run acts with their authority."""
     run, thread = tx.run, tx.run.threads[tx.run.id]
     require(tx, by, "send this run a message", requester=True)
@@ -193,6 +210,7 @@ def message(tx: RunTransaction, text: str, by: Principal) -> None:
     tell(tx, thread, text)
     requester_spoke(tx)
     tx.record(MessageSent(actor=actor(by), message=cover(tx, text)))
+    _attach(tx, given, "message")
     if run.end:
         reopen(tx)
     else:

@@ -101,7 +101,7 @@ def note_overflow(thread: Thread, *, mended: bool) -> None:
     thread.overflows = thread.overflows + 1 if mended else 0
 
 
-def note_compaction(tx: RunTransaction, thread: Thread, dropped: int, page_bytes: int) -> None:
+def note_compaction(tx: RunTransaction, thread: Thread, dropped: int, page_bytes: int | None) -> None:
     thread.compactions, thread.page_bytes = thread.compactions + 1, page_bytes
     tx.record(ContextCompacted(agent=thread.agent, turn=thread.turn, dropped=dropped))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from pydantic_ai import exceptions as provider
 
-from counterfoil.core.conversation import ContextOverflow, ModelRefused, ModelUnavailable
+from counterfoil.core.conversation import ContextOverflow, FilesRefused, ModelRefused, ModelUnavailable
 from counterfoil.core.redaction import without_keys
 from counterfoil.core.values import clip, visible
 
@@ -20,7 +20,9 @@ _PASSING = (
 )
 
 
-def fault_from(error: Exception, model: str, secrets: Iterable[str]) -> Exception:
+def fault_from(
+    error: Exception, model: str, secrets: Iterable[str], *, with_files: bool = False
+) -> Exception:
     status = error.status_code if isinstance(error, provider.ModelHTTPError) else 0
     text = f"{model} answered {status}" if status else model
     text += f": {brief(_explanation(error), secrets)}"
@@ -33,7 +35,7 @@ def fault_from(error: Exception, model: str, secrets: Iterable[str]) -> Exceptio
     garbled = type(error) is provider.ModelAPIError  # such as a gateway's page in place of JSON
     if garbled or isinstance(error, _PASSING) or status in (408, 409, 429) or status >= 500:
         return ModelUnavailable(text, retry_after=getattr(error, "retry_after", None))
-    return ModelRefused(text)
+    return FilesRefused(text) if with_files and status in (400, 404, 415, 422) else ModelRefused(text)
 
 
 def _explanation(error: Exception) -> str:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pydantic_ai.messages import (
+    BinaryContent,
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelRequest,
@@ -15,11 +16,13 @@ from pydantic_ai.messages import (
     TextPart,
     ToolCallPart,
     ToolReturnPart,
+    UserContent,
     UserPromptPart,
 )
 
-from counterfoil.core.conversation import Exchange, Prompt, Proposal, Reply
+from counterfoil.core.conversation import Exchange, Place, Prompt, Proposal, Reply
 from counterfoil.core.values import for_pydantic, loads, storable, writer
+from counterfoil.models.attachments import Contents
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _write = writer(ensure_ascii=False)
@@ -45,23 +48,26 @@ def _proposal(part: ToolCallPart) -> Proposal:
     return Proposal(tool=storable(part.tool_name), arguments=text.encode(errors="backslashreplace").decode())
 
 
-def opening(prompt: Prompt) -> ModelRequest:
+def opening(prompt: Prompt, files: Contents) -> ModelRequest:
     """What stands before the model's first reply."""
-    return _request([], [prompt.preface, *(prompt.history[0].said if prompt.history else prompt.said)])
+    first = prompt.history[0] if prompt.history else prompt
+    return _request([], [prompt.preface, *first.said], files.get(Place(first.turn, 0)))
 
 
-def turns(prompt: Prompt, model: str, start: int, ids: set[str]) -> list[ModelMessage]:
+def turns(prompt: Prompt, model: str, start: int, ids: set[str], files: Contents) -> list[ModelMessage]:
     """The history from exchange `start` on. `ids` holds the call ids used before it, and gains the rest."""
     exchanges = prompt.history[start:]
     said = [*(exchange.said for exchange in exchanges), prompt.said]
     return [
         message
         for exchange, said_after in zip(exchanges, said[1:], strict=True)
-        for message in _turn(exchange, said_after, model, ids)
+        for message in _turn(exchange, said_after, model, ids, files)
     ]
 
 
-def _turn(exchange: Exchange, said: Sequence[str], model: str, ids: set[str]) -> list[ModelMessage]:
+def _turn(
+    exchange: Exchange, said: Sequence[str], model: str, ids: set[str], files: Contents
+) -> list[ModelMessage]:
     """A reply, then one message with its results, matched by position, and what was said next."""
     response = _response(exchange.reply, model)
     results: list[ModelRequestPart] = []
@@ -69,12 +75,22 @@ def _turn(exchange: Exchange, said: Sequence[str], model: str, ids: set[str]) ->
         zip(response.tool_calls, exchange.reply.calls, exchange.results, strict=True), 1
     ):
         _make_acceptable(part, call, ids, spare_id=f"call_{exchange.turn}_{position}")
-        results.append(ToolReturnPart(part.tool_name, storable(result), part.tool_call_id))
-    return [response, _request(results, said)]
+        content = _joined([storable(result), *files.get(Place(exchange.turn, position), ())])
+        results.append(ToolReturnPart(part.tool_name, content, part.tool_call_id))
+    return [response, _request(results, said, files.get(Place(exchange.turn + 1, 0)))]
 
 
-def _request(results: list[ModelRequestPart], said: Sequence[str]) -> ModelRequest:
+def _joined(parts: list[str | BinaryContent]) -> str | list[str | BinaryContent]:
+    """Plain text where that will do, as some formats would write a list as JSON within JSON."""
+    texts = [part for part in parts if isinstance(part, str)]
+    return "\n\n".join(texts) if len(texts) == len(parts) else parts
+
+
+def _request(
+    results: list[ModelRequestPart], said: Sequence[str], files: Sequence[UserContent] | None
+) -> ModelRequest:
     parts = [*results, *(UserPromptPart(storable(text)) for text in said if text.strip())]
+    parts += [UserPromptPart(files)] if files else []
     return ModelRequest(parts or [UserPromptPart("Continue.")])  # providers refuse an empty message
 
 

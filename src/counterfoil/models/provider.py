@@ -19,7 +19,7 @@ from pydantic_ai.tools import ToolDefinition
 from counterfoil.core.conversation import ModelRefused, ModelUnavailable, Prompt, Reply, ToolSpec
 from counterfoil.core.errors import SetupError
 from counterfoil.core.values import storable
-from counterfoil.models import schemas, splice
+from counterfoil.models import attachments, schemas, splice
 from counterfoil.models.faults import brief, fault_from
 from counterfoil.models.messages import opening, reply_from, turns
 from counterfoil.models.tokens import with_tokens
@@ -60,9 +60,15 @@ class ProviderModel:
         if not isinstance(self._timeout, int | float) or self._timeout <= 0:
             raise SetupError(f'Model {name}: the setting "timeout" must be a number of seconds above 0.')
         self._settings.pop("max_retries", None)
+        kinds = self._settings.pop("files", None)
+        if kinds is not None and not (isinstance(kinds, list | tuple) and {"pdf", "image"}.issuperset(kinds)):
+            raise SetupError(
+                f'Model {name}: the setting "files" must be ["pdf", "image"], one of them or [].'
+            )
         self._format = _FORMATS.get(self._provider) if _SPLICEABLE.issuperset(self._settings) else None
         self._http: httpx2.AsyncClient | None = None
         self._model = self._connect()
+        self._file_kinds = attachments.kinds_taken(self._model.profile) if kinds is None else set(kinds)
         self._catalog = lru_cache(maxsize=64)(self._new_catalog)  # roles give an agent several catalogs
         self._unpriced: set[str | None] = set()
 
@@ -90,15 +96,16 @@ class ProviderModel:
         except TimeoutError:
             fault: Exception = ModelUnavailable(f"{self.name} did not answer within {self._timeout:g} s.")
         except Exception as error:
-            fault = fault_from(error, self.name, self._secrets())
+            fault = fault_from(error, self.name, self._secrets(), with_files=bool(prompt.contents))
         else:
             return self._reply(response, prompt)
         raise fault  # out here it has no __context__, which could carry a key into logs and history
 
     async def _request(self, prompt: Prompt) -> ModelResponse:
         catalog = self._catalog(tuple(prompt.tools))
-        if not (self._format and prompt.tools):
-            messages = [opening(prompt), *turns(prompt, self.name, 0, set())]
+        if prompt.files or not (self._format and prompt.tools):  # a splice would keep the files in memory
+            files = attachments.contents_for(prompt, self._file_kinds)
+            messages = [opening(prompt, files), *turns(prompt, self.name, 0, set(), files)]
             return await self._send(prompt, messages, catalog.definitions)
         short = splice.Splice(prompt, self.name, self._format, catalog.sent)
         token = splice.current.set(short)

@@ -70,9 +70,9 @@ class Splice:
 
     def _convert(self, count: int, sent: _Sent) -> None:
         call_ids = set(sent.call_ids)
-        new = turns(self._prompt, self._model, count, call_ids)
+        new = turns(self._prompt, self._model, count, call_ids, {})
         thinking = {bool(message.thinking) for message in new if isinstance(message, ModelResponse)}
-        self.messages: list[ModelMessage] = [_STAND_IN if count else opening(self._prompt), *new]
+        self.messages: list[ModelMessage] = [_STAND_IN if count else opening(self._prompt, {}), *new]
         self._count = count
         self._earlier = sent.items
         self._now = _Sent(

@@ -42,4 +42,5 @@ def _of_prompt(prompt: Prompt) -> int:
         _of_texts(prompt.instructions, prompt.preface, *prompt.said)
         + sum(map(_of_tool, prompt.tools))
         + sum(map(_of_exchange, prompt.history))
+        + sum(attachment.tokens for attachment in prompt.attachments)
     )

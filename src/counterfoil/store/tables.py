@@ -2,7 +2,19 @@
 
 from typing import Any
 
-from sqlalchemy import Boolean, Column, Double, Index, Integer, MetaData, Table, Text, false, text
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    false,
+    text,
+)
 
 metadata = MetaData()
 
@@ -52,6 +64,11 @@ turns = _table("turns", _key("run_id"), _key("thread"), _key("number", Integer),
 
 # Tasks, messages, outputs, events and results too large to show: each stored once, under a name.
 texts = _table("texts", _key("run_id"), _key("name"), _required("text"))
+
+files = _table("files", _key("run_id"), _key("id"), _required("number", Integer), _required("data"))
+file_parts = _table(
+    "file_parts", _key("run_id"), _key("sha256"), _key("number", Integer), _required("bytes", LargeBinary)
+)
 
 calls = _table(
     "calls",

@@ -5,7 +5,7 @@ import functools
 import secrets
 import tempfile
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from datetime import timedelta
 from pathlib import Path
@@ -17,6 +17,7 @@ from counterfoil.app import App
 from counterfoil.client import Client, RunHandle
 from counterfoil.core.conversation import Model
 from counterfoil.core.errors import ContractError
+from counterfoil.core.files import File
 from counterfoil.core.principal import Principal
 from counterfoil.policies.policy import Policy
 from counterfoil.settings import Settings
@@ -74,10 +75,15 @@ class Stack:
         await self._resources.aclose()
 
     async def start(
-        self, task: str = "Do the task.", *, agent: str | None = None, by: Principal = TESTER
+        self,
+        task: str = "Do the task.",
+        *,
+        agent: str | None = None,
+        by: Principal = TESTER,
+        files: Sequence[File] = (),
     ) -> RunHandle:
         """Start a run of the app's first agent, or of the one named."""
-        return await self.client.start(agent or self.app.entry_agents[0], task, by=by)
+        return await self.client.start(agent or self.app.entry_agents[0], task, by=by, files=files)
 
     def lose_reply(self, tool: str, times: int = 1) -> None:
         """The tool's next calls run to their end, and then their replies go missing."""

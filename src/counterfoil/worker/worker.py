@@ -52,7 +52,7 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
             policy=await stack.enter_async_context(
                 open_policy(list(app.tools.values()), app.policies, settings, agents=app.owners)
             ),
-            agents=AgentProposer(app, models, redact),
+            agents=AgentProposer(app, models, redact, client.db),
             gateways=GatewayProposer(app.gateways),
             undos=UndoProposer(app),
             deps=await stack.enter_async_context(app.lifespan()) if app.lifespan else None,

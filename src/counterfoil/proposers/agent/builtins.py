@@ -4,14 +4,16 @@ from dataclasses import replace
 from functools import partial
 
 from counterfoil.app import Agent
-from counterfoil.core.calls import Call, State
+from counterfoil.core.calls import Call, State, thread_of
 from counterfoil.core.failures import Code, Failure
+from counterfoil.core.files import FILE_ID, FileRecord
 from counterfoil.core.runs import Thread
 from counterfoil.core.steps import CallStep, Delegate, Done
-from counterfoil.core.values import Json, loads, plain
+from counterfoil.core.values import Json, compact, loads, plain
 from counterfoil.gate.runtime import Offer
 from counterfoil.ledger import answers, outcomes, runs, suspensions, waits, writes
 from counterfoil.proposers.agent import compaction
+from counterfoil.store import files
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.writes import writes_between
 from counterfoil.tools.builtin import Builtin, ask_user, wait
@@ -86,16 +88,25 @@ def _result_read(tx: RunTransaction, call: Call, size: int) -> CallStep:
         message = "Nothing to read has that call_id. Copy it from the result that was cut."
         outcomes.refuse(tx, call, Failure(code=Code.NOT_FOUND, message=message, next_action=message))
         return Done(tx.mark)
-    return _succeed(tx, call, answers.page(source, text, offset, room), size)
+    about = {"file": source} if FILE_ID.fullmatch(source) else {}  # naming a file brings it back into view
+    return _succeed(tx, call, about | answers.page(source, text, offset, room), size)
 
 
 def _readable(tx: RunTransaction, thread: Thread, source: str) -> str | None:
+    if file := files.find(tx, source):
+        return files.text_of(tx, file)
+    if source == compaction.FILES:
+        return compact({file.id: file.name for file in files.of_run(tx) if _came_to(tx, thread, file)})
     kind, _, number = source.partition("/")
     if kind == compaction.SAID and number.isdecimal():
         return tx.text(compaction.said_archive(thread.id, number))
     earlier = tx.get(Call, source)
     # An agent reads its own results, not those of tools that it was not given.
     return answers.readable(tx, source) if earlier and earlier.thread == thread.id and earlier.ended else None
+
+
+def _came_to(tx: RunTransaction, thread: Thread, file: FileRecord) -> bool:
+    return file.entered != "preview" and (thread_of(file.call_id) if file.call_id else tx.run.id) == thread.id
 
 
 def _delegate(tx: RunTransaction, call: Call, size: int) -> CallStep:

@@ -10,18 +10,18 @@ from functools import lru_cache
 from itertools import chain
 
 from counterfoil.core.calls import call_id
-from counterfoil.core.conversation import Exchange, Prompt, ToolSpec
+from counterfoil.core.conversation import FROM_RUNTIME, Exchange, Prompt, ToolSpec
 from counterfoil.core.runs import Thread
 from counterfoil.core.values import compact, loads, plain, size_of
 from counterfoil.ledger import answers, runs, writes
 from counterfoil.ledger.turns import note_compaction
+from counterfoil.proposers.agent import attachments
 from counterfoil.proposers.agent.transcripts import Compaction, Transcript, compaction_name, size
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.writes import amended_since, first_call_after, writes_between
 from counterfoil.tools.builtin import ask_user
 
-FROM_RUNTIME = "From the runtime: "  # opens what the model is told that the requester did not say
-WRITES, SAID = "writes", "said"  # what `result_read` takes besides the id of a call
+WRITES, SAID, FILES = "writes", "said", "files"  # what `result_read` takes besides a call's or a file's id
 
 _FULL = 0.8  # of the window; the rest is for the reply, and for error in the estimate
 _AFTER_OVERFLOW = 0.6
@@ -47,21 +47,47 @@ def _size_of_tool(tool: ToolSpec) -> int:
     return size_of(tool.name, tool.description, compact(tool.schema))
 
 
-def room_in_window(prompt: Prompt, transcript: Transcript, window: int | None) -> int | None:
-    """None if the prompt fits, or has just been compacted. Else the bytes that its turns may grow back to."""
+def room_in_window(
+    prompt: Prompt, transcript: Transcript, window: int | None, *, older_files: bool = False
+) -> int | None:
+    """None if the prompt fits, or has just been compacted. Else the bytes that its turns may grow back to.
+
+    The files of earlier turns, which any compaction puts away, count only with `older_files`.
+    """
     if window is None or not prompt.history or transcript.compaction.turn == transcript.turn:
         return None
     last, bytes = prompt.history[-1], measure(prompt, transcript)
     whole = bytes.fixed + bytes.rest
     # The provider has counted all but the newest part, which is taken to be dense.
     counted = last.reply.input_tokens + last.reply.output_tokens + size_of(*last.results, *prompt.said) / 3
-    tokens = max(counted, whole / 4)
-    return int(whole * _FULL * window / tokens) - bytes.fixed if tokens > _FULL * window else None
+    new = sum(each.tokens for each in attachments.newest(prompt))
+    older = sum(each.tokens for each in prompt.attachments) - new
+    tokens, free = max(counted - older, whole / 4), _FULL * window - new - older * older_files
+    return int(whole * free / tokens) - bytes.fixed if tokens > free else None
 
 
 def room_after_overflow(prompt: Prompt, transcript: Transcript, overflows: int) -> int:
     """Each step is bigger than the last, as one turn's results may be many times the window."""
     return int(measure(prompt, transcript).rest * _AFTER_OVERFLOW ** (overflows + 1))
+
+
+def put_files_away(tx: RunTransaction, thread: Thread, transcript: Transcript) -> None:
+    """Stop showing the files of earlier turns. The turns themselves stay."""
+    _amend(tx, thread, transcript, {"turn": thread.turn, "files_from": thread.turn + 1})
+
+
+def fall_back_on_text(tx: RunTransaction, thread: Thread, transcript: Transcript) -> None:
+    """Show only the text of the files so far."""
+    _amend(tx, thread, transcript, {"text_until": thread.turn + 1})
+
+
+def _amend(tx: RunTransaction, thread: Thread, transcript: Transcript, changes: dict[str, int]) -> None:
+    _store(tx, thread, transcript.compaction.model_copy(update=changes), thread.page_bytes)
+
+
+def _store(tx: RunTransaction, thread: Thread, new: Compaction, page_bytes: int | None) -> None:
+    tx.put_text(compaction_name(thread.id), new.model_dump_json(), replace=True)
+    note_compaction(tx, thread, new.dropped, page_bytes)
 
 
 def shrink(tx: RunTransaction, thread: Thread, transcript: Transcript, room: int) -> bool:
@@ -78,7 +104,7 @@ def shrink(tx: RunTransaction, thread: Thread, transcript: Transcript, room: int
     left, first = room // 4 - last, len(turns) - (cut is not None)
     while first and (left := left - size(turns[first - 1])) >= 0:
         first -= 1
-    new = before.model_copy(deep=True, update={"turn": thread.turn, "cut": {}})
+    new = before.model_copy(deep=True, update={"turn": thread.turn, "cut": {}, "files_from": thread.turn + 1})
     if first:
         _drop(tx, thread, new, turns[:first], room // 3)
     new.cut = {turn: results for turn, results in before.cut.items() if turn > new.dropped}
@@ -87,8 +113,7 @@ def shrink(tx: RunTransaction, thread: Thread, transcript: Transcript, room: int
     kept = sum(map(size, turns[first:-1])) + (last if cut is not None else 0)
     if size_of(new.preface) + kept >= transcript.bytes:
         return False
-    tx.put_text(compaction_name(thread.id), new.model_dump_json(), replace=True)
-    note_compaction(tx, thread, new.dropped, page_bytes=max(room // 3, 600))
+    _store(tx, thread, new, page_bytes=max(room // 3, 600))
     return True
 
 
@@ -122,6 +147,7 @@ def _drop(tx: RunTransaction, thread: Thread, new: Compaction, turns: Sequence[E
         f"{FROM_RUNTIME}that was your task. Earlier turns were removed for space; this is what remains. "
         "If you need what they read, look it up again.",
         *_words(new),
+        *_files(tx),
         *_writes(tx, thread, new, room - size_of(*new.said)),
     ]
     if new.dropped == thread.turn and (count := len(turns[-1].results)):
@@ -162,6 +188,11 @@ def _words(new: Compaction) -> Iterator[str]:
         ids = f'"{SAID}/1"' + (f' to "{SAID}/{new.archives}"' if new.archives > 1 else "")
         yield f"The requester said more, which still holds. Read it with result_read, call_id {ids}."
     yield from new.said
+
+
+def _files(tx: RunTransaction) -> Iterator[str]:
+    if tx.run.files:
+        yield f'This run has files. To list those that you were given, call result_read, call_id "{FILES}".'
 
 
 def _writes(tx: RunTransaction, thread: Thread, new: Compaction, room: int) -> Iterator[str]:

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from counterfoil.app import Agent, App
 from counterfoil.core import limits
 from counterfoil.core.calls import Call, new_call
-from counterfoil.core.conversation import Proposal, Reply
+from counterfoil.core.conversation import FROM_RUNTIME, Proposal, Reply
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.runs import End, Run, Thread, Turn
 from counterfoil.core.steps import Proposed, TurnStep
@@ -15,7 +15,6 @@ from counterfoil.core.values import compact, for_pydantic, loads, storable
 from counterfoil.gate.submit import submit
 from counterfoil.ledger import runs, turns
 from counterfoil.proposers.agent import budgets
-from counterfoil.proposers.agent.compaction import FROM_RUNTIME
 from counterfoil.store.run_transaction import RunTransaction
 
 _CUT_OFF = "The reply was cut off, so the call may be incomplete. Send less at once."

@@ -25,6 +25,8 @@ class Compaction(BaseModel):
     dropped: int = 0  # the last turn that the preface stands in for
     preface: str = ""
     cut: dict[int, list[str]] = {}  # the results of turns that would not fit whole
+    files_from: int = 0  # files that were first shown before this turn are put away
+    text_until: int = 0  # of those first shown up to this turn, the provider takes only the text
 
     # What the next compaction goes on from, so that it reads only what is new.
     task_bytes: int = 0

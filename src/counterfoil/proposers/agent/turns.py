@@ -7,16 +7,24 @@ from functools import partial
 
 from counterfoil.app import Agent, App
 from counterfoil.core import lifecycle
-from counterfoil.core.conversation import ContextOverflow, Model, ModelRefused, ModelUnavailable, Prompt
+from counterfoil.core.conversation import (
+    ContextOverflow,
+    FilesRefused,
+    Model,
+    ModelRefused,
+    ModelUnavailable,
+    Prompt,
+)
 from counterfoil.core.redaction import Redactor
 from counterfoil.core.runs import End, Run, Thread
 from counterfoil.core.steps import Again, Done, Ended, TurnStep
 from counterfoil.core.values import clip
 from counterfoil.gate.runtime import Offer
 from counterfoil.ledger import turns, waits
-from counterfoil.proposers.agent import budgets, builtins, compaction, replies
+from counterfoil.proposers.agent import attachments, budgets, builtins, compaction, replies
 from counterfoil.proposers.agent.transcripts import Transcript, Transcripts, catch_up, said
 from counterfoil.proposers.protocol import Commit, Deliberation
+from counterfoil.store.database import Database
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.tools.builtin import result_read
 
@@ -38,11 +46,12 @@ class ReadyTurn:
 
 
 class AgentProposer:
-    def __init__(self, app: App, models: Mapping[str, Model], redact: Redactor) -> None:
+    def __init__(self, app: App, models: Mapping[str, Model], redact: Redactor, db: Database) -> None:
         """`models` holds each agent's, by the agent's name."""
         self._app = app
         self._models = models
         self._redact = redact
+        self._files = attachments.Loader(db)
         self._transcripts = Transcripts()
         self._offers = {name: builtins.offer(agent) for name, agent in app.agents.items()}
 
@@ -57,7 +66,7 @@ class AgentProposer:
         agent = self._app.agents.get(thread.agent)
         obstacle, ending = waits.obstacle(tx, thread.id), _ending(self._app, tx.run, thread)
         if agent and not (obstacle or ending):
-            return self._fit(tx, _make_ready(tx, thread, agent, transcript))
+            return self._fit(tx, thread, agent, transcript)
         if not tx.writing:
             return Again()
         if obstacle:
@@ -68,22 +77,31 @@ class AgentProposer:
         why = f"This worker has no agent {thread.agent}. Deploy a worker that has it, or cancel the run"
         return waits.stuck(tx, thread.id, "agent", why, poll=60)
 
-    def _fit(self, tx: RunTransaction, ready: ReadyTurn) -> Deliberation | Again:
+    def _fit(
+        self, tx: RunTransaction, thread: Thread, agent: Agent, transcript: Transcript
+    ) -> Deliberation | Again:
         """Compact the transcript first, if the prompt would not fit. The provider has the last word."""
-        window = ready.agent.context_window or self._models[ready.agent.name].context_window
-        if (room := compaction.room_in_window(ready.prompt, ready.transcript, window)) is not None:
-            if not tx.writing:
-                return Again()
-            if compaction.shrink(tx, ready.thread, ready.transcript, room):
-                transcript = catch_up(tx, ready.thread, None)
-                assert transcript
-                ready = _make_ready(tx, ready.thread, ready.agent, transcript)
-        return partial(self._ask_model, ready)
+        window = agent.context_window or self._models[agent.name].context_window
+        ready = _make_ready(tx, thread, agent, transcript, window)
+        room = compaction.room_in_window(ready.prompt, transcript, window)
+        files_must_go = attachments.can_put_away(ready.prompt) and (
+            attachments.crowded(ready.prompt)
+            or compaction.room_in_window(ready.prompt, transcript, window, older_files=True) is not None
+        )
+        if (room is not None or files_must_go) and not tx.writing:
+            return Again()
+        if room is None or not compaction.shrink(tx, thread, transcript, room):
+            if not files_must_go:
+                return partial(self._ask_model, ready)
+            compaction.put_files_away(tx, thread, transcript)
+        smaller = catch_up(tx, thread, None)
+        assert smaller
+        return partial(self._ask_model, _make_ready(tx, thread, agent, smaller, window))
 
     async def _ask_model(self, ready: ReadyTurn, commit: Commit) -> TurnStep:
         model, began = self._models[ready.agent.name], time.monotonic()
         try:
-            reply = await model.ask(ready.prompt)
+            reply = await self._files.ask(model, ready.run.id, ready.prompt)
         except (ModelUnavailable, ModelRefused) as error:
             step = await commit(partial(_without_model, ready, error, clip(self._redact(str(error)), 2000)))
         else:
@@ -114,8 +132,10 @@ def _ending(app: App, run: Run, thread: Thread) -> tuple[Thread, End] | None:
     return None
 
 
-def _make_ready(tx: RunTransaction, thread: Thread, agent: Agent, transcript: Transcript) -> ReadyTurn:
-    pages = tx.run.has_cut_results or thread.compactions
+def _make_ready(
+    tx: RunTransaction, thread: Thread, agent: Agent, transcript: Transcript, window: int | None
+) -> ReadyTurn:
+    pages = tx.run.has_cut_results or thread.compactions or tx.run.files
     prompt = Prompt(
         turn=thread.turn + 1,
         instructions=agent.briefing,
@@ -128,6 +148,7 @@ def _make_ready(tx: RunTransaction, thread: Thread, agent: Agent, transcript: Tr
         said=said(tx, thread.id, thread.heard, thread.told),
         preface=transcript.compaction.preface,
     )
+    prompt = attachments.attach(tx, prompt, transcript.compaction, window, agent.result_bytes)
     return ReadyTurn(tx.run, thread, agent, transcript, prompt)
 
 
@@ -136,6 +157,11 @@ def _without_model(ready: ReadyTurn, fault: Exception, cause: str, tx: RunTransa
     thread = tx.run.threads.get(ready.thread.id)
     if thread is None or thread.turn != ready.thread.turn or tx.run.stopping:
         return turns.standing(tx, ready.thread.id)
+    if isinstance(fault, FilesRefused):
+        if thread.compactions == ready.thread.compactions:
+            turns.note_model_failure(tx, thread, transient=False)
+            compaction.fall_back_on_text(tx, thread, ready.transcript)
+        return Done(tx.mark)
     if isinstance(fault, ContextOverflow):
         if thread.compactions != ready.thread.compactions or _make_room(tx, thread, ready):
             return Done(tx.mark)
@@ -152,7 +178,14 @@ def _without_model(ready: ReadyTurn, fault: Exception, cause: str, tx: RunTransa
 
 
 def _make_room(tx: RunTransaction, thread: Thread, ready: ReadyTurn) -> bool:
+    """Give up the older files first, then the older turns, and last the pictures of the newest files."""
+    if attachments.can_put_away(ready.prompt):
+        compaction.put_files_away(tx, thread, ready.transcript)
+        return True
     room = compaction.room_after_overflow(ready.prompt, ready.transcript, thread.overflows)
     mended = thread.overflows < _OVERFLOWS and compaction.shrink(tx, thread, ready.transcript, room)
+    if not mended and any(each.viewable for each in ready.prompt.attachments):
+        compaction.fall_back_on_text(tx, thread, ready.transcript)
+        return True
     turns.note_overflow(thread, mended=mended)
     return mended

@@ -170,6 +170,21 @@ def add_sessions() -> None:
     _index_calls("calls_by_caller_key", "caller_key", ["caller_key"], unique=True)
 
 
+def add_files() -> None:
+    op.create_table(
+        "files",
+        *(sa.Column(name, sa.Text(), primary_key=True) for name in ("run_id", "id")),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("data", sa.Text(), nullable=False),
+    )
+    op.create_table(
+        "file_parts",
+        *(sa.Column(name, sa.Text(), primary_key=True) for name in ("run_id", "sha256")),
+        sa.Column("number", sa.Integer(), primary_key=True),
+        sa.Column("bytes", sa.LargeBinary(), nullable=False),
+    )
+
+
 STEPS = [
     shut_out_the_first_release,
     rebuild_the_outbox,
@@ -178,6 +193,7 @@ STEPS = [
     bring_calls_up_to_date,
     count_what_still_stands,
     add_sessions,
+    add_files,
 ]
 
 

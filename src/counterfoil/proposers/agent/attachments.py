@@ -1,0 +1,135 @@
+"""Which of a run's files the model sees in a request.
+
+A file is shown where a message or a result first holds its id, and stays there, so that a provider's prompt
+cache lasts. Only so many fit. When new ones need the room, all the older ones are put away in one step.
+"""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from counterfoil.core.conversation import Attachment, Exchange, Model, Place, Prompt, Reply
+from counterfoil.core.files import FileRecord, ids_in
+from counterfoil.core.values import clip, size_of
+from counterfoil.proposers.agent.transcripts import Compaction
+from counterfoil.store import files
+from counterfoil.store.database import Database
+from counterfoil.store.run_transaction import RunTransaction
+
+_REQUEST_BYTES = 20 * 2**20  # in base64, that is within the 32 MB which Anthropic allows
+_REQUEST_PAGES = 100  # of PDFs and images together, which is Anthropic's limit too
+_SHARE_OF_WINDOW = 0.5
+_USUAL_WINDOW = 200_000
+_WORKER_BYTES = 3 * _REQUEST_BYTES  # in all the requests that are under way
+
+
+@dataclass(frozen=True)
+class _Load:
+    bytes: int = 0
+    pages: int = 0
+    tokens: int = 0
+
+    def fits(self, room: "_Load") -> bool:
+        return self.bytes <= room.bytes and self.pages <= room.pages and self.tokens <= room.tokens
+
+    def after(self, taken: "_Load") -> "_Load":
+        return _Load(self.bytes - taken.bytes, self.pages - taken.pages, self.tokens - taken.tokens)
+
+
+def attach(
+    tx: RunTransaction, prompt: Prompt, compaction: Compaction, window: int | None, page: int
+) -> Prompt:
+    """The prompt with its files, but not yet their bytes. Of each file's text it has `page` bytes."""
+    if not tx.run.files:
+        return prompt
+    whole = room = _Load(_REQUEST_BYTES, _REQUEST_PAGES, int((window or _USUAL_WINDOW) * _SHARE_OF_WINDOW))
+    attached: dict[Place, list[Attachment]] = {}
+    in_view: set[str] = set()
+    for place, file in _mentions(tx, prompt):
+        if file.id in in_view:
+            continue
+        attachment = Attachment(file, "put_away")
+        if place.first_seen >= compaction.files_from:
+            text = clip(files.text_of(tx, file), min(page, whole.tokens * 2))
+            attachment = Attachment(file, "itself", text)
+            refused = place.first_seen <= compaction.text_until
+            if refused or not (file.viewable and _load_of(attachment).fits(whole)):
+                attachment = replace(attachment, form="text")
+            if (load := _load_of(attachment)).fits(room):
+                room = room.after(load)
+                in_view.add(file.id)
+            else:
+                attachment = Attachment(file, "no_room")
+        attached.setdefault(place, []).append(attachment)
+    return replace(prompt, files=attached)
+
+
+def _load_of(attachment: Attachment) -> _Load:
+    if viewable := attachment.viewable:
+        pages = attachment.file.pages if attachment.file.kind == "pdf" else 1
+        return _Load(viewable.size, pages, attachment.tokens)
+    return _Load(size_of(attachment.text), 0, attachment.tokens)
+
+
+def _mentions(tx: RunTransaction, prompt: Prompt) -> Iterator[tuple[Place, FileRecord]]:
+    for exchange in prompt.history:
+        if __name__ not in exchange.memo:
+            exchange.memo[__name__] = list(_in_exchange(tx, exchange))
+        yield from exchange.memo[__name__]
+    yield from _in_texts(tx, Place(prompt.turn, 0), prompt.said)
+
+
+def _in_exchange(tx: RunTransaction, exchange: Exchange) -> Iterator[tuple[Place, FileRecord]]:
+    yield from _in_texts(tx, Place(exchange.turn, 0), exchange.said)
+    for position, result in enumerate(exchange.results, 1):
+        yield from _in_texts(tx, Place(exchange.turn, position), [result])
+
+
+def _in_texts(tx: RunTransaction, place: Place, texts: Sequence[str]) -> list[tuple[Place, FileRecord]]:
+    return [(place, file) for file in files.among(tx, ids_in(*texts))]
+
+
+def newest(prompt: Prompt) -> list[Attachment]:
+    """Those that the model has not seen in an earlier request."""
+    return [
+        each for place, found in prompt.files.items() if place.first_seen == prompt.turn for each in found
+    ]
+
+
+def can_put_away(prompt: Prompt) -> bool:
+    """Whether files of earlier turns are in view."""
+    earlier = (found for place, found in prompt.files.items() if place.first_seen < prompt.turn)
+    return any(each.form in ("itself", "text") for found in earlier for each in found)
+
+
+def crowded(prompt: Prompt) -> bool:
+    return any(each.form == "no_room" for each in newest(prompt))
+
+
+class Loader:
+    """Holds files' bytes only for the length of a request. Requests wait while too many are in memory."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._free = _WORKER_BYTES
+        self._freed = asyncio.Event()
+        self._queue = asyncio.Lock()  # or a stream of small requests could starve a large one
+
+    async def ask(self, model: Model, run_id: str, prompt: Prompt) -> Reply:
+        wanted = {each.file.id: each.viewable for each in prompt.attachments if each.viewable}
+        if not wanted:
+            return await model.ask(prompt)
+        size = sum(viewable.size for viewable in wanted.values())
+        async with self._queue:
+            while self._free < size:
+                self._freed.clear()
+                await self._freed.wait()
+            self._free -= size
+        try:
+            contents = await self._db.look(
+                run_id, lambda tx: {id: files.content(tx, it.sha256, it.size) for id, it in wanted.items()}
+            )
+            return await model.ask(replace(prompt, contents=contents))
+        finally:
+            self._free += size
+            self._freed.set()
