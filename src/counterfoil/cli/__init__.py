@@ -17,8 +17,8 @@ _PANELS = {
     "Start": "demo init dev",
     "Runs": "run runs show explain message event pause resume cancel undo schedule",
     "Inbox": "inbox approve reject answer resolve retry login",
-    "Operate": "worker serve migrate doctor hold release holds reverse revoke reinstate restored audit erase "
-    "policy token",
+    "Operate": "worker serve mcp migrate doctor hold release holds reverse revoke reinstate restored audit "
+    "erase policy token",
     "Tools": "check probe eval backtest import",
 }
 _SERVERS = {"dev", "worker", "serve"}

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from counterfoil.client import Client
 
 commands = typer.Typer()
-tokens = typer.Typer(help="Bearer tokens for the HTTP API.", no_args_is_help=True)
+tokens = typer.Typer(help="Bearer tokens for the HTTP API and MCP.", no_args_is_help=True)
 commands.add_typer(tokens, name="token")
 
 Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="The only tenant whose runs they reach.")]
@@ -24,7 +24,7 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = WEB_PORT,
 ) -> None:
-    """Serve the web inbox and the HTTP API."""
+    """Serve the web inbox, the HTTP API and the app's gateways over MCP."""
     import asyncio
 
     from counterfoil.app import load_app
@@ -41,6 +41,8 @@ def serve(
         async with server.serve(loaded, Settings(), web, host=host, port=port) as inbox:
             how = f"through {web.oidc_issuer}" if web.oidc_issuer else "by links from `counterfoil login`"
             print(f"The inbox is at {inbox.url} (listening on {host}:{inbox.port}).")
+            for url in inbox.gateway_urls:
+                print(f"MCP clients connect to {url}.")
             print(f"People sign in {how}.", flush=True)
             await asyncio.Event().wait()
 

@@ -62,6 +62,8 @@ class CallView(BaseModel):
     lookups: list[LookupView]
     echo_of: str | None
     undoes: str | None
+    proposed_at: datetime
+    ended_at: datetime | None
     reversed_at: datetime | None
 
 

@@ -23,7 +23,7 @@ from counterfoil.store.chain import DEPLOYMENT
 from counterfoil.store.run_transaction import RunTransaction
 
 _LONGEST_ROLL = 86_400  # seconds; a session that is never idle must still end, or it could never be erased
-_WITHDRAWN = "withdrawn"
+WITHDRAWN = "withdrawn"  # the reason in such a call's failure
 
 
 class Received(NamedTuple):
@@ -164,13 +164,13 @@ def withdraw(tx: RunTransaction, call_id: str, by: Principal) -> None:
     call = tx.call(call_id)
     if not tx.run.session:
         raise Refused(f"{call.id} is an agent's call. Reject its item, or cancel its run.")
-    if call.failure and call.failure.reason == _WITHDRAWN:
+    if call.failure and call.failure.reason == WITHDRAWN:
         return
     if call.ended or call.state in UNSETTLED:
         raise Refused(f"{call.id} can no longer be withdrawn: it is {call.state}.")
     tx.record_call(call, CallWithdrawn(actor=actor(by)))
     message = f"{by.id} withdrew this call, so it was not made."
-    outcomes.refuse(tx, call, Failure(code=Code.NOT_AUTHORIZED, reason=_WITHDRAWN, message=message))
+    outcomes.refuse(tx, call, Failure(code=Code.NOT_AUTHORIZED, reason=WITHDRAWN, message=message))
     wake(tx)
 
 

@@ -1,11 +1,13 @@
 """Putting the site together."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request
 from starlette.datastructures import MutableHeaders
 from starlette.middleware.sessions import SessionMiddleware
+from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from counterfoil.web import access, api, codec, health, item_pages, problems, run_pages, sign_in
@@ -29,8 +31,9 @@ async def description(request: Request) -> dict[str, Any]:
     return app.openapi()
 
 
-def build(site: Site) -> ASGIApp:
+def build(site: Site, gateway_routes: Sequence[Route] = ()) -> ASGIApp:
     app = FastAPI(
+        routes=list(gateway_routes),
         title="Counterfoil",
         summary="Start runs, follow them and decide on their items.",
         version=version("counterfoil"),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import urlencode
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from counterfoil.app import App
 from counterfoil.client import Client
@@ -19,6 +20,7 @@ from counterfoil.programs.ports import LOOPBACK
 from counterfoil.settings import Settings
 from counterfoil.web import credentials
 from counterfoil.web.app import build
+from counterfoil.web.paths import MCP
 from counterfoil.web.settings import WebSettings, public_url
 from counterfoil.web.site import Rules, Site
 
@@ -34,6 +36,10 @@ class Inbox:
     def url(self) -> str:
         return self.site.url
 
+    @property
+    def gateway_urls(self) -> list[str]:
+        return [self.url + MCP + name for name in self.site.gateways]
+
     async def sign_in_link(self, who: Principal, to: str = "/") -> str:
         """A link that signs this person in once, and leads to the path `to`."""
         path = await self.site.client.db.write(lambda tx: credentials.issue_link(tx, who))
@@ -41,7 +47,9 @@ class Inbox:
 
 
 @asynccontextmanager
-async def dev_inbox(client: Client, policy: Policy, *, port: int = 0) -> AsyncIterator[Inbox]:
+async def dev_inbox(
+    client: Client, policy: Policy, *, port: int = 0, app: App | None = None
+) -> AsyncIterator[Inbox]:
     """On loopback, at `port` if it is free, with the worker's own policy. People sign in by links."""
     try:
         listener = _listen(LOOPBACK, port)
@@ -49,7 +57,8 @@ async def dev_inbox(client: Client, policy: Policy, *, port: int = 0) -> AsyncIt
         listener = _listen(LOOPBACK, 0)
     with listener:
         url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
-        async with _serving(Site(client, policy, WebSettings.model_construct(), url), listener) as inbox:
+        site = Site(client, policy, WebSettings.model_construct(), url, gateways=app.gateways if app else {})
+        async with _serving(site, listener) as inbox:
             yield inbox
 
 
@@ -57,7 +66,7 @@ async def dev_inbox(client: Client, policy: Policy, *, port: int = 0) -> AsyncIt
 async def serve(
     app: App | None, settings: Settings, web: WebSettings, *, host: str = LOOPBACK, port: int = 0
 ) -> AsyncIterator[Inbox]:
-    """Apart from any worker. `app` gives the rules on who sees what; none of its tools is run."""
+    """Apart from any worker. `app` gives the gateways and who sees what; none of its tools is run."""
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         url = public_url(settings.web_url or f"http://localhost:{listener.getsockname()[1]}")
@@ -65,7 +74,8 @@ async def serve(
         rules = Rules(settings, app)
         await client.db.read(lambda tx: rules.check(tx, starting=True))
         policy = await stack.enter_async_context(open_policy(None, app.policies if app else [], settings))
-        yield await stack.enter_async_context(_serving(Site(client, policy, web, url, rules), listener))
+        site = Site(client, policy, web, url, rules, app.gateways if app else {})
+        yield await stack.enter_async_context(_serving(site, listener))
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -89,8 +99,20 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def _serving(site: Site, listener: socket.socket) -> AsyncIterator[Inbox]:
+    async with AsyncExitStack() as stack:
+        routes = []
+        if site.gateways:
+            from counterfoil.web.mcp.endpoint import mcp_routes  # the library is slow to import
+
+            routes = await stack.enter_async_context(mcp_routes(site))
+        await stack.enter_async_context(_running(build(site, routes), site, listener))
+        yield Inbox(site, listener.getsockname()[1])
+
+
+@asynccontextmanager
+async def _running(app: ASGIApp, site: Site, listener: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
-        build(site),
+        app,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -105,7 +127,7 @@ async def _serving(site: Site, listener: socket.socket) -> AsyncIterator[Inbox]:
         while not server.started:
             if (await asyncio.wait([serving], timeout=0.01))[0]:
                 serving.result()
-        yield Inbox(site, listener.getsockname()[1])
+        yield
     finally:
         site.closing.set()
         server.should_exit = True

@@ -1,13 +1,14 @@
 """What every request needs: the client, the policy and this site's address."""
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated
 from urllib.parse import quote
 
 from fastapi import Depends, Request
 
-from counterfoil.app import App
+from counterfoil.app import App, Gateway
 from counterfoil.client import Client
 from counterfoil.core.errors import SetupError
 from counterfoil.policies.engine import source_of_rules
@@ -60,6 +61,7 @@ class Site:
     settings: WebSettings
     url: str
     rules: Rules | None = None  # None when `policy` is the worker's own
+    gateways: Mapping[str, Gateway] = field(default_factory=dict)  # those that it offers over MCP
     closing: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property

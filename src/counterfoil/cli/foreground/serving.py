@@ -14,8 +14,8 @@ from counterfoil.worker.worker import run_worker
 async def work(app: App) -> None:
     logs.configure()
     async with run_worker(app) as worker:
-        agents, queue = ", ".join(app.entry_agents), worker.client.settings.task_queue
-        Screen().say(f"Worker ready: serving {agents} on task queue {queue}.")
+        queue = worker.client.settings.task_queue
+        Screen().say(f"Worker ready: serving {_served(app)} on task queue {queue}.")
         await keep_working(worker)
 
 
@@ -27,7 +27,7 @@ async def develop(app: App, port: int | None) -> None:
     web_port = WEB_PORT if port is None else 0  # the same after a restart, so that open pages carry on
     async with (
         embedded(app, settings, port=port) as stack,
-        dev_inbox(stack.worker.client, stack.worker.runtime.policy, port=web_port) as inbox,
+        dev_inbox(stack.worker.client, stack.worker.runtime.policy, port=web_port, app=app) as inbox,
     ):
         temporal, link = stack.temporal, await inbox.sign_in_link(developer)
         found_at = DevStack(
@@ -41,12 +41,20 @@ async def develop(app: App, port: int | None) -> None:
                 "As others": command("login", "--as", "NAME", "--role", "ROLE"),
                 "Temporal": f"{temporal.address}, with its UI at {temporal.ui_url}",
                 "State": str(settings.home.absolute()),
-                "Next": command("run", app.entry_agents[0], "what to do", "--wait"),
             }
+            if app.gateways:
+                lines["MCP"] = " ".join(inbox.gateway_urls)
+                lines["Its token"] = command("token", "create", "--as", "NAME", "--role", "ROLE")
+            if app.entry_agents:
+                lines["Next"] = command("run", app.entry_agents[0], "what to do", "--wait")
             for label, value in lines.items():
                 screen.say((f"{label:<11}", "dim"), value)
-            screen.say(("Ready", "bold green"), f": serving {', '.join(app.entry_agents)}. Ctrl-C stops it.")
+            screen.say(("Ready", "bold green"), f": serving {_served(app)}. Ctrl-C stops it.")
             await keep_working(stack.worker)
+
+
+def _served(app: App) -> str:
+    return ", ".join([*app.entry_agents, *app.gateways])
 
 
 def _developer(app: App) -> Principal:

@@ -1,0 +1,15 @@
+import pytest
+
+from tests.mcp.desk import Desk
+
+
+@pytest.fixture(scope="package")
+def desk(server_loop, temporal_address):
+    opening = Desk(server_loop).open(temporal_address=temporal_address)
+    with server_loop.wrap_async_context_manager(opening) as desk:
+        yield desk
+
+
+@pytest.fixture
+async def clerk(desk):
+    return await desk.clerk()
