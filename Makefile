@@ -7,7 +7,7 @@ OPA := $(BIN)/python -m counterfoil.programs opa
 REGAL := $(BIN)/python -m counterfoil.programs regal
 BASE_POLICY := src/counterfoil/policies/rego
 
-.PHONY: setup chaos bench demo test test-rego lint lock
+.PHONY: setup chaos bench demo test test-rego mcp-clients lint lock
 
 setup: $(READY)
 
@@ -20,6 +20,9 @@ test: $(READY) test-rego
 test-rego: $(READY)
 	$(OPA) test $(BASE_POLICY)
 	$(OPA) test $(BASE_POLICY) policies
+
+mcp-clients: $(READY)
+	tests/mcp/outside/run.sh $(ARGS)
 
 chaos: $(READY)
 	$(BIN)/python -m tests.simulation
