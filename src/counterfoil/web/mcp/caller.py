@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-import anyio
 from mcp.server import ServerRequestContext
 
 from counterfoil.client.views import CallView, whole_call_view
@@ -55,11 +54,10 @@ class Caller:
         return names[0] if names else None
 
     async def submit(self, tool: str, args: JsonObject) -> str:
-        with anyio.CancelScope(shield=True):  # a client that hangs up must not leave a call half started
-            call_id = await self.site.client.submit(
-                self.gateway, tool, args, by=self.who, on_behalf_of=self.on_behalf_of, keyless=True
-            )
-        return call_id
+        submitting = self.site.client.submit(
+            self.gateway, tool, args, by=self.who, on_behalf_of=self.on_behalf_of, keyless=True
+        )
+        return await asyncio.shield(submitting)  # a client that hangs up must not leave a call half started
 
     async def find(self, call_id: str) -> CallView:
         """One of this caller's own calls. Anyone else's answers like one that does not exist."""
