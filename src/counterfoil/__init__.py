@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from counterfoil.core.failures import Declined, NotApplied, ToolError
     from counterfoil.core.files import File
     from counterfoil.core.principal import Principal
+    from counterfoil.core.settlement import Pending
     from counterfoil.imports.load import load_tools
     from counterfoil.tools.arguments import Sensitive
     from counterfoil.tools.builtin import ask_user, wait
@@ -28,6 +29,7 @@ __all__ = [
     "File",
     "Gateway",
     "NotApplied",
+    "Pending",
     "Principal",
     "Refused",
     "Sensitive",
@@ -51,6 +53,7 @@ _HOMES = {
     "File": "core.files",
     "Gateway": "app",
     "NotApplied": "core.failures",
+    "Pending": "core.settlement",
     "Principal": "core.principal",
     "Refused": "core.errors",
     "Sensitive": "tools.arguments",

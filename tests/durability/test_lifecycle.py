@@ -54,7 +54,7 @@ def test_the_table_never_sends_from_an_ending_and_only_a_reversal_takes_an_effec
     senders = {state for state, moves in TABLE.items() if Event.SEND in moves}
     assert senders == {State.PROPOSED, State.AWAITING_APPROVAL, State.RETRYING, State.UNCERTAIN}
     assert TABLE[State.SUCCEEDED] == TABLE[State.PARTIAL] == {Event.REVERSE: State.REVERSED}
-    assert TABLE[State.REVERSED] == {}
+    assert TABLE[State.REVERSED] == {Event.SETTLE: State.SUCCEEDED}
 
 
 def test_a_long_late_window_costs_few_look_ups():

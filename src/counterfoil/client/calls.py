@@ -9,7 +9,7 @@ from typing import Any
 from counterfoil.client.base import Connections, patience
 from counterfoil.client.views import CallView, whole_call_view
 from counterfoil.core import wire
-from counterfoil.core.calls import Call, run_of
+from counterfoil.core.calls import Call, State, run_of
 from counterfoil.core.errors import NotFound, Refused, SetupError
 from counterfoil.core.principal import Principal
 from counterfoil.core.sessions import CallRequest
@@ -96,11 +96,12 @@ class Calls(Connections):
         return await self.db.read(lambda tx: whole_call_view(tx, _open_call(tx, call_id)))
 
     async def call_result(self, call_id: str, *, parked: bool = False) -> CallView:
-        """Wait until a call has ended or, with `parked`, until it waits for people or an outage."""
+        """Wait for a call's end or, with `parked`, until it is pending or waits for people or an outage."""
 
         def look(tx: RunTransaction) -> CallView | None:
             call = _open_call(tx, call_id)
-            return whole_call_view(tx, call) if call.ended or (parked and is_parked(tx.run, call)) else None
+            final = call.ended and call.state is not State.PENDING
+            return whole_call_view(tx, call) if final or (parked and is_parked(tx.run, call)) else None
 
         began = time.monotonic()
         while (view := await self.db.read_briefly(look)) is None:

@@ -12,6 +12,7 @@ from counterfoil.client.decisions import Decisions
 from counterfoil.client.files import Files, examine_given
 from counterfoil.client.operations import Operations
 from counterfoil.client.schedules import Schedules
+from counterfoil.client.settlement import Settlement
 from counterfoil.client.views import RunBrief, RunView, run_brief, run_view
 from counterfoil.core.errors import Refused
 from counterfoil.core.files import File
@@ -26,7 +27,7 @@ from counterfoil.store.run_transaction import RunTransaction
 _PAGE = 500
 
 
-class Client(Calls, Decisions, Files, Operations, Schedules):
+class Client(Calls, Decisions, Files, Operations, Schedules, Settlement):
     """`await Client.connect()`. It trusts the principals that it is given, as it holds the secret."""
 
     async def start(

@@ -50,33 +50,33 @@ class Decisions(Connections):
         self, item_id: str, *, by: Principal, edits: Mapping[str, Any] | None = None, reason: str = ""
     ) -> Receipt:
         """Vote for a call. `edits` replaces some of its arguments, and voids the earlier votes."""
-        return await self._decide(item_id, "approve", by, _note(edits=edits, reason=reason))
+        return await self._decide(item_id, "approve", by, checked_note(edits=edits, reason=reason))
 
     async def approval_signal(
         self, item_id: str, *, by: Principal, edits: Mapping[str, Any] | None = None, reason: str = ""
     ) -> tuple[str, JsonObject]:
         """Sign an approval without sending it: the workflow's id, and the payload of its `decide` signal."""
-        _, item, signal = await self._sign(item_id, "approve", by, _note(edits=edits, reason=reason))
+        _, item, signal = await self._sign(item_id, "approve", by, checked_note(edits=edits, reason=reason))
         return item.thread, signal
 
     async def reject(self, item_id: str, *, by: Principal, reason: str) -> Receipt:
         """Turn a call down. The model is told the reason."""
-        return await self._decide(item_id, "reject", by, _note(reason=reason))
+        return await self._decide(item_id, "reject", by, checked_note(reason=reason))
 
     async def resolve(
         self, item_id: str, *, applied: bool, reason: str, by: Principal, result: Json = None
     ) -> Receipt:
         """Settle an uncertain call. "Not applied" ends it as failed, and never sends it again."""
         return await self._decide(
-            item_id, "resolve", by, _note(applied=applied, reason=reason, result=result)
+            item_id, "resolve", by, checked_note(applied=applied, reason=reason, result=result)
         )
 
     async def answer(self, item_id: str, text: str, *, by: Principal) -> Receipt:
-        return await self._decide(item_id, "answer", by, _note(answer=text))
+        return await self._decide(item_id, "answer", by, checked_note(answer=text))
 
     async def retry(self, item_id: str, *, by: Principal, reason: str = "") -> Receipt:
         """Have a stuck run try again, once its cause is mended."""
-        return await self._decide(item_id, "retry", by, _note(reason=reason))
+        return await self._decide(item_id, "retry", by, checked_note(reason=reason))
 
     async def _sign(
         self, item_id: str, verb: Verb, by: Principal, note: Note
@@ -134,7 +134,7 @@ def _find(tx: RunTransaction, reference: str) -> tuple[Item, int]:
     raise NotFound(f"There is no item {reference[:200]!r}. `counterfoil inbox` lists the open ones.")
 
 
-def _note(*, reason: str = "", answer: str = "", applied: bool | None = None, **values: Any) -> Note:
+def checked_note(*, reason: str = "", answer: str = "", applied: bool | None = None, **values: Any) -> Note:
     try:
         values = plain(values)
         size = len(compact(values).encode())

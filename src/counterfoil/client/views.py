@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from counterfoil.core import quorum
 from counterfoil.core.budget import Spent
 from counterfoil.core.calls import Call, Effect, Finding, State
-from counterfoil.core.items import Item, ItemState, Kind, Shown
+from counterfoil.core.items import Item, ItemState, Kind, Shown, Unsettled
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Status, WaitKind
 from counterfoil.core.values import Json, JsonObject, clip, loads
@@ -64,6 +64,8 @@ class CallView(BaseModel):
     undoes: str | None
     proposed_at: datetime
     ended_at: datetime | None
+    reference: str | None  # the back end's name for a write that is or was pending
+    accepted_at: datetime | None
     reversed_at: datetime | None
 
 
@@ -88,6 +90,7 @@ class RunView(RunBrief):
     summary: str
     calls: list[CallView]
     unsuccessful_writes: list[CallView]
+    pending_writes: list[CallView]
 
 
 class NeedView(BaseModel):
@@ -123,6 +126,7 @@ class ItemView(BaseModel):
     votes: list[VoteView]
     roles: list[str]
     notice: bool
+    unsettled: Unsettled | None
     fault: str | None
     opened_at: datetime
     expires_at: datetime | None
@@ -140,12 +144,13 @@ class Receipt(BaseModel):
 def call_view(run: Run, call: Call, answer: str | None = None) -> CallView:
     """A call, with its result if that fitted in its answer."""
     told, waiting = loads(answer) if answer else None, run.waiting.get(call.id)
-    cut = bool(told and told.get("truncated"))
+    settled_since = call.accepted_at and call.state is State.SUCCEEDED
+    cut = bool(told and (told.get("truncated") or settled_since))
     fields = {
         "code": call.failure.code if call.failure and call.ended else None,
         "message": call.failure.message if call.failure and call.state is not State.SUCCEEDED else None,
         "answer": told,
-        "result": told.get("result") if told and not cut else None,
+        "result": told.get("result") if told and not (cut or call.failure) else None,
         "result_omitted": cut,
         "waiting": waiting and vars(waiting),
         "attempts": [vars(each) for each in call.attempts],
@@ -162,7 +167,7 @@ def whole_call_view(tx: RunTransaction, call: Call) -> CallView:
 def _with_whole_result(tx: RunTransaction, view: CallView) -> CallView:
     if view.result_omitted:
         view.result = answers.result_of(tx, view.echo_of or view.id)
-        view.result_omitted = view.result is None
+        view.result_omitted = view.result is None and not view.accepted_at
     return view
 
 
@@ -194,6 +199,9 @@ def run_view(tx: RunTransaction, last_calls: int | None = None, *, whole_results
         "output": output and loads(output),
         "summary": summaries.summary(tx, unfinished),
         "calls": calls,
+        "pending_writes": [
+            shown.get(call.id) or call_view(run, call) for call in unfinished if call.state is State.PENDING
+        ],
         "unsuccessful_writes": [
             shown.get(call.id) or call_view(run, call) for call in unfinished if call.unsuccessful
         ],

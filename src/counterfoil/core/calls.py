@@ -8,12 +8,13 @@ from pydantic import BaseModel, Field
 from counterfoil.core.contract import TOOL_NAME, Retry
 from counterfoil.core.decision import Plan
 from counterfoil.core.failures import Failure
-from counterfoil.core.values import JsonObject
+from counterfoil.core.principal import Principal
+from counterfoil.core.values import Json, JsonObject
 
 SEPARATOR = "~"  # between a thread's id and a call's place in it; a run's id cannot hold it
 UNKNOWN_TOOL = "(unknown)"  # stands for a name that no tool could have
 
-Effect = Literal["succeeded", "partial", "none", "unknown"]
+Effect = Literal["succeeded", "pending", "partial", "none", "unknown"]
 Finding = Literal["found", "declined", "not_applied", "no_answer"]
 
 
@@ -25,6 +26,7 @@ class State(StrEnum):
     UNCERTAIN = "uncertain"
     SUSPENDED = "suspended"  # a built-in that waits: for an answer, a time or a sub-agent
     SUCCEEDED = "succeeded"
+    PENDING = "pending"  # the back end has accepted it, and it settles or bounces later
     PREVIEWED = "previewed"  # a dry run: nothing was done
     REVERSED = "reversed"  # it took effect, and that was later taken back
     REJECTED = "rejected"
@@ -33,8 +35,9 @@ class State(StrEnum):
 
 
 TOOK_EFFECT = (State.SUCCEEDED, State.PARTIAL)
+HOLDING = (*TOOK_EFFECT, State.PENDING)  # it has ended, and keeps its business key and its amount
 UNSETTLED = (State.DISPATCHED, State.UNCERTAIN)
-ENDED = (*TOOK_EFFECT, State.PREVIEWED, State.REVERSED, State.REJECTED, State.FAILED)
+ENDED = (*HOLDING, State.PREVIEWED, State.REVERSED, State.REJECTED, State.FAILED)
 
 HANDED_BACK = "not_executed"  # the reason of a call that was passed over, as an earlier one did not succeed
 
@@ -78,6 +81,24 @@ class Lookup(BaseModel):
     began: float
     attempts: int  # how many had been made by then
     finding: Finding
+
+
+class Report(BaseModel):
+    """Word from the back end that a write has settled, or has not."""
+
+    succeeded: bool
+    reason: str = ""
+    result: Json = None
+    by: Principal | None = None  # None from the tool's own hook
+    tool: str | None = None  # the tool that its sender says it is about
+    at: float | None = None  # by the back end's clock, where its sender says
+    heeded: bool = False
+
+    def is_like(self, other: "Report") -> bool:
+        return (self.succeeded, self.reason, self.at) == (other.succeeded, other.reason, other.at)
+
+    def is_before(self, other: "Report") -> bool:
+        return self.at is not None and other.at is not None and self.at < other.at
 
 
 class Call(BaseModel):
@@ -135,6 +156,11 @@ class Call(BaseModel):
     likeness: str | None = None  # shared with the writes that it may repeat in other words
     reserved_at: float | None = None
 
+    accepted_at: float | None = None  # when it became pending
+    reference: str | None = None  # the back end's name for it
+    reference_key: str | None = None  # a digest of that, which outlasts `erase`
+    reports: list[Report] = Field(default_factory=list)
+
     failure: Failure | None = None
     echo_of: str | None = None  # the earlier call whose answer it was given
     duplicate_of: str | None = None  # the call that holds the business key which it wanted
@@ -145,12 +171,13 @@ class Call(BaseModel):
 
     @property
     def ended(self) -> bool:
+        """True once its proposer has had its answer. A pending write has, although it has yet to settle."""
         return self.state in ENDED
 
     @property
     def unsuccessful(self) -> bool:
-        """True of a write that has not had its whole effect, so far."""
-        return self.writes and self.state not in (State.SUCCEEDED, State.REVERSED)
+        """True of a write that has not had its whole effect so far, and is not pending."""
+        return self.writes and self.state not in (State.SUCCEEDED, State.PENDING, State.REVERSED)
 
     @property
     def handed_back(self) -> bool:

@@ -63,6 +63,7 @@ class Contract:
     max_attempts: int = 5
     late_window: timedelta = timedelta(seconds=60)
     key_lifetime: timedelta = timedelta(hours=24)
+    settles_within: timedelta = timedelta(days=7)
     roles: tuple[str, ...] = ()
     amount: str | None = None
     party: str | None = None
@@ -101,7 +102,7 @@ class Contract:
         for field, kind in (("side_effect", SideEffect), ("retry", Retry), ("audit", Audit)):
             if (value := getattr(self, field)) not in get_args(kind):
                 yield f"{field}={value!r} is unknown. Use one of: {', '.join(get_args(kind))}."
-        yield from _durations(self, "timeout", "late_window", "key_lifetime")
+        yield from _durations(self, "timeout", "late_window", "key_lifetime", "settles_within")
         for field in ("max_attempts", *_given(self, "max_concurrency")):
             if type(value := getattr(self, field)) is not int or value < 1:
                 yield f"{field}={value!r} allows nothing. Use a whole number, 1 or more."
@@ -115,7 +116,7 @@ class Contract:
             for_writes = {
                 f'retry="{self.retry}"': self.retry in ("idempotent_with_key", "reconcile"),
                 "unique_by": bool(self.unique_by),
-                **{f".{hook}": hook in self.hooks for hook in ("reconcile", "preview", "undo")},
+                **{f".{hook}": hook in self.hooks for hook in ("reconcile", "preview", "undo", "settlement")},
             }
             for option in (option for option, used in for_writes.items() if used):
                 yield f"{option} is for writes, and this is a read. Drop it, or change side_effect."

@@ -11,6 +11,7 @@ from counterfoil.core.values import Json, JsonObject
 
 Kind = Literal["approval", "uncertain", "question", "stuck"]
 ItemState = Literal["open", "approved", "rejected", "expired", "resolved", "answered", "retried", "withdrawn"]
+Unsettled = Literal["bounced", "returned", "overdue", "contradicted"]
 Verb = Literal["approve", "reject", "resolve", "answer", "retry"]
 
 VERBS: dict[Kind, tuple[Verb, ...]] = {
@@ -61,6 +62,7 @@ class Item(BaseModel):
 
     roles: tuple[str, ...] = ()  # whoever resolves or retries it needs all of these
     notice: bool = False  # the call has ended; a person must still look at it
+    unsettled: Unsettled | None = None  # of a notice about a write's settlement
     fault: str | None = None  # of a stuck item: model, policy, database, attempts, agent or internal
 
     def shows(self, preview: Json, repeat: Repeat | None) -> bool:

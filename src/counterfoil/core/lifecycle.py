@@ -27,6 +27,9 @@ class Event(StrEnum):
     SUSPEND = "suspend"
     SEND = "send"
     SUCCEED = "succeed"
+    ACCEPT = "accept"  # the back end will settle it later
+    SETTLE = "settle"
+    BOUNCE = "bounce"
     PREVIEW = "preview"  # a dry run has returned
     REVERSE = "reverse"  # its effect was taken back
     HALF = "half"  # some steps were done
@@ -36,7 +39,8 @@ class Event(StrEnum):
 
 
 S, E = State, Event
-_LANDS = {E.SUCCEED: S.SUCCEEDED, E.HALF: S.PARTIAL}  # an effect is recorded however late it is seen
+# An effect is recorded however late it is seen.
+_LANDS = {E.SUCCEED: S.SUCCEEDED, E.ACCEPT: S.PENDING, E.HALF: S.PARTIAL}
 _READY = {E.ASK: S.AWAITING_APPROVAL, E.SEND: S.DISPATCHED}
 _UNSENT = {**_READY, E.REFUSE: S.REJECTED, E.ECHO: S.SUCCEEDED, E.SUSPEND: S.SUSPENDED}
 _SENT = {**_LANDS, E.LOSE: S.UNCERTAIN, E.RETRY: S.RETRYING, E.FAIL: S.FAILED}
@@ -48,13 +52,15 @@ TABLE: dict[State, dict[Event, State]] = {
     S.DISPATCHED: {**_SENT, E.PREVIEW: S.PREVIEWED},
     S.UNCERTAIN: {**_SENT, E.SEND: S.DISPATCHED},
     S.RETRYING: {**_READY, **_LANDS, E.PREVIEW: S.PREVIEWED, E.FAIL: S.FAILED},
-    S.FAILED: _LANDS,
+    S.PENDING: {E.SETTLE: S.SUCCEEDED, E.BOUNCE: S.FAILED},
+    S.FAILED: {**_LANDS, E.SETTLE: S.SUCCEEDED},
     S.SUCCEEDED: {E.REVERSE: S.REVERSED},
     S.PARTIAL: {E.REVERSE: S.REVERSED},
     S.PREVIEWED: {},
-    S.REVERSED: {},
+    S.REVERSED: {E.SETTLE: S.SUCCEEDED},
     S.REJECTED: {},
 }
+_EFFECTS = {"succeeded": E.SUCCEED, "pending": E.ACCEPT, "partial": E.HALF}
 
 
 def move(call: Call, event: Event) -> None:
@@ -198,6 +204,7 @@ class Outcome:
     retry_after: float = 0
     result: str = "null"  # JSON
     files: tuple[File, ...] = ()  # those whose ids are in the result
+    reference: str | None = None  # the back end's name for a write that is pending
     may_land_later: bool = False
     exited: bool = True  # False when we stop waiting for a function that may still be running
 
@@ -208,14 +215,19 @@ def finish(call: Call, attempt: Attempt, outcome: Outcome, now: float) -> str | 
     attempt.code = outcome.failure.code if outcome.failure else None
     attempt.exited = now if outcome.exited else None
     contradiction = _contradiction(call, attempt) if call.writes else None
-    if outcome.effect in ("succeeded", "partial"):
-        event = E.PREVIEW if call.dry_run else E.SUCCEED if outcome.effect == "succeeded" else E.HALF
-        if event in TABLE[call.state] and (call.writes or not call.ended):
+    if outcome.effect in _EFFECTS:
+        event = E.PREVIEW if call.dry_run else _EFFECTS[outcome.effect]
+        if event in TABLE[call.state] and (call.writes or not call.ended) and not _old_news(call, attempt):
             call.failure = outcome.failure
             move(call, event)
     elif call.state is S.UNCERTAIN or (call.state is S.DISPATCHED and attempt is call.attempts[-1]):
         _without_success(call, attempt, outcome, now)
     return contradiction
+
+
+def _old_news(call: Call, attempt: Attempt) -> bool:
+    """True of a word that the back end has accepted a write which is already known to have bounced."""
+    return attempt.effect == "pending" and any(each.heeded and not each.succeeded for each in call.reports)
 
 
 def _without_success(call: Call, attempt: Attempt, outcome: Outcome, now: float) -> None:
@@ -234,8 +246,8 @@ def _without_success(call: Call, attempt: Attempt, outcome: Outcome, now: float)
 
 
 def _contradiction(call: Call, attempt: Attempt) -> str | None:
-    if attempt.effect in ("succeeded", "partial"):
-        if call.state is S.FAILED:
+    if attempt.effect in _EFFECTS:
+        if call.state is S.FAILED and not _old_news(call, attempt):
             return "It was recorded as not applied, and then it took effect. Check for a duplicate."
         if _applied_twice(call, attempt):
             return "More than one of its attempts may have taken effect. Check for a duplicate."
@@ -253,15 +265,15 @@ def _applied_twice(call: Call, attempt: Attempt) -> bool:
 
 
 def _may_have_landed(attempt: Attempt) -> bool:
-    return attempt.effect in ("succeeded", "partial") or (attempt.effect != "none" and not attempt.ruled_out)
+    return attempt.effect in _EFFECTS or (attempt.effect != "none" and not attempt.ruled_out)
 
 
-def learn(call: Call, lookup: Lookup, situation: Situation) -> None:
+def learn(call: Call, lookup: Lookup, situation: Situation, *, pending: bool = False) -> None:
     """Record what the reconciler found. A stale look-up can prove an effect, but never rule one out."""
     call.lookups.append(lookup)
     if lookup.finding == "found":
         call.failure = None
-        move(call, E.SUCCEED)
+        move(call, E.ACCEPT if pending else E.SUCCEED)
     elif call.state is not S.UNCERTAIN or lookup.attempts != len(call.attempts):
         return
     elif lookup.finding == "declined":

@@ -13,6 +13,7 @@ SELF_ASSERTED = "asserted"
 LINK = "link"  # a one-time link, which anyone with the secret can make out to any name
 UNVERIFIED = (SELF_ASSERTED, LINK)
 OPERATOR = "operator"
+SETTLEMENT = "settlement"  # may say what became of a write
 DELEGATE = "delegate"  # may say on whose behalf it acts
 
 FROM_STORE = "store"  # the context in which a stored record is validated

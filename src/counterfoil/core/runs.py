@@ -69,6 +69,7 @@ class ToolUse(BaseModel):
     untrusted: bool
     calls: int = 0
     succeeded: int = 0  # and not reversed since
+    pending: int = 0
     amount: float = 0
 
 

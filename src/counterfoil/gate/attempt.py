@@ -21,7 +21,7 @@ from counterfoil.gate.facts import Review
 from counterfoil.gate.invocation import Invocation
 from counterfoil.gate.runtime import Gate
 from counterfoil.gate.snapshot import CallSnapshot
-from counterfoil.ledger import intents, outcomes, restores
+from counterfoil.ledger import intents, outcomes, restores, settlement
 from counterfoil.store import usage
 from counterfoil.store.database import DatabaseDown
 from counterfoil.store.run_transaction import NoSuchRun, RunTransaction
@@ -152,4 +152,5 @@ def _record(
     if attempt is not None and attempt.exited is None:
         intents.shorten(attempt, took)
         outcomes.report(tx, call, attempt, outcome, snapshot.offer.result_bytes, late=late)
+        settlement.follow_up(tx, call, outcome, intent.contract)
     return outcomes.progress(tx, call)

@@ -3,6 +3,7 @@
 import logging
 import traceback
 from collections.abc import AsyncGenerator, Generator, Sized
+from dataclasses import replace
 from numbers import Number
 from typing import Any
 
@@ -13,7 +14,8 @@ from counterfoil.core.failures import Code, Declined, Failure, NotApplied, ToolE
 from counterfoil.core.files import collected
 from counterfoil.core.lifecycle import NO_REPLY, Outcome
 from counterfoil.core.redaction import Redactor, where_raised
-from counterfoil.core.values import clip, compact, plain
+from counterfoil.core.settlement import Pending
+from counterfoil.core.values import clip, compact, plain, storable
 from counterfoil.tools.tool import ToolContext
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,9 @@ _LONGEST_RETRY_AFTER = 86_400
 _LAZY = Failure(
     code=Code.INTERNAL_ERROR,
     message="The tool returned a generator, which was never run. Have it do the work, and return a result.",
+)
+_NO_RESULT = Failure(
+    code=Code.INTERNAL_ERROR, message="The tool returned NotApplied or a class, not a result."
 )
 _UNREADABLE = "The call succeeded, but its result could not be turned into JSON."
 
@@ -53,6 +58,14 @@ def outcome_of(
     back end remembers its answer under the idempotency key.
     """
     about = {"run_id": ctx.run_id, "call_id": ctx.call_id}
+    if isinstance(value, Declined):
+        value = ToolError(value.code, value.message, retryable=False, applied=False)
+    if isinstance(value, Pending) and writes:
+        inner = outcome_of(value.result, writes=True, redact=redact, ctx=ctx, discreet=discreet)
+        reference = None if value.reference is None else storable(str(value.reference)).strip()
+        return replace(inner, effect="pending", failure=None, reference=reference or None)
+    if writes and (isinstance(value, NotApplied | type)):
+        return Outcome("unknown", _NO_RESULT)
     if isinstance(value, ToolError):
         return _outcome_of_error(value, writes=writes, keyed=keyed, redact=redact)
     if isinstance(value, BaseException):

@@ -1,7 +1,7 @@
 """Asking a tool's reconciler whether an uncertain call took effect."""
 
 from counterfoil.core.calls import Lookup
-from counterfoil.core.failures import Code, Declined, ToolError
+from counterfoil.core.failures import Code
 from counterfoil.core.steps import Again, Done
 from counterfoil.gate import files
 from counterfoil.gate.evidence import finding_of, outcome_of
@@ -9,7 +9,7 @@ from counterfoil.gate.facts import NoFacts, arguments_of, ask_hook
 from counterfoil.gate.invocation import consult
 from counterfoil.gate.runtime import Gate
 from counterfoil.gate.snapshot import CallSnapshot, take_snapshot
-from counterfoil.ledger import lookups, outcomes
+from counterfoil.ledger import lookups, outcomes, settlement
 from counterfoil.store.run_transaction import RunTransaction
 
 
@@ -31,8 +31,6 @@ async def look_up(gate: Gate, snapshot: CallSnapshot) -> Done | Again:
     if blind and finding_of(value) == "not_applied":
         value = None  # it may have taken a record that could not be read for one that is unchanged
     lookup = Lookup(began=snapshot.situation.now, attempts=len(seen.attempts), finding=finding_of(value))
-    if isinstance(value, Declined):
-        value = ToolError(value.code, value.message, retryable=False, applied=False)
     outcome = None
     if lookup.finding != "not_applied":
         outcome = outcome_of(value, writes=True, redact=gate.redact, ctx=ctx, discreet=seen.discreet)
@@ -42,6 +40,7 @@ async def look_up(gate: Gate, snapshot: CallSnapshot) -> Done | Again:
         call = tx.call(seen.id)
         situation = take_snapshot(gate, tx, call).situation
         lookups.record(tx, seen, lookup, outcome, situation, snapshot.offer.result_bytes)
+        settlement.follow_up(tx, call, outcome, tool.contract)
         return outcomes.progress(tx, call)
 
     return await gate.db.change(seen.run_id, record)

@@ -71,7 +71,7 @@ class CallSnapshot:
 
     @property
     def _follows_a_write(self) -> bool:
-        return bool(self.call.doubts or self.call.undoes)
+        return bool(self.call.doubts or self.call.undoes or self.call.accepted_at)
 
     def _as_resource(self, stored: Json) -> Any:
         return self.tool.restore_resource(deepcopy(stored)) if self.tool else None
@@ -106,7 +106,7 @@ def take_snapshot(gate: Gate, tx: RunTransaction, call: Call) -> CallSnapshot:
         if sending and tool and call.fingerprint
         else repeats.Precedent()
     )
-    write = call.undoes or (call.id if call.doubts else None)
+    write = call.undoes or (call.id if call.doubts or call.accepted_at else None)
     return CallSnapshot(
         run=run,
         call=call,

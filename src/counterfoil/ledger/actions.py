@@ -13,7 +13,7 @@ from counterfoil.core.items import VERBS, Action, Item, Note, Vote
 from counterfoil.core.lifecycle import Event, Situation
 from counterfoil.core.principal import OPERATOR, Principal
 from counterfoil.core.values import Json, JsonObject, canonical, compact
-from counterfoil.ledger import approvals, outcomes, runs
+from counterfoil.ledger import approvals, outcomes, runs, settlement
 from counterfoil.ledger.inbox import close_item
 from counterfoil.ledger.status import wake
 from counterfoil.ledger.trail import actor, conceal
@@ -89,7 +89,7 @@ def _judge_resolution(tx: RunTransaction, item: Item, note: Note) -> None:
     call = tx.call(item.subject)
     if note.applied is None:
         raise Refused("Say whether the call was applied.")
-    if note.applied:
+    if note.applied or item.unsettled:
         return
     if item.notice:
         raise Refused("This call is known to have had an effect. Resolve it as applied, saying what you did.")
@@ -222,6 +222,8 @@ def _answer(tx: RunTransaction, item: Item, call: Call, who: Principal, answer: 
 
 def _resolve(tx: RunTransaction, item: Item, call: Call, note: Note) -> None:
     close_item(tx, item, "resolved")
+    if item.unsettled:
+        settlement.resolve(tx, call, applied=bool(note.applied), reason=note.reason, result=note.result)
     if call.state is not State.UNCERTAIN:
         return
     if note.applied:

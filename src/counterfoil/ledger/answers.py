@@ -8,6 +8,9 @@ from counterfoil.core.values import Json, JsonObject, clip, compact, loads
 from counterfoil.store.run_transaction import RunTransaction
 
 _ENVELOPE = 400  # bytes left for the fields around a page, besides the call's id
+_PENDING = "Accepted, but not final: it may still fail. Do not send it again, or report it as done."
+_WAIT_FOR_IT = "Report that it is pending. If you must know its end and have `wait`, give that this call_id."
+_ASK_AGAIN = "Report that it is pending, and ask after this call later."
 
 
 def answer_for(tx: RunTransaction, call: Call, result: str, size: int) -> str:
@@ -18,6 +21,9 @@ def answer_for(tx: RunTransaction, call: Call, result: str, size: int) -> str:
         notes = {"dry_run": True, "message": "Nothing was done. Call again with dry_run false to do it."}
     elif call.edited_by:
         notes = {"edited_arguments": call.args, "message": "An approver changed the arguments first."}
+    if call.state is State.PENDING:
+        notes |= {"call_id": call.id, "message": f"{_PENDING} {notes.get('message', '')}".rstrip()}
+        notes["next_action"] = _ASK_AGAIN if tx.run.session else _WAIT_FOR_IT
     head = compact({"status": call.state, **notes})[:-1]
     if len((whole := f'{head},"result":{result}}}').encode()) <= size:
         return whole
@@ -27,6 +33,19 @@ def answer_for(tx: RunTransaction, call: Call, result: str, size: int) -> str:
     tx.put_text(result_name(call.id), kept, replace=True)
     tx.run.has_cut_results = True
     return f"{head},{compact(page(call.id, kept, 0, size - len(head.encode()), 'result'))[1:]}"
+
+
+def put_final_result(tx: RunTransaction, call: Call, result: Json) -> None:
+    """Store how a pending write ended. A success with no result keeps the one it was accepted with.
+
+    What a model was told stays as it was, since its later turns rest on that.
+    """
+    if tx.run.erased_at:
+        return
+    final = compact(result_of(tx, call.id) if result is None and not call.failure else result)
+    tx.put_text(result_name(call.id), final, replace=True)
+    if tx.run.session:
+        tx.set_answer(call, answer_for(tx, call, final, limits.SHOWN_RESULT_BYTES))
 
 
 def result_name(call_id: str) -> str:

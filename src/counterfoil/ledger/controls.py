@@ -1,7 +1,7 @@
 """What operators do to runs, tools and people from outside."""
 
 from counterfoil.core import limits
-from counterfoil.core.calls import TOOK_EFFECT, Call
+from counterfoil.core.calls import TOOK_EFFECT, Call, State
 from counterfoil.core.errors import Refused
 from counterfoil.core.events.calls import CallReversed
 from counterfoil.core.events.deployment import HoldPlaced, HoldReleased, PersonReinstated, PersonRevoked
@@ -98,6 +98,8 @@ def reverse(tx: RunTransaction, call_id: str, by: Principal, reason: str) -> Non
         raise Refused(f"{call.id} only repeated the answer of {call.echo_of}. Name that call.")
     if call.reversed_at:
         raise Refused(f"{call.id} has already been reversed.")
+    if call.state is State.PENDING:
+        raise Refused(f"{call.id} is still pending. If it has bounced, settle it as failed.")
     if not call.writes or call.state not in TOOK_EFFECT:
         raise Refused(f"{call.id} is not a write that took effect, so there is nothing to reverse.")
     mark_reversed(tx, call)

@@ -10,6 +10,7 @@ from counterfoil.ledger import runs
 from counterfoil.ledger.trail import actor
 from counterfoil.store.erasure import delete_content
 from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.store.settlement import has_pending
 
 
 def erase(tx: RunTransaction, by: Principal | None) -> None:
@@ -17,8 +18,8 @@ def erase(tx: RunTransaction, by: Principal | None) -> None:
     run = tx.run
     if by:
         runs.require(tx, by, "erase a run", OPERATOR)
-    if run.ended_at is None or run.open_items or tx.open_calls():
-        raise Refused(f"Run {run.id} is open or has unsettled calls. Cancel it and resolve its items first.")
+    if run.ended_at is None or run.open_items or tx.open_calls() or has_pending(tx):
+        raise Refused(f"Run {run.id} is open or has unsettled calls. Cancel it, and settle all that first.")
     if run.erased_at and by is None:
         return
     delete_content(tx)
@@ -26,6 +27,9 @@ def erase(tx: RunTransaction, by: Principal | None) -> None:
     for call in tx.all_calls():
         call.args, call.given, call.unread = {}, None, None
         call.failure = call.failure and Failure(code=call.failure.code, message="Erased.")
+        call.reference = None
+        for report in call.reports:
+            report.reason, report.result = "", None
         tx.set_answer(call, None)
     for item in tx.all_items():
         item.args, item.preview, item.previous, item.why = {}, None, None, "Erased."

@@ -4,11 +4,10 @@ import secrets
 from dataclasses import dataclass
 
 from counterfoil.core import lifecycle
-from counterfoil.core.calls import TOOK_EFFECT, Attempt, Call, run_of
+from counterfoil.core.calls import HOLDING, Attempt, Call, run_of
 from counterfoil.core.contract import Contract
 from counterfoil.core.decision import Decision
 from counterfoil.core.events.calls import AttemptStarted, PolicyDecided
-from counterfoil.core.failures import Code, Failure
 from counterfoil.core.marks import BusinessKey
 from counterfoil.core.steps import Again, Done, Wait
 from counterfoil.core.values import Json, JsonObject, compact, loads
@@ -81,14 +80,10 @@ def key_holder(tx: RunTransaction, call: Call, key: BusinessKey | None) -> Call 
 
 def yield_to(tx: RunTransaction, call: Call, holder: Call) -> Wait | Done | Again:
     """Refuse a call as a duplicate or, while the holder of its key may still fail, have it wait."""
-    if holder.state not in TOOK_EFFECT:
+    if holder.state not in HOLDING:
         why = f"Another {call.tool} call with the same business key is not settled"
         return waits.wait(tx, call.id, "business_key", why, poll=30)
-    # The model speaks to the requester, who may not be allowed to see another's run.
-    own = (holder.person, holder.tenant) == (tx.run.person, tx.run.tenant or "")
-    message = f"{f'Call {holder.id}' if own else 'Another call'} has already done this, so it was not made."
-    call.duplicate_of = holder.id
-    outcomes.refuse(tx, call, Failure(code=Code.DUPLICATE, message=message))
+    outcomes.refuse_duplicate(tx, call, holder)
     return outcomes.progress(tx, call)
 
 

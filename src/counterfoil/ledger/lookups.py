@@ -23,7 +23,7 @@ def record(
         return
     if lookup.finding == "no_answer" and call.lookups != seen.lookups:
         return  # several workers' sweepers asked at once, which counts as one try
-    lifecycle.learn(call, lookup, situation)
+    lifecycle.learn(call, lookup, situation, pending=outcome is not None and outcome.effect == "pending")
     if call.state is State.RETRYING:
         proceed(tx, call.id)
     elif call.ended:

@@ -1,18 +1,17 @@
 """Recording how attempts went and how calls end."""
 
 from counterfoil.core import calls, lifecycle, limits
-from counterfoil.core.calls import TOOK_EFFECT, Attempt, Call, State
+from counterfoil.core.calls import HOLDING, Attempt, Call, State
 from counterfoil.core.events.calls import AttemptEnded, CallEnded, HookFailed, ResendRefused
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.lifecycle import NO_REPLY, Event, Outcome
 from counterfoil.core.runs import ToolUse
 from counterfoil.core.steps import Again, Done
-from counterfoil.core.values import Json, loads
-from counterfoil.ledger import answers, restores, reversals
+from counterfoil.core.values import Json, compact, loads
+from counterfoil.ledger import answers, reservations, restores, reversals
 from counterfoil.ledger.inbox import close_item, open_item, proceed
 from counterfoil.ledger.status import conclude, wake
 from counterfoil.ledger.trail import conceal, cover
-from counterfoil.store import usage
 from counterfoil.store.run_transaction import RunTransaction
 
 HANDED_BACK = Failure(
@@ -63,9 +62,30 @@ def progress(tx: RunTransaction, call: Call) -> Done | Again:
 
 def echo(tx: RunTransaction, call: Call, earlier: Call) -> None:
     """Give a call the answer of an identical one, with no dispatch."""
+    if earlier.state is State.PENDING:
+        return refuse_duplicate(tx, call, earlier)
     call.echo_of, call.failure = earlier.echo_of or earlier.id, earlier.failure
     lifecycle.move(call, Event.REFUSE if earlier.failure else Event.ECHO)
-    _close(tx, call, answers.echo(tx.answer(earlier.id), call))
+    if earlier.accepted_at:  # its own answer said that it was pending
+        told = answers.answer_for(
+            tx, call, compact(answers.result_of(tx, earlier.id)), limits.SHOWN_RESULT_BYTES
+        )
+    else:
+        told = tx.answer(earlier.id)
+    return _close(tx, call, answers.echo(told, call))
+
+
+def refuse_duplicate(tx: RunTransaction, call: Call, holder: Call) -> None:
+    """End a call because another has done the same, or has had it accepted."""
+    # The model speaks to the requester, who may not be allowed to see another's run.
+    own = (holder.person, holder.tenant) == (tx.run.person, tx.run.tenant or "")
+    other = f"Call {holder.id}" if own else "Another call"
+    failure = Failure(code=Code.DUPLICATE, message=f"{other} has already done this, so it was not made.")
+    if holder.state is State.PENDING:
+        failure.message = f"{other} has already sent this, and is pending. This one was not made."
+        failure.next_action = "Report that it is under way, and not yet final."
+    call.duplicate_of = holder.id
+    refuse(tx, call, failure)
 
 
 def close(
@@ -77,18 +97,16 @@ def close(
 
 def _close(tx: RunTransaction, call: Call, answer: str) -> None:
     run, late = tx.run, call.ended_at is not None
-    if call.state not in TOOK_EFFECT:
-        call.business_key = call.reserved_at = None
-    if call.keyless:
+    if call.state not in HOLDING:
+        reservations.release(call)
+    if call.keyless and call.state is not State.PENDING:
         call.caller_key = None
     if call.side_effect and not call.dry_run:
         use = run.used.setdefault(call.tool, ToolUse(side_effect=call.side_effect, untrusted=call.untrusted))
         use.calls += not late
         use.untrusted |= call.untrusted
-        if call.state is State.SUCCEEDED and not call.echo_of:
-            run.changes += call.writes
-            use.succeeded += 1
-            use.amount += abs(call.amount or 0)
+        reservations.count(use, call)
+        run.changes += call.writes and call.state in (State.SUCCEEDED, State.PENDING) and not call.echo_of
     if call.attempts and call.thread in run.threads:
         run.threads[call.thread].idle_turns = 0
     call.ended_at, call.changes, call.spoken = tx.now, run.changes, run.spoken
@@ -107,8 +125,10 @@ def _close(tx: RunTransaction, call: Call, answer: str) -> None:
 
 
 def hand_back_after(tx: RunTransaction, call: Call) -> None:
+    """Hand back the turn's later writes, which may count on this one. Payments go on after a pending one."""
     for later in tx.calls_of(call.thread, call.turn):
-        if later.number > call.number and later.ordered and not later.ended:
+        goes_on = call.state is State.PENDING and later.side_effect == "financial"
+        if later.number > call.number and later.ordered and not (later.ended or goes_on):
             refuse(tx, later, HANDED_BACK)
 
 
@@ -165,7 +185,7 @@ def record(tx: RunTransaction, call: Call, attempt: Attempt, outcome: Outcome, s
     )
     if call.ended and call.state is not before:
         if before is State.FAILED:
-            _reserve_again(tx, call)
+            reservations.take_again(tx, call)
         close(tx, call, outcome.result, size)
     elif call.state is State.RETRYING and call.state is not before:
         proceed(tx, call.id)  # the doubt is gone, so nobody may still resolve it
@@ -174,14 +194,6 @@ def record(tx: RunTransaction, call: Call, attempt: Attempt, outcome: Outcome, s
     if contradiction:
         _notice(tx, call, contradiction)
     conclude(tx)
-
-
-def _reserve_again(tx: RunTransaction, call: Call) -> None:
-    call.reserved_at = tx.now
-    if call.wanted_key:
-        usage.lock(tx, call.ledger_name)
-        if usage.key_holder(tx, call, call.wanted_key) is None:
-            call.business_key = call.wanted_key
 
 
 def _notice(tx: RunTransaction, call: Call, why: str) -> None:

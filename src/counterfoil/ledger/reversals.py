@@ -1,16 +1,17 @@
 """A write whose effect was taken back, by an undo or outside. That frees its business key and its amount."""
 
 from counterfoil.core import lifecycle
-from counterfoil.core.calls import Call, State, run_of
+from counterfoil.core.calls import Call, run_of
 from counterfoil.core.events.calls import CallReversed
+from counterfoil.ledger import reservations
 from counterfoil.store.run_transaction import RunTransaction
 
 
 def mark_reversed(tx: RunTransaction, call: Call) -> None:
-    if call.state is State.SUCCEEDED and (use := tx.run.used.get(call.tool)):
-        use.succeeded, use.amount = use.succeeded - 1, use.amount - abs(call.amount or 0)
-    lifecycle.move(call, lifecycle.Event.REVERSE)
-    call.reversed_at, call.business_key, call.reserved_at = tx.now, None, None
+    with reservations.recounted(tx, call):
+        lifecycle.move(call, lifecycle.Event.REVERSE)
+    reservations.release(call)
+    call.reversed_at = tx.now
     tx.run.changes += 1
 
 

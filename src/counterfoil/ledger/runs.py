@@ -19,7 +19,7 @@ from counterfoil.core.wire import Start, Ticket
 from counterfoil.documents import Examined
 from counterfoil.ledger import files, outcomes
 from counterfoil.ledger.inbox import close_item
-from counterfoil.ledger.status import START, conclude, set_waiting, wake
+from counterfoil.ledger.status import START, conclude, interrupt_sleep, wake
 from counterfoil.ledger.trail import actor, cover
 from counterfoil.store.chain import DEPLOYMENT
 from counterfoil.store.run_transaction import NoSuchRun, RunTransaction
@@ -214,7 +214,7 @@ def message(tx: RunTransaction, text: str, by: Principal, given: Sequence[Examin
     if run.end:
         reopen(tx)
     else:
-        _interrupt_sleep(tx)
+        interrupt_sleep(tx)
 
 
 def reopen(tx: RunTransaction) -> None:
@@ -241,14 +241,7 @@ def send_event(tx: RunTransaction, name: str, data: str, by: Principal, id: str 
     tx.record(EventSent(actor=actor(by), name=name, data=cover(tx, data)))
     run.events.append((name, stored))
     tx.put_text(stored, data)
-    _interrupt_sleep(tx)
-
-
-def _interrupt_sleep(tx: RunTransaction) -> None:
-    for subject, waiting in list(tx.run.waiting.items()):
-        if waiting.kind == "sleep":
-            set_waiting(tx, subject, None)
-            wake(tx, tx.call(subject).thread)
+    interrupt_sleep(tx)
 
 
 def cancel(tx: RunTransaction, by: Principal | None, code: str = "cancelled", reason: str = "") -> None:

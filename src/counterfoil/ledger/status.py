@@ -8,6 +8,7 @@ from counterfoil.core.runs import OPEN, Parked, Run, Waiting
 from counterfoil.store.run_transaction import RunTransaction
 
 WAKE, START, NOTIFY = "wake", "start", "notify"  # topics in the outbox
+ASK_AFTER, OVERDUE = "ask after", "overdue"  # and those about a pending write
 
 PARKED = get_args(Parked)
 
@@ -23,9 +24,9 @@ def set_waiting(tx: RunTransaction, subject: str, waiting: Waiting | None) -> No
 
 
 def is_parked(run: Run, call: Call) -> bool:
-    """Whether a call waits for something that may take long: people, a hold or an outage."""
+    """Whether a call waits for something that may take long: people, a hold, an outage or its settlement."""
     waiting = run.waiting.get(call.id)
-    return waiting is not None and waiting.kind in PARKED
+    return call.state is State.PENDING or (waiting is not None and waiting.kind in PARKED)
 
 
 def wake(tx: RunTransaction, *threads: str) -> None:
@@ -33,6 +34,14 @@ def wake(tx: RunTransaction, *threads: str) -> None:
     if tx.run.status in OPEN:
         for thread in threads or tx.run.threads:
             tx.post(WAKE, thread)
+
+
+def interrupt_sleep(tx: RunTransaction) -> None:
+    """Have each `wait` of the run look whether something has ended it."""
+    for subject, waiting in list(tx.run.waiting.items()):
+        if waiting.kind == "sleep":
+            set_waiting(tx, subject, None)
+            wake(tx, tx.call(subject).thread)
 
 
 def conclude(tx: RunTransaction) -> None:

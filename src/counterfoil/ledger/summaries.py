@@ -24,6 +24,7 @@ def summary(tx: RunTransaction, unfinished: Sequence[Call]) -> str:
     missed = [call for call in unfinished if call.unsuccessful and call.state not in under_way]
     return (
         f"{words} Writes that succeeded: {done}."
+        + _named("Accepted, and not yet final", [call for call in unfinished if call.state is State.PENDING])
         + _named("Writes that did not", missed)
         + _named("Reversed since", [call for call in unfinished if call.state is State.REVERSED])
         + _named("Only previewed, and not made", only_previewed(tx, unfinished))

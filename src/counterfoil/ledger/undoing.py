@@ -64,10 +64,14 @@ def hindrance(tx: RunTransaction, write: Call) -> str | None:
     """Why an undo must not be sent, whatever hooks the tool has."""
     if not write.ended:
         return "Its outcome is not known. Resolve it in the inbox, then undo again."
+    if write.state is State.PENDING:
+        return "It has not yet settled. Undo again once it has."
     if write.state is State.PARTIAL:
         return "Only some of its steps were done. Undo those in the back end."
     if (undo := latest_undo(tx, write)) is None or undo.state in _NO_EFFECT:
         return None
+    if undo.state is State.PENDING:
+        return f"Its undo {undo.id} was accepted, and has not yet settled."
     if undo.ended:
         return f"Its undo {undo.id} did only some of its steps. Finish it in the back end."
     return f"The outcome of its undo {undo.id} is not known. Resolve that in the inbox."

@@ -9,7 +9,7 @@ from counterfoil.core.runs import End, Run, Thread
 from counterfoil.core.steps import Again, Proposed, TurnStep, Wait
 from counterfoil.core.values import plural
 from counterfoil.gate.runtime import Offer
-from counterfoil.ledger import approvals, turns
+from counterfoil.ledger import approvals, restores, turns
 from counterfoil.store.run_transaction import RunTransaction
 
 _CLOSED = Offer({})
@@ -35,11 +35,12 @@ class GatewayProposer:
         approvals_due, calls = approvals.tend(tx), tx.open_calls()
         gateway = self._gateways.get(tx.run.agent)
         idle = gateway.idle.total_seconds() if gateway else 0
-        if not (calls or tx.run.open_items) and tx.now >= tx.run.active_at + idle:
+        busy = bool(calls or restores.mismatch_item(tx))
+        if not busy and tx.now >= tx.run.active_at + idle:
             turns.end_thread(tx, thread, End(status="completed", code="completed"))
             return turns.standing(tx, thread.id)
         parked = {call.id: call for call in calls if _waits_for_votes(tx, call)}
-        again = tx.now + max(idle, 1) if calls or tx.run.open_items else tx.run.active_at + idle
+        again = tx.now + max(idle, 1) if busy else tx.run.active_at + idle
         seconds = round(max(min(again, approvals_due or again) - tx.now, 0) + 0.001, 3)
         wait = Wait(mark=None, kind="idle", why="Open for more calls", seconds=seconds, parked=False)
         if parked and len(parked) == len(calls) and approvals_due:

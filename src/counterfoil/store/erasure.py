@@ -2,6 +2,7 @@
 
 from sqlalchemy import exists, select
 
+from counterfoil.core.calls import State
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.tables import actions, audit, calls, file_parts, files, items, runs, texts, turns
 from counterfoil.store.transaction import Transaction
@@ -14,7 +15,9 @@ def past_retention(tx: Transaction, task_queue: str, days: float, limit: int) ->
         runs.c.erased_at.is_(None),
         runs.c.ended_at < tx.now - days * 86400,
         ~exists().where(items.c.run_id == runs.c.id, items.c.state == "open"),
-        ~exists().where(calls.c.run_id == runs.c.id, calls.c.ended_at.is_(None)),
+        ~exists().where(
+            calls.c.run_id == runs.c.id, calls.c.ended_at.is_(None) | (calls.c.state == State.PENDING)
+        ),
     )
     return list(tx.execute(statement.limit(limit)).scalars())
 

@@ -41,12 +41,15 @@ class Lane:
         return message.task_queue == self.task_queue and message.topic in self.topics
 
 
-def post(tx: "Transaction", task_queue: str, topic: str, subject: str, data: JsonObject) -> None:
+def post(
+    tx: "Transaction", task_queue: str, topic: str, subject: str, data: JsonObject, after: float = 0
+) -> None:
+    """Store a message, which is due `after` so many seconds."""
     id = (
         f"{time.time_ns():016x}{secrets.token_hex(8)}"  # sorts one transaction's messages as they were posted
     )
     message = Message(id, task_queue, topic, subject, data)
-    tx.insert(outbox, **vars(message) | {"data": json.dumps(data)}, posted_at=tx.now, due=tx.now)
+    tx.insert(outbox, **vars(message) | {"data": json.dumps(data)}, posted_at=tx.now, due=tx.now + after)
     tx.posted.append(message)
 
 

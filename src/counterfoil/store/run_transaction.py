@@ -167,9 +167,9 @@ class RunTransaction(Transaction):
     def revoked(self, people: Iterable[Principal]) -> set[str]:
         return {who.person for who in people if self.rows(_REVOKED, person=who.person)}
 
-    def post(self, topic: str, subject: str, **data: Json) -> None:
-        """Ask the run's app to do something once this transaction has committed."""
-        outbox.post(self, self.run.task_queue, topic, subject, data)
+    def post(self, topic: str, subject: str, *, after: float = 0, **data: Json) -> None:
+        """Ask the run's app to do something once this has committed, or so many seconds `after`."""
+        outbox.post(self, self.run.task_queue, topic, subject, data, after)
 
     def record(self, event: RunEvent) -> None:
         """Append an event to the run's audit chain."""

@@ -86,6 +86,7 @@ calls = _table(
     Column("tenant", Text, nullable=False, server_default=""),
     Column("likeness", Text),
     Column("caller_key", Text),
+    Column("reference_key", Text),
     Column("ledger_name", Text),
     Column("person", Text),
     Column("party", Text),
@@ -102,6 +103,7 @@ calls = _table(
     _partial("calls_by_business_key", "business_key IS NOT NULL", "business_key", "tenant", unique=True),
     _partial("calls_by_proposal", "proposed_as IS NOT NULL", "proposed_as"),
     _partial("calls_by_caller_key", "caller_key IS NOT NULL", "caller_key", unique=True),
+    _partial("calls_by_reference", "reference_key IS NOT NULL", "reference_key"),
     _partial("calls_by_likeness", "likeness IS NOT NULL", "likeness"),
     _partial(
         "calls_usage",
@@ -117,6 +119,17 @@ calls = _table(
 
 # The attempts that count against a `max_concurrency`.
 slots = _table("slots", _key("token"), _required("ledger_name"), _required("worker"))
+
+# Reports of settlement that came before any call had their reference.
+early_reports = _table(
+    "early_reports",
+    _key("id"),
+    _required("reference_key"),
+    _required("received_at", Double),
+    _required("data"),
+    Index("early_reports_by_reference", "reference_key"),
+    Index("early_reports_by_age", "received_at"),
+)
 
 items = _table(
     "items",

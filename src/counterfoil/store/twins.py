@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, exists, or_, select
 
-from counterfoil.core.calls import TOOK_EFFECT, Call
+from counterfoil.core.calls import HOLDING, Call
 from counterfoil.store.prepared import Prepared
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.tables import calls, items
@@ -20,9 +20,7 @@ def _latest(*conditions: ColumnElement[bool]) -> Prepared:
 
 _ANY = _latest()
 _EXECUTED = _latest(~calls.c.handed_back)
-_WITH_EFFECT = _latest(
-    calls.c.reserved_at.is_not(None), or_(*(calls.c.state == s.value for s in TOOK_EFFECT))
-)
+_WITH_EFFECT = _latest(calls.c.reserved_at.is_not(None), or_(*(calls.c.state == s.value for s in HOLDING)))
 _REJECTED = _latest(exists().where(items.c.id == calls.c.item_id, items.c.state == "rejected"))
 _WITH_ITEM = _latest(
     calls.c.handed_back, calls.c.item_id.is_not(None), calls.c.number > bindparam("after_number")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import bindparam, func, or_, select
 
 from counterfoil.core.calls import Call
-from counterfoil.core.events.calls import CallReversed
+from counterfoil.core.events.calls import CallReversed, CallSettled
 from counterfoil.store import records
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.tables import audit, calls
@@ -25,7 +25,12 @@ _FIRST_CALL_AFTER = select(func.min(calls.c.number)).where(
 _AMENDMENT = (
     select(audit.c.position)
     .where(audit.c.chain == bindparam("run"), audit.c.position > bindparam("after"))
-    .where(or_(audit.c.event == CallReversed.stored_as, audit.c.body.contains('"late":true')))
+    .where(
+        or_(
+            audit.c.event.in_([CallReversed.stored_as, CallSettled.stored_as]),
+            audit.c.body.contains('"late":true'),
+        )
+    )
     .limit(1)
 )
 
@@ -48,7 +53,7 @@ def first_call_after(tx: RunTransaction, thread: str, turn: int) -> int | None:
 
 
 def amended_since(tx: RunTransaction, position: int) -> bool:
-    """Whether a write that had ended has since been reversed, or found to have taken effect."""
+    """Whether a write that had ended has since settled, been reversed, or been found to have taken effect."""
     return tx.scalar(_AMENDMENT, run=tx.run.id, after=position) is not None
 
 

@@ -41,6 +41,7 @@ class Sleep(BaseModel):
     seconds: int = Field(ge=1, le=366 * 86400, description="The longest to wait. A day is 86400.")
     reason: str = Field(min_length=1, max_length=200, description="What you wait for, for people to read.")
     event: str | None = Field(None, max_length=200, description="The name of an event that ends the wait.")
+    call_id: str | None = Field(None, max_length=1000, description="A pending write to wait for.")
 
 
 class Page(BaseModel):
@@ -63,7 +64,8 @@ wait = Builtin(
     "wait",
     Sleep,
     "Sleeps for minutes or weeks. Use it when something outside must happen first; a message from the "
-    "requester or the named event ends it early. Do not use it to retry a failed call. "
+    "requester, the named event or the end of the named pending write ends it early. "
+    "Do not use it to retry a failed call. "
     "Returns what ended the wait, with the event's data.",
 )
 

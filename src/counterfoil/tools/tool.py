@@ -41,7 +41,8 @@ class ToolContext:
     resource: Any = None  # the record as it is now, which in a reconciler may be after the write
     resource_before: Any = None  # the record as policy saw it before the write
     approved_by: tuple[str, ...] = ()
-    result: Any = None  # in an `.undo` hook: what the call being undone returned, as JSON
+    result: Any = None  # in an `.undo` or `.settlement` hook: what the write returned, as JSON
+    reference: str | None = None  # in a `.settlement` hook: the one that the write gave to `Pending`
 
 
 class Options(TypedDict, total=False):
@@ -52,6 +53,7 @@ class Options(TypedDict, total=False):
     max_attempts: int
     late_window: timedelta
     key_lifetime: timedelta
+    settles_within: timedelta
     roles: Sequence[str]
     amount: str
     party: str
@@ -115,6 +117,10 @@ class Tool:
     def reconcile(self, hook: F) -> F:
         """Finds out whether a call took effect: its result, `Declined` or `NotApplied`. It only reads."""
         return self._attach("reconcile", hook)
+
+    def settlement(self, hook: F) -> F:
+        """Asks after a pending write: its result, `Declined` if it bounced, or `Pending`. It only reads."""
+        return self._attach("settlement", hook)
 
     def undo(self, hook: F) -> F:
         """Compensates for a call that succeeded, whose result is in `ctx.result`."""

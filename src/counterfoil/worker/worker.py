@@ -23,7 +23,7 @@ from counterfoil.store import sessions
 from counterfoil.store.catalog import put_contract
 from counterfoil.store.setup import deployment_secrets
 from counterfoil.store.transaction import Transaction
-from counterfoil.worker import agreement, notifier, retention, sweeper, telemetry
+from counterfoil.worker import agreement, notifier, retention, settlement, sweeper, telemetry
 from counterfoil.worker.chores import repeating
 from counterfoil.worker.polling import polling
 
@@ -64,7 +64,12 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
         queues = notifier.queues_of(rt)
         await stack.enter_async_context(telemetry.serving(rt, client, queues))
         stack.enter_context(rt.liveness.beating())
-        chores = [*sweeper.chores(rt, client), *notifier.chores(rt, queues), *retention.chores(rt)]
+        chores = [
+            *sweeper.chores(rt, client),
+            *notifier.chores(rt, queues),
+            *retention.chores(rt),
+            *settlement.chores(rt),
+        ]
         await stack.enter_async_context(repeating(client.db, chores))
         yield Worker(client, rt, await stack.enter_async_context(polling(rt, client)))
 

@@ -1,7 +1,7 @@
 """What the audit trail records of a call."""
 
 from counterfoil.core.events import Actor, CallEvent, event
-from counterfoil.core.values import JsonObject
+from counterfoil.core.values import Json, JsonObject
 
 
 @event("call_received")
@@ -84,6 +84,21 @@ class CallEnded(CallEvent):
     late: bool | None  # True if it had already ended in another way
     seconds: float
     detail: JsonObject | None
+
+
+@event("settlement_reported")
+class SettlementReported(CallEvent):
+    actor: Actor
+    succeeded: bool
+    detail: Json
+
+
+@event("call_settled")
+class CallSettled(CallEvent):
+    """A write that was pending has succeeded or failed, or a person has corrected its end."""
+
+    state: str
+    seconds: float  # since it was accepted
 
 
 @event("call_reversed")

@@ -59,11 +59,17 @@ def _ask_user(tx: RunTransaction, call: Call, size: int) -> CallStep:
 
 
 def _wait(tx: RunTransaction, call: Call, size: int) -> CallStep:
+    awaited = call.args.get("call_id")
+    if awaited and not suspensions.awaited_write(tx, call):
+        message = "No pending write has that call_id. Copy it from the result that said pending."
+        outcomes.refuse(tx, call, Failure(code=Code.NOT_FOUND, message=message, next_action=message))
+        return Done(tx.mark)
     until = call.retry_at + call.args["seconds"]
     if (ended := suspensions.end_sleep(tx, call, until)) is None:
         why = "Asleep until an event, a message or its time" if call.args["event"] else "Asleep"
+        why = f"Asleep until {awaited} settles" if awaited else why
         return waits.wait(tx, call.id, "sleep", why, until=until)
-    if call.args["event"] or ended["ended_by"] == "message":
+    if call.args["event"] or awaited or ended["ended_by"] == "message":
         _hand_back_writes(tx, call)
     return _succeed(tx, call, ended | {"waited_seconds": round(tx.now - call.retry_at)}, size)
 

@@ -185,6 +185,20 @@ def add_files() -> None:
     )
 
 
+def add_late_settlement() -> None:
+    op.add_column("calls", sa.Column("reference_key", sa.Text()))
+    _index_calls("calls_by_reference", "reference_key", ["reference_key"])
+    op.create_table(
+        "early_reports",
+        sa.Column("id", sa.Text(), primary_key=True),
+        sa.Column("reference_key", sa.Text(), nullable=False),
+        sa.Column("received_at", sa.Double(), nullable=False),
+        sa.Column("data", sa.Text(), nullable=False),
+    )
+    op.create_index("early_reports_by_reference", "early_reports", ["reference_key"])
+    op.create_index("early_reports_by_age", "early_reports", ["received_at"])
+
+
 STEPS = [
     shut_out_the_first_release,
     rebuild_the_outbox,
@@ -194,6 +208,7 @@ STEPS = [
     count_what_still_stands,
     add_sessions,
     add_files,
+    add_late_settlement,
 ]
 
 

@@ -45,7 +45,7 @@ likeness := "Its business key is nearly that of another call, which may be the s
 	id := input.call.repeats
 } else := sprintf("It repeats %v, which a person rejected.", [input.call.repeats]) if {
 	input.call.repeat_kind == "rejected"
-} else := sprintf("It repeats %v, which already succeeded.", [input.call.repeats])
+} else := sprintf("It repeats %v, which was already made.", [input.call.repeats])
 
 amount_known if is_number(input.amount)
 
