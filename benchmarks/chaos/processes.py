@@ -52,6 +52,7 @@ class Worker(Program):
             k: v for k, v in os.environ.items() if not k.startswith(("COUNTERFOIL_", "TEMPORAL_", "OTEL_"))
         }
         own = {"COUNTERFOIL_HOME": log.parent, "TEMPORAL_CONFIG_FILE": os.devnull, "PYTHONUNBUFFERED": 1}
+        own["PYTHONPATH"] = APP.parents[2]
         self._env = inherited | {name: str(value) for name, value in (own | variables).items()}
 
     async def start(self):

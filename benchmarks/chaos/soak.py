@@ -1,4 +1,4 @@
-"""The load, the faults, and a scripted operator who settles what is sent to a person."""
+"""The load and the faults of one phase."""
 
 import asyncio
 import itertools
@@ -6,117 +6,93 @@ import json
 import random
 import signal
 import time
-from collections import Counter, defaultdict
-from contextlib import suppress
+from collections import defaultdict
 
-from benchmarks.chaos.app import TOOLS
-from benchmarks.chaos.backend import Backend, Dropped
-from counterfoil import Principal, Refused
-from counterfoil.core.errors import SetupError
+from benchmarks.chaos.people import attend_to_the_inbox, patiently
+from counterfoil import Principal
 from counterfoil.core.runs import OPEN, Run
 
-TIMEOUT, LATE_WINDOW = 3, 10  # seconds, in every tool's contract
 FREEZE = 12  # long enough to be given up for lost, and within what the contracts allow for
 OUTAGE = 4
-RUNS_AT_ONCE, WRITES_A_RUN = 24, 5
-ODDS = {
-    "request dropped": 3,
-    "reply dropped": 4,
-    "reply late": 1.5,
-    "landed late": 1.5,
-    "refused": 2,
-    None: 88,
-}
+RUNS_AT_ONCE = 24
 
-_CLERK, _OPERATOR = Principal("clerk"), Principal("script", roles=["operator"])
+_CLERK = Principal("clerk")
 _LONGEST_RECOVERY = 120
-
-
-class FaultyBackend(Backend):
-    def __init__(self, seed):
-        super().__init__()
-        self.faults = Counter()
-        self._seed = seed
-
-    async def pay(self, request):
-        dice = random.Random(f"{self._seed} {request['ref']} {self.requests[request['ref']]}")
-        [fault] = dice.choices(list(ODDS), ODDS.values())
-        late = TIMEOUT + dice.uniform(0.1, LATE_WINDOW / 2)
-        self.faults[fault] += 1
-        if fault == "refused":
-            return {"error": "rate_limited"}
-        if fault == "request dropped":
-            raise Dropped
-        await asyncio.sleep(late if fault == "landed late" else dice.uniform(0, 0.1))
-        reply = await super().pay(request)
-        await asyncio.sleep(late if fault == "reply late" else dice.uniform(0, 0.1))
-        if fault == "reply dropped":
-            raise Dropped
-        return reply
-
-
-async def patiently(request):
-    """Clients are told of an outage, and may ask again."""
-    while True:
-        with suppress(SetupError):
-            return await request()
-        await asyncio.sleep(0.5)
+_BY_DESIGN = {"uncertain", "reconcile", "approval", "business_key"}
 
 
 class Soak:
-    def __init__(self, *, seed, writes, rounds, client, backend, workers, temporal, opa, postgres):
+    """With no `postgres`, workers share SQLite, where one that is frozen would hold up all the others."""
+
+    def __init__(self, *, seed, writes, rounds, scenarios, client, backend, workers, temporal, opa, postgres):
         self._seed, self._writes, self._rounds_left = seed, writes, rounds
-        self._client, self._backend, self._workers = client, backend, workers
+        self._scenarios, self._workers = scenarios, workers
         self._temporal, self._opa, self._postgres = temporal, opa, postgres
         self._numbers, self._open = itertools.count(), set()
+        self._unplayed = list(scenarios)
+        self.client, self.backend = client, backend
         self.planned = {}  # each reference's tool
         self.runs = []
+        self.wrong = []  # sentences, for what the judge of payments cannot see
         self.recoveries = defaultdict(list)  # seconds, by fault
+
+    def plan(self, tool, ref):
+        """Say that this payment is to be made, once."""
+        self.planned[ref] = tool
+
+    async def start(self, agent, task, *, id, by=_CLERK):
+        await patiently(lambda: self.client.start(agent, task, by=by, id=id))
+        self.runs.append(id)
+
+    async def finish(self, id):
+        """Wait for a run to end. Until then, it counts in the time to recover from a fault."""
+        self._open.add(id)
+        while await patiently(lambda: self.client.status(id)) in OPEN:
+            await asyncio.sleep(0.3 if self._postgres else 0.05)
+        self._open.discard(id)
+
+    async def pay(self, id, payments, *, by=_CLERK):
+        """Have the agent `payer` propose these (tool, arguments) in turn, and wait for its run to end."""
+        for tool, args in payments:
+            self.plan(tool, args["ref"])
+        await self.start("payer", json.dumps(payments), id=id, by=by)
+        await self.finish(id)
 
     async def run(self):
         async with asyncio.TaskGroup() as tasks:
-            operator = tasks.create_task(self._operate())
+            staff = tasks.create_task(attend_to_the_inbox(self.client, self.backend))
             tasks.create_task(self._break_things())
-            await asyncio.wait([tasks.create_task(self._request_runs()) for _ in range(RUNS_AT_ONCE)])
-            operator.cancel()
+            await asyncio.wait([tasks.create_task(self._play()) for _ in range(RUNS_AT_ONCE)])
+            staff.cancel()
+
+    async def mend(self):
+        """After a phase was cut short, when the database may be down."""
+        if self._postgres:
+            await self._postgres.restart()
 
     @property
     def _wants_more(self):
-        return self._rounds_left > 0 or len(self.planned) < self._writes
+        return self._unplayed or self._rounds_left > 0 or len(self.planned) < self._writes
 
-    async def _request_runs(self):
+    async def _play(self):
+        """Each scenario once, and then by their weights."""
+        weights = [scenario.weight for scenario in self._scenarios.values()]
         while self._wants_more:
-            await self._one_run(f"run-{next(self._numbers)}")
-
-    async def _one_run(self, id):
-        dice = random.Random(f"{self._seed} {id}")
-        payments = [(dice.choice(TOOLS).name, f"{id}/{n}") for n in range(WRITES_A_RUN)]
-        self.planned |= {ref: tool for tool, ref in payments}
-        await patiently(lambda: self._client.start("payer", json.dumps(payments), by=_CLERK, id=id))
-        self.runs.append(id)
-        self._open.add(id)
-        while await patiently(lambda: self._client.status(id)) in OPEN:
-            await asyncio.sleep(0.3)
-        self._open.discard(id)
-
-    async def _operate(self):
-        while True:
-            items = await patiently(self._client.inbox)
-            await asyncio.gather(*map(self._resolve, items), asyncio.sleep(0.5))
-
-    async def _resolve(self, item):
-        """As a careful person would: "not applied" only if the books are still empty once that is allowed."""
-        if item.kind != "uncertain":
-            return
-        applied = self._backend.books[item.args["ref"]] > 0
-        if applied or time.time() > item.call.attempts[-1].deadline.timestamp() + LATE_WINDOW:
-            with suppress(Refused, SetupError):
-                await self._client.resolve(item.id, applied=applied, reason="Read the books.", by=_OPERATOR)
+            dice = random.Random(f"{self._seed} {(number := next(self._numbers))}")
+            name = self._unplayed.pop() if self._unplayed else dice.choices([*self._scenarios], weights)[0]
+            await self._scenarios[name].play(self, f"{name}-{number:06}", dice)
 
     async def _break_things(self):
         dice = random.Random(self._seed)
-        faults = [self._kill_worker] * 2
-        faults += [self._freeze_worker, self._kill_temporal, self._kill_opa, self._crash_postgres]
+        faults = [self._kill_worker]
+        if self._postgres:
+            faults = [
+                *faults * 2,
+                self._freeze_worker,
+                self._kill_temporal,
+                self._kill_opa,
+                self._crash_postgres,
+            ]
         while self._wants_more:
             for fault in dice.sample(faults, len(faults)):
                 await asyncio.sleep(dice.uniform(2, 4))
@@ -166,11 +142,11 @@ class Soak:
         )
 
     async def _positions(self, ids):
-        """Of the runs that are not waiting for a person or for a late window to pass."""
+        """Of the runs that are not waiting for a person, a late window or another run."""
         wanted = list(ids)
-        runs = await patiently(lambda: self._client.db.read(lambda tx: [tx.get(Run, id) for id in wanted]))
+        runs = await patiently(lambda: self.client.db.read(lambda tx: [tx.get(Run, id) for id in wanted]))
         return {
             run.id: run.audit_length
             for run in runs
-            if run.status in OPEN and not {w.kind for w in run.waiting.values()} & {"uncertain", "reconcile"}
+            if run.status in OPEN and _BY_DESIGN.isdisjoint(wait.kind for wait in run.waiting.values())
         }

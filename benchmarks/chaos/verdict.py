@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from benchmarks.chaos.payments import mode_of
+
 
 @dataclass
 class Verdict:
@@ -19,8 +21,11 @@ class Verdict:
         return not (self.duplicates or self.lost or self.false_successes or self.false_failures)
 
 
-def mode_of(tool):
-    return tool.removesuffix("_blocking")
+def states_of(calls):
+    """The state of each payment. Of several calls for one, an open one counts first, then a success."""
+    order = {"rejected": 0, "failed": 1, "succeeded": 2}
+    ranked = sorted(calls, key=lambda call: order.get(call.state, len(order)))
+    return {call.args["ref"]: call.state for call in ranked if "ref" in call.args}
 
 
 def judge(planned, states, books):

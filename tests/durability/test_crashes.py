@@ -10,8 +10,8 @@ from functools import partial
 from itertools import product
 from types import SimpleNamespace
 
-from benchmarks.chaos.app import MODES
 from benchmarks.chaos.backend import Backend, Dropped
+from benchmarks.chaos.payments import MODES
 from benchmarks.chaos.processes import Worker, variables_for
 from counterfoil import Client
 from tests.durability.kit import Gate, Link, item_of, resolved, seen, settings_for
@@ -58,7 +58,7 @@ async def deployment(folder, temporal_address, url, **contract):
             return await stack.enter_async_context(Worker(folder / f"{secrets.token_hex(4)}.log", variables))
 
         async def start(tool, ref):
-            run = await client.start("payer", json.dumps([[tool, ref]]), by=ANA)
+            run = await client.start("payer", json.dumps([[tool, {"ref": ref}]]), by=ANA)
             await backend.gates[ref].reached.wait()
             return run
 
