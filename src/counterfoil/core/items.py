@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from counterfoil.core.calls import Repeat
+from counterfoil.core.calls import Repeat, RepeatKind
 from counterfoil.core.decision import Requirement
 from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json, JsonObject
@@ -54,6 +54,7 @@ class Item(BaseModel):
     files: list[str] = []  # the ids of those that stand beside it
     previous: Shown | None = None  # the revision before this one
     repeats: str | None = None  # the earlier call that this one may repeat
+    repeat_kind: RepeatKind = "identical"  # in which way
     stale: bool = False  # edited, and not yet put to policy
     requirements: list[Requirement] = []
     votes: list[Vote] = []

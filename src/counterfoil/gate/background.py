@@ -1,17 +1,17 @@
 """The threads and tasks that an attempt has started. Until they end, it may still have its effect.
 
 Cancelling `await asyncio.to_thread(pay)` stops the waiting and not the paying. Python keeps no record of who
-started a job or a task, so this wraps the two places where they begin. Outside an attempt that does nothing.
+started a job or a task, so this wraps the places where they begin. Outside an attempt that does nothing.
 """
 
 import asyncio
 import functools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
 
-import anyio.to_thread
+import anyio.lowlevel
 
 _LOOK_EVERY = 0.02  # seconds, at first
 
@@ -19,12 +19,14 @@ _current: ContextVar["Background | None"] = ContextVar("background", default=Non
 
 
 class Background:
+    """What one attempt has started, and is still running."""
+
     def __init__(self) -> None:
         self._running: set[Future[Any] | asyncio.Future[Any]] = set()
 
     def collect(self) -> None:
         """Count whatever the current task starts from now on, and whatever that starts."""
-        _watch_executors()
+        _watch_pools()
         loop = asyncio.get_running_loop()
         if not isinstance(factory := loop.get_task_factory(), _WatchedTasks):
             loop.set_task_factory(_WatchedTasks(factory))
@@ -37,11 +39,6 @@ class Background:
     @property
     def running(self) -> bool:
         return bool(self._running)
-
-    def waits_for_anyio(self, task: asyncio.Task[Any]) -> bool:
-        """Whether the task or one of its own waits for a thread of AnyIO's, which a cancel would lose."""
-        borrowers = anyio.to_thread.current_default_thread_limiter().statistics().borrowers
-        return any(each is task or each in self._running for each in borrowers)
 
     async def wait(self) -> None:
         pause = _LOOK_EVERY
@@ -65,9 +62,11 @@ class _WatchedTasks:
 
 
 @functools.cache
-def _watch_executors() -> None:
+def _watch_pools() -> None:
     for executor in (ThreadPoolExecutor, ProcessPoolExecutor):
         executor.submit = _watched(executor.submit)  # type: ignore[method-assign]
+    backend: Any = anyio.lowlevel.current_token().backend_class  # AnyIO has a pool of its own
+    backend.run_sync_in_worker_thread = _watched_in_anyio(backend.run_sync_in_worker_thread)
 
 
 def _watched(submit: Callable[..., Future[Any]]) -> Any:
@@ -79,3 +78,26 @@ def _watched(submit: Callable[..., Future[Any]]) -> Any:
         return job
 
     return watched
+
+
+def _watched_in_anyio(run: Callable[..., Awaitable[Any]]) -> Any:
+    async def watched(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if not (owner := _current.get()):
+            return await run(function, *args, **kwargs)
+        job: Future[None] = Future()
+
+        def as_job(*arguments: Any) -> Any:
+            if not job.set_running_or_notify_cancel():
+                return None
+            try:
+                return function(*arguments)
+            finally:
+                job.set_result(None)
+
+        owner.add(job)
+        try:
+            return await run(as_job, *args, **kwargs)
+        finally:
+            job.cancel()  # if no thread has taken it yet, none will run it
+
+    return staticmethod(watched)

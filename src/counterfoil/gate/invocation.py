@@ -44,7 +44,7 @@ class Invocation:
     async def wait_in_time(self) -> None:
         """Wait until the deadline, then cancel. A thread cannot be cancelled, and runs on."""
         await asyncio.wait([self._exit], timeout=max(self.deadline - time.monotonic(), 0))
-        if not (self.exited or self._in_thread or self._background.waits_for_anyio(self._exit)):
+        if not (self.exited or self._in_thread):
             self._exit.cancel()
             await asyncio.wait([self._exit], timeout=_TO_UNWIND)
 
@@ -79,8 +79,9 @@ class Invocation:
             self._in_thread = not inspect.iscoroutinefunction(function)
             value = await _on_own_thread(call) if self._in_thread else call()
             self._in_thread = False
-            while inspect.isawaitable(value):  # also `return client.pay()`, with its `await` forgotten
-                value = await value
+            # Also `return client.pay()`, with its `await` forgotten, and `return pool.submit(pay)`.
+            while inspect.isawaitable(value) or isinstance(value, Future):
+                value = await (asyncio.wrap_future(value) if isinstance(value, Future) else value)
         except asyncio.CancelledError:
             return TimeoutError()
         except BaseException as error:  # a tool's sys.exit() must not take the worker with it

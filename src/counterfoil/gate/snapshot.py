@@ -3,19 +3,35 @@
 import time
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from counterfoil.core import lifecycle, quorum
 from counterfoil.core.calls import Call, State
+from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.items import Item
 from counterfoil.core.lifecycle import Situation, Step
 from counterfoil.core.runs import Run
-from counterfoil.core.values import Json, digest
+from counterfoil.core.values import Json, digest, loads
 from counterfoil.gate.runtime import Gate, Offer
 from counterfoil.ledger import answers, intents, repeats, restores, undoing, waits
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool, ToolContext
+
+
+class _NotKept:
+    """Stands for a `resource_before` that a restore has lost, or that 0.1.0 never stored.
+
+    Any use of it raises. None would differ from today's record, which a reconciler would take for an effect.
+    """
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise ToolError(Code.PRECONDITION_FAILED, "The record from before this write was not kept.")
+
+    __getattr__ = __getitem__ = __iter__ = __bool__ = __eq__ = __ne__ = _refuse
+
+    def __hash__(self) -> int:
+        return id(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +50,7 @@ class CallSnapshot:
     precedent: repeats.Precedent
     forgotten: bool  # a restored database may have lost an attempt of this call
     undone_result: Json  # of the write that this call undoes
-    resource_before: Json  # as policy saw it before the write that is in doubt, or that this call undoes
+    resource_before: str | None  # JSON, from before the write that is unsettled, or that this call undoes
 
     @property
     def now(self) -> float:
@@ -64,7 +80,7 @@ class CallSnapshot:
             attempt=len(self.call.attempts) + next_attempt,
             deps=deps,
             resource=resource,
-            resource_before=self._as_resource(self.resource_before) if self._follows_a_write else resource,
+            resource_before=self._earlier_resource() if self._follows_a_write else resource,
             approved_by=tuple(who.id for who, _ in quorum.seat(self.item)) if self.item else (),
             result=deepcopy(self.undone_result),
         )
@@ -73,8 +89,10 @@ class CallSnapshot:
     def _follows_a_write(self) -> bool:
         return bool(self.call.doubts or self.call.undoes or self.call.accepted_at)
 
-    def _as_resource(self, stored: Json) -> Any:
-        return self.tool.restore_resource(deepcopy(stored)) if self.tool else None
+    def _earlier_resource(self) -> Any:
+        if not (self.tool and "resource" in self.tool.hooks):
+            return None
+        return self.tool.restore_resource(loads(self.resource_before)) if self.resource_before else _NotKept()
 
     def still_holds(self, tx: RunTransaction) -> bool:
         """Whether nothing that a decision on this snapshot rests on has changed since it was read."""
@@ -98,7 +116,8 @@ def take_snapshot(gate: Gate, tx: RunTransaction, call: Call) -> CallSnapshot:
     last_seen, steady = tx.last_seen(call), gate.liveness.steady
     if not steady:
         last_seen = dict.fromkeys(last_seen, tx.now)
-    situation = Situation(tx.now, tool.contract if tool else None, run.stopping, last_seen, run.restored_at)
+    contract = tool.contract if tool else None
+    situation = Situation(tx.now, contract, run.stopping, last_seen, run.restored_at)
     step, not_before = lifecycle.next_step(call, situation)
     sending = step is Step.SEND
     precedent = (

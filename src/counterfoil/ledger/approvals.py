@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from counterfoil.core import lifecycle, quorum
-from counterfoil.core.calls import Call, Repeat, State
+from counterfoil.core.calls import Call, Repeat, State, run_of
 from counterfoil.core.decision import Requirement
 from counterfoil.core.events.items import (
     ItemEscalated,
@@ -15,7 +15,7 @@ from counterfoil.core.events.items import (
 )
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.items import Item, Shown
-from counterfoil.core.values import Json, JsonObject
+from counterfoil.core.values import Json, JsonObject, compact, loads
 from counterfoil.ledger import outcomes
 from counterfoil.ledger.inbox import (
     announce,
@@ -42,9 +42,9 @@ def ask(
 
     `handed_back` is an identical call that was never executed, whose votes still count.
     """
-    repeats = repeat.of if repeat else None
+    repeats, kind = repeat or (None, "identical")
     if call.item_id is None:
-        fields = {"requirements": requirements, "preview": preview, "repeats": repeats}
+        fields = {"requirements": requirements, "preview": preview, "repeats": repeats, "repeat_kind": kind}
         item = open_item(tx, "approval", call, _why(requirements), **fields)
         call.item_id = item.id
         if handed_back and handed_back.item_id:
@@ -56,7 +56,7 @@ def ask(
         item.why, item.stale = _why(item.requirements), False
         tx.address(item, [f"role:{need.role}" for need in item.requirements])
         if not item.shows(preview, repeat):
-            item.repeats = repeats
+            item.repeats, item.repeat_kind = repeats, kind
             revise(tx, item, item.args, preview)
         elif not was_open and quorum.unmet(item):
             reopen_item(tx, item)
@@ -85,6 +85,8 @@ def _inherit_votes(tx: RunTransaction, item: Item, earlier: Item) -> None:
 
 def revise(tx: RunTransaction, item: Item, args: JsonObject, preview: Json) -> None:
     """What people are asked to approve has changed, so no earlier vote counts."""
+    if args != item.args and first_proposal(tx, item.subject) is None:
+        tx.put_text(f"{item.subject}/proposed", compact(item.args))
     if args != item.args or item.previous is None or item.previous.args == args:
         item.previous = Shown(args=item.args, preview=item.preview)
     item.args, item.preview, item.votes = args, preview, []
@@ -92,6 +94,11 @@ def revise(tx: RunTransaction, item: Item, args: JsonObject, preview: Json) -> N
     bind(tx, item)
     reopen_item(tx, item)
     announce(tx, item, ItemRevised(detail=shown(tx, item)))
+
+
+def first_proposal(tx: RunTransaction, call_id: str) -> Json:
+    """The arguments of a call before any approver edited them. None if none did."""
+    return loads(tx.text(f"{call_id}/proposed", run_of(call_id)) or "null")
 
 
 def close_if_met(tx: RunTransaction, item: Item) -> None:

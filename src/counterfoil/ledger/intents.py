@@ -10,7 +10,7 @@ from counterfoil.core.decision import Decision
 from counterfoil.core.events.calls import AttemptStarted, PolicyDecided
 from counterfoil.core.marks import BusinessKey
 from counterfoil.core.steps import Again, Done, Wait
-from counterfoil.core.values import Json, JsonObject, compact, loads
+from counterfoil.core.values import JsonObject, compact
 from counterfoil.ledger import outcomes, restores, waits
 from counterfoil.ledger.inbox import proceed
 from counterfoil.ledger.trail import conceal, cover
@@ -89,6 +89,8 @@ def yield_to(tx: RunTransaction, call: Call, holder: Call) -> Wait | Done | Agai
 
 def begin(tx: RunTransaction, call: Call, intent: Intent, *, seconds_ago: float = 0) -> Attempt:
     """Record an attempt, and reserve the call's business key and amount."""
+    if call.writes and not call.doubts and "resource" in intent.contract.hooks:
+        tx.put_text(f"{call.id}/resource", compact(intent.input["resource"]), replace=True)
     attempt = _enter(tx, call, intent, tx.now - seconds_ago)
     if intent.contract.max_concurrency:
         usage.take_slot(tx, call.ledger_name, intent.token, intent.worker)
@@ -123,7 +125,6 @@ def _enter(tx: RunTransaction, call: Call, intent: Intent, started: float) -> At
         if call.writes:
             call.person, call.party = tx.run.person, intent.party_key
             call.business_key = call.wanted_key
-            _keep_resource(tx, call, intent)
     if call.writes:
         call.reserved_at = tx.now  # a resend counts in the window in which it may land
     attempt = Attempt(
@@ -141,11 +142,6 @@ def _enter(tx: RunTransaction, call: Call, intent: Intent, started: float) -> At
     return attempt
 
 
-def _keep_resource(tx: RunTransaction, call: Call, intent: Intent) -> None:
-    if "resource" in intent.contract.hooks:
-        tx.put_text(f"{call.id}/resource", compact(intent.input["resource"]), replace=True)
-
-
-def resource_before(tx: RunTransaction, write_id: str) -> Json:
-    """The record as policy saw it just before this write was sent."""
-    return loads(tx.text(f"{write_id}/resource", run_of(write_id)) or "null")
+def resource_before(tx: RunTransaction, write_id: str) -> str | None:
+    """The record as policy saw it just before this write was sent, as JSON. None if it was not kept."""
+    return tx.text(f"{write_id}/resource", run_of(write_id))

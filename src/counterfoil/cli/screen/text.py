@@ -15,7 +15,7 @@ _STYLES = {
     "green": "completed succeeded approved resolved answered",
     "red": "failed rejected partial stuck expired",
     "yellow": "waiting awaiting_approval approval uncertain question retrying",
-    "dim": "cancelled withdrawn",
+    "dim": "cancelled withdrawn previewed reversed",
 }
 _STYLE_OF = {word: style for style, words in _STYLES.items() for word in words.split()}
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))

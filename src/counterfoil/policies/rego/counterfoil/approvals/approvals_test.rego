@@ -43,6 +43,26 @@ test_a_repeat_goes_to_the_lowest_tier_and_names_the_earlier_call if {
 	contains(reason, "r/1/0")
 }
 
+reason_for(kind) := concat(" ", needs({"call": {"repeats": "r/1/0", "repeat_kind": kind}}, set()).boss.reasons)
+
+test_each_kind_of_repeat_asks_a_person_and_says_which_it_is if {
+	every kind, words in {
+		"identical": "already made",
+		"edited": "an approver changed",
+		"rejected": "a person rejected",
+		"key": "business key",
+		"payment": "24 hours",
+	} {
+		contains(reason_for(kind), words)
+	}
+}
+
+test_a_look_alike_is_not_named_as_it_may_be_in_a_run_that_the_reader_cannot_see if {
+	every kind in ["key", "payment"] {
+		not contains(reason_for(kind), "r/1/0")
+	}
+}
+
 test_a_back_ends_request_goes_to_approver_when_there_is_no_tier if {
 	roles({"tool": {"approval": []}, "call": {"approval_requested": true}}) == {"approver"}
 }
@@ -75,6 +95,20 @@ test_a_quorum_of_different_people_meets_it if met([{"id": "bo"}, {"id": "cy"}], 
 test_one_person_counts_once if not met([{"id": "bo"}, {"id": "BO"}], {})
 
 test_the_requester_does_not_count if not met([{"id": "bo"}, {"id": "STRAUSS"}], {})
+
+met_for(voter) if {
+	approvals.met({"role": "boss", "quorum": 1, "exclude": set(), "verified": false}) with input as {
+		"principal": {"id": "portal"},
+		"run": {"on_behalf_of": "Ana"},
+		"approvals": [{"id": voter, "role": "boss", "via": "token"}],
+	}
+}
+
+test_neither_a_delegate_nor_the_person_whom_it_acts_for_counts if {
+	met_for("bo")
+	not met_for("portal")
+	not met_for("ANA")
+}
 
 test_an_excluded_person_does_not_count if not met([{"id": "bo"}, {"id": "eve"}], {})
 
