@@ -152,6 +152,13 @@ async def test_a_withdrawn_call_is_never_paid_and_a_paid_one_is_not_said_to_be_w
     assert (late["code"], late["call"]["status"], clerk.paid) == ("precondition_failed", "succeeded", [100])
 
 
+async def test_a_like_payment_after_another_goes_to_a_person_and_is_not_taken_for_a_retry(clerk):
+    for cents in (100, 200):
+        await clerk.call("pay", clerk.payment(cents))
+    assert (await clerk.call("pay", clerk.payment(100)))["status"] == "awaiting_approval"
+    assert clerk.paid == [100, 200]
+
+
 async def test_a_call_is_private_to_its_caller_and_its_gateway(desk, clerk):
     id = (await clerk.call("pay", clerk.payment(LARGE)))["call_id"]
     operator = await desk.clerk("clerk", "operator", "auditor")

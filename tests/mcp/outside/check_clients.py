@@ -1,16 +1,23 @@
 """Exactly one payment, with clients that we did not write. `make mcp-clients` runs this."""
 
 import asyncio
+import sys
 
 import pytest
 
+from counterfoil.web.mcp.caller import Caller
 from tests.mcp.one_payment import OnePayment, outcome
 from tests.mcp.outside import clients
 from tests.mcp.payments import LARGE
-from tests.support.bank import BO
+from tests.support.bank import BO, until
 
 
 class WithoutTasks(OnePayment):
+    @pytest.fixture(autouse=True)
+    def as_if_fastmcp_tasks_were_not_installed(self, monkeypatch):
+        """Pydantic AI imports it if it can, and from then on each FastMCP client declares the extension."""
+        monkeypatch.setitem(sys.modules, "fastmcp_tasks", None)
+
     async def test_a_parked_call_is_passed_on_as_not_done_with_its_link(self, desk, clerk):
         answer = await outcome(self.send, desk.url, clerk.token, clerk.payment(LARGE), 60)
         assert answer["status"] == "awaiting_approval", answer
@@ -42,7 +49,7 @@ class TestLangGraph(WithoutTasks):
 
 
 class TestFastMcpTasks:
-    """Last, since importing it has every FastMCP client in this process declare the extension."""
+    """It comes last, as the import cannot be undone."""
 
     @pytest.fixture
     async def client(self, desk, clerk):
@@ -83,3 +90,14 @@ class TestFastMcpTasks:
         assert (await task.wait()).status == "cancelled"
         assert (await task.result()).is_error
         assert (await clerk.items(), clerk.paid) == ([], [])
+
+    async def test_pydantic_ai_then_waits_for_the_approval_through_a_task(
+        self, client, desk, clerk, monkeypatch
+    ):
+        followed, find = [], Caller.find
+        monkeypatch.setattr(Caller, "find", lambda caller, id: followed.append(id) or find(caller, id))
+        job = desk.url, clerk.token, clerk.payment(LARGE), 60
+        running = asyncio.create_task(outcome(clients.pydantic_ai_agent, *job))
+        await until(lambda: followed)
+        await clerk.decide("approve", BO)
+        assert ((await running)["status"], clerk.paid) == ("succeeded", [LARGE])

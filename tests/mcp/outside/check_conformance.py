@@ -1,7 +1,12 @@
 """The MCP conformance suite, against a gateway of the tools that it asks for."""
 
 import asyncio
+import fnmatch
+import json
+import re
 import socket
+import subprocess
+from collections import defaultdict
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -15,6 +20,7 @@ from counterfoil.web.app import build
 from counterfoil.web.mcp.endpoint import mcp_routes
 from counterfoil.web.settings import WebSettings
 from counterfoil.web.site import Site
+from tests.support.needs import needs, unavailable
 
 HERE = Path(__file__).parent
 SUITE = HERE / "node_modules/@modelcontextprotocol/conformance/dist/index.js"
@@ -86,3 +92,67 @@ async def signed_in_gateway():
             yield f"{url}/mcp/suite"
             server.should_exit = True
             await serving
+
+
+# The suite expects a server to have every feature. These are the checks that fail, as scenario/check.
+LEFT_OUT = {
+    "a gateway has tools and nothing else": [
+        "prompts-*",
+        "resources-*",
+        "caching/sep-2549-prompts-*",
+        "caching/sep-2549-resources-*",
+        "completion-complete/*",
+        "logging-set-level/*",
+        "tools-call-with-logging/*",
+        "server-stateless/*-no-log-without-loglevel",
+    ],
+    "it never asks its client for anything": [
+        "elicitation-*",
+        "input-required-result-*",
+        "tools-call-elicitation/*",
+        "tools-call-sampling/*",
+        "tasks-mrtr-*",
+        "tasks-dispatch-and-envelope/tasks-result-type-complete-on-non-task-responses",
+        "server-stateless/*-no-independent-requests-on-stream",
+    ],
+    "it requires nothing of its client": [
+        "server-stateless/*-rejects-undeclared-capability",
+        "server-stateless/*-missing-capability-http-400",
+        "tasks-required-task-error/*",
+    ],
+    "an answer is always our JSON object": [
+        "tools-call-image/*",
+        "tools-call-audio/*",
+        "tools-call-embedded-resource/*",
+        "tools-call-mixed-content/*",
+        "tasks-request-headers/tasks-headers-tolerate-mcp-method-on-tools-call",
+        "tasks-lifecycle/sep-2663-tasks-get-status-failed",
+    ],
+    "its schemas are made for models, and put no argument in a header": [
+        "json-schema-2020-12/*",
+        "http-custom-header-server-validation/*",
+    ],
+}
+
+
+async def test_the_only_checks_that_fail_are_of_features_that_a_gateway_leaves_out(tmp_path):
+    node = needs("node")
+    if int(subprocess.check_output([node, "--print", "parseInt(process.versions.node)"])) < 22:
+        unavailable("the conformance suite needs Node.js 22 or newer")
+    async with signed_in_gateway() as url:
+        options = ["--url", url, "--suite", "all", "--output-dir", tmp_path]
+        await (await asyncio.create_subprocess_exec(node, SUITE, "server", *options)).wait()
+
+    checks = defaultdict(list)
+    for report in tmp_path.glob("*/checks.json"):
+        scenario = re.fullmatch(r"server-(.*)-\d{4}-\d\d-\d\dT.*", report.parent.name)[1]
+        for check in json.loads(report.read_text()):
+            checks[check["status"]].append(f"{scenario}/{check['id']}")
+    excused = {
+        check
+        for group in LEFT_OUT.values()
+        for each in group
+        for check in fnmatch.filter(checks["FAILURE"], each)
+    }
+    assert set(checks["FAILURE"]) - excused == set()
+    assert (len(checks["SUCCESS"]), len(checks["FAILURE"])) == (135, 53)  # as docs/mcp.md says

@@ -1,17 +1,6 @@
-import os
-
 import pytest
 
 from tests.mcp.desk import Desk
-
-# None of these frameworks may report home.
-os.environ |= {
-    "OPENAI_AGENTS_DISABLE_TRACING": "1",
-    "LANGSMITH_TRACING": "false",
-    "LANGCHAIN_TRACING_V2": "false",
-    "FASTMCP_CHECK_FOR_UPDATES": "off",
-    "DO_NOT_TRACK": "1",
-}
 
 
 @pytest.fixture(scope="module")

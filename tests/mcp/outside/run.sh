@@ -22,4 +22,8 @@ $uv venv --quiet --allow-existing --python .venv/bin/python $here/.venv
 $uv pip install --quiet --python $here/.venv --constraint requirements.lock --editable . \
     --requirement $here/requirements.lock pytest pytest-asyncio pytest-timeout
 test $here/node_modules -nt $here/package-lock.json || (cd $here && npm ci $quietly)
+
+# None of these frameworks may report home.
+export OPENAI_AGENTS_DISABLE_TRACING=1 LANGSMITH_TRACING=false LANGCHAIN_TRACING_V2=false
+export FASTMCP_CHECK_FOR_UPDATES=off DO_NOT_TRACK=1
 exec $here/.venv/bin/pytest -o python_files='check_*.py' $here "$@"

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from urllib.parse import quote
 
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import JSONResponse
@@ -32,7 +33,7 @@ async def mcp_routes(site: Site) -> AsyncIterator[list[Route]]:
                 await running.enter_async_context(transport.run())
                 transports[name, streams] = transport
         endpoint = _Endpoint(site, transports)
-        yield [Route(f"{MCP}{{name}}", endpoint), Route(f"{METADATA}{MCP}{{name}}", endpoint.describe)]
+        yield [Route(f"{MCP}{{name:path}}", endpoint), Route(f"{METADATA}{MCP}{{name}}", endpoint.describe)]
 
 
 class _Endpoint:
@@ -77,7 +78,7 @@ class _Endpoint:
         if who is None:
             details = ['error="invalid_token"'] if token else []
             if self._access_tokens:
-                details.append(f'resource_metadata="{self._site.url}{METADATA}{path}"')
+                details.append(f'resource_metadata="{self._site.url}{METADATA}{quote(path)}"')
             raise HTTPException(401, NO_TOKEN, {"www-authenticate": f"Bearer {', '.join(details)}".strip()})
         return who
 
