@@ -41,6 +41,7 @@ class Agent:
     model: str | Model
     instructions: str = ""
     tools: Sequence["Tool | Agent"] = ()
+    roles: Sequence[str] = ()  # who may start it, or have it as a sub-agent
     budget: Budget = field(default_factory=Budget)
     description: str = ""  # what a parent agent reads about this one
     output: type[BaseModel] | None = None
@@ -57,6 +58,8 @@ class Agent:
         for entry in self.tools:
             if not isinstance(entry, Tool | Agent):
                 raise ContractError(f"Agent {self.name}: {entry!r} is not a tool. Decorate it with @tool.")
+        if isinstance(self.roles, str):
+            raise ContractError(f"Agent {self.name}: roles is a list: write roles=[{self.roles!r}].")
         _refuse_namesakes(f"Agent {self.name} has two tools", [*self.tools, result_read])
         if self.depth > limits.SUB_AGENT_DEPTH:
             raise ContractError(f"Agent {self.name}: sub-agents nest at most {limits.SUB_AGENT_DEPTH} deep.")
@@ -90,7 +93,7 @@ class Agent:
     def as_tool(self) -> Builtin:
         if not self.description:
             raise ContractError(f"Agent {self.name}: give it description=, which its parent agent reads.")
-        return Builtin("delegate", Task, self.description, name=self.name)
+        return Builtin("delegate", Task, self.description, name=self.name, options={"roles": self.roles})
 
     @property
     def sub_agents(self) -> list["Agent"]:
@@ -147,7 +150,7 @@ class Gateway:
         return {tool.name: tool for tool in self.tools}
 
     def admits(self, principal: Principal) -> bool:
-        return principal.has_one_of(self.roles)
+        return not principal.why_not_admitted(self.name, self.roles)
 
     @property
     def listing(self) -> Listing:

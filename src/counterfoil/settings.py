@@ -41,6 +41,7 @@ class Settings(BaseSettings):
     trace_content: bool = False
     web_url: str | None = None  # where people reach the web inbox, for links
     temporal_ui_url: str | None = None
+    requests_per_second: float = Field(1000, gt=0, allow_inf_nan=False)  # for one token, at one web server
     mcp_hold_seconds: float = Field(3, gt=0, le=300)  # before an MCP client is told that its call is parked
 
     def __init__(self, **values: Any) -> None:

@@ -1,4 +1,4 @@
-"""Records one history of each kind of run: `python -m tests.durability.record_histories`.
+"""Records one history of each kind of run: `python -m tests.durability.record_histories [PREFIX]`.
 
 It writes only to `histories/unreleased`. Runs that are parked in a deployment must survive the next release,
 so a release renames that folder to its version, and those histories are never recorded again.
@@ -6,12 +6,13 @@ so a release renames that folder to its version, and those histories are never r
 
 import asyncio
 import json
+import sys
 import tempfile
 from datetime import timedelta
 from pathlib import Path
 from unittest.mock import patch
 
-from counterfoil import Agent, Approval, Budget, ToolError
+from counterfoil import Agent, App, Approval, Budget, Gateway, ToolError
 from counterfoil.core import schedules, wire
 from counterfoil.core.conversation import ModelRefused
 from counterfoil.testing import ScriptedModel, Stack, call
@@ -131,6 +132,34 @@ async def scheduled(start):
     await client.delete_schedule("nightly", by=ANA)
 
 
+async def open_session(start):
+    """Returns the client, and a function that pays in one named session."""
+    tools = [Bank().pay_tool(approval=Approval(above=5000))]
+    client = await start.serve(App(gateways=[Gateway("payments", tools=tools, idle=timedelta(seconds=2))]))
+
+    def pay_cents(cents):
+        return client.call("payments", "pay", {"cents": cents}, by=ANA, key=str(cents), session="one")
+
+    return client, pay_cents
+
+
+async def session_approved_withdrawn_and_reopened(start):
+    client, pay_cents = await open_session(start)
+    approved, withdrawn, _ = [await pay_cents(cents) for cents in (9000, 9001, 1)]
+    await client.withdraw(withdrawn.id, by=ANA)
+    await client.approve(approved.waiting.item_id, by=BO)
+    await closed_as(client.run(approved.run_id))
+    await pay_cents(2)
+
+
+async def session_rolled_over_and_cancelled(start):
+    client, pay_cents = await open_session(start)
+    parked = await pay_cents(9000)
+    for cents in range(1, _ROLL_OVER_AT // 6):
+        await pay_cents(cents)
+    await client.cancel(parked.run_id, by=ANA)
+
+
 KINDS = [
     reads_and_writes,
     retried_and_reconciled,
@@ -146,6 +175,8 @@ KINDS = [
     rolled_over,
     undone,
     scheduled,
+    session_approved_withdrawn_and_reopened,
+    session_rolled_over_and_cancelled,
 ]
 
 
@@ -163,17 +194,26 @@ def scrubbed(node):
     return {key: scrubbed(value) for key, value in node.items() if key not in _OF_THIS_MACHINE}
 
 
+class Starter:
+    def __init__(self, stack):
+        self._stack = stack
+
+    async def __call__(self, *arguments, **agent):
+        """Start a run of an agent with these tools and steps. It is named after its kind."""
+        client = await self.serve(app_of(*arguments, **agent))
+        return await client.start("clerk", "Do the task.", by=ANA, id=client.settings.task_queue)
+
+    async def serve(self, app):
+        await self._stack.start_worker(app)
+        return self._stack.client
+
+
 async def record(kind, address, folder):
     async with Stack(app_of([]), temporal_address=address, task_queue=kind.__name__) as stack:
-        temporal, started = await temporal_of(stack.client), []
-
-        async def start(*arguments, **agent):
-            await stack.start_worker(app_of(*arguments, **agent))
-            started.append(await stack.client.start("clerk", "Do the task.", by=ANA, id=kind.__name__))
-            return started[0]
-
-        await kind(start)
-        await started[0].result()
+        temporal = await temporal_of(stack.client)
+        await kind(Starter(stack))
+        for run in await stack.client.runs():
+            await stack.client.run(run.id).result()
         await asyncio.sleep(2)  # for the last workflow to close, and to be listed
         query = f"TaskQueue = '{kind.__name__}' AND WorkflowType != '{roll_call.NAME}'"
         for number, found in enumerate(await executions(temporal, query), 1):
@@ -183,16 +223,17 @@ async def record(kind, address, folder):
             (folder / f"{kind.__name__}-{number}.json").write_text(text)
 
 
-async def main(folder):
+async def main(folder, prefix=""):
     folder.mkdir(parents=True, exist_ok=True)
-    for old in folder.glob("*.json"):
+    for old in folder.glob(f"{prefix}*.json"):
         old.unlink()
     early = {"limit.historyCount.suggestContinueAsNew": str(_ROLL_OVER_AT)}
     with tempfile.TemporaryDirectory() as home, patch.dict(dev_server._TUNING, early):
         async with dev_server.dev_server(Path(home), ui=False) as server, asyncio.timeout(600):
             for kind in KINDS:
-                await record(kind, server.address, folder)
+                if kind.__name__.startswith(prefix):
+                    await record(kind, server.address, folder)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(FOLDER / "unreleased"))
+    asyncio.run(main(FOLDER / "unreleased", *sys.argv[1:]))

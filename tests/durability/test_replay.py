@@ -11,6 +11,7 @@ from temporalio.workflow import NondeterminismError
 from counterfoil.core import wire
 from counterfoil.workflows.agent_run import AgentRun
 from counterfoil.workflows.schedule_tick import ScheduleTick
+from counterfoil.workflows.session import Session
 from tests.durability.record_histories import FOLDER, KINDS
 
 FILES = sorted(FOLDER.glob("*/*.json"))
@@ -18,7 +19,8 @@ FILES = sorted(FOLDER.glob("*/*.json"))
 
 async def replay(path):
     recorded = json.loads(path.read_text())
-    replayer = Replayer(workflows=[AgentRun, ScheduleTick], workflow_runner=UnsandboxedWorkflowRunner())
+    workflows = [AgentRun, ScheduleTick, Session]
+    replayer = Replayer(workflows=workflows, workflow_runner=UnsandboxedWorkflowRunner())
     await replayer.replay_workflow(WorkflowHistory.from_json(recorded.pop("id"), recorded))
 
 

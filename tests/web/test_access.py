@@ -10,7 +10,7 @@ from counterfoil.ledger import runs
 from counterfoil.store import listing
 from counterfoil.store.tables import tokens
 from counterfoil.testing import call
-from counterfoil.web import api, codec, credentials, item_pages, run_pages
+from counterfoil.web import api, call_api, codec, credentials, item_pages, run_pages
 from tests.support.bank import ANA, BO, SRE, rules
 from tests.web.office import AUDITOR, FAY, OUTSIDER, Office, pay_invoice, text_of
 
@@ -53,11 +53,16 @@ def each_office(request):
 
 def requests_about(run_id, item_id):
     """Every route that needs sign-in, with these ids in its path."""
-    for router in (api.router, item_pages.router, run_pages.router, codec.router):
+    for router in (api.router, call_api.router, item_pages.router, run_pages.router, codec.router):
         for route in router.routes:
             for form in FORMS[route.path.split("/")[1]] if "{form}" in route.path else [""]:
                 path = route.path.format(
-                    run_id=run_id, item_id=item_id, form=form, name="e", direction="decode"
+                    run_id=run_id,
+                    item_id=item_id,
+                    call_id=f"{run_id}~1.1",
+                    form=form,
+                    name="e",
+                    direction="decode",
                 )
                 yield min(route.methods), path
 
@@ -130,7 +135,7 @@ def test_people_see_the_runs_that_policy_lets_them_see(each_office):
 
 
 def test_one_whom_only_policy_confines_sees_the_runs_that_they_start(each_office):
-    office, temp = each_office, each_office.api(Principal("temp", roles=["auditor"]))
+    office, temp = each_office, each_office.api(Principal("temp", roles=["auditor", "clerk"]))
     task = office.script(call("ask_user", question="Which?"))
     own = temp.post("/api/runs", json={"agent": "payables", "task": task}).json()["id"]
     office.do(office.client.run(own).wait)

@@ -32,6 +32,7 @@ def run_each(
     template: str | None,
     by: "Principal",
     *,
+    on_behalf_of: str | None,
     id_column: str | None,
     batch: str | None,
     same: str | None,
@@ -50,10 +51,13 @@ def run_each(
     verdicts = Verdicts(same=_lines("--same", same, lines), new=_lines("--new", new, lines))
 
     async def start_all(client: "Client") -> list["JsonObject"]:
+        await batches.check_requester(client, agent, by, on_behalf_of)
         entries = await batches.admit(
             client, agent, file, planned, id_column=id_column, batch=batch, verdicts=verdicts
         )
-        outcomes = await _each("Starting", entries, lambda entry: batches.start(client, agent, entry, by))
+        outcomes = await _each(
+            "Starting", entries, lambda entry: batches.start(client, agent, entry, by, on_behalf_of)
+        )
         if "started" in outcomes and not await client.worker_is_up():
             Screen(stderr=True).say(QUEUED)
         if wait:

@@ -27,6 +27,11 @@ Roles = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `runs` lists it.")]
+CallId = Annotated[str, typer.Argument(metavar="CALL", help="A call's id, as `calls` or `show` lists it.")]
+OnBehalfOf = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="With --role delegate: the person who asked, and so cannot approve."),
+]
 Reason = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. It goes in the audit trail.")]
 Limit = Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="List at most so many.")]
 After = Annotated[str | None, typer.Option(metavar="ID", help="Go on from the last id of the page before.")]
@@ -84,10 +89,10 @@ def with_client(work: Callable[["Client"], Awaitable[T]], *, create: bool = Fals
 
 
 def parse_json(text: str | None, what: str) -> Any:
-    from counterfoil.core.values import loads
+    from counterfoil.core.values import loads, without_repeats
 
     try:
-        return None if text is None else loads(text)
+        return None if text is None else loads(text, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise Refused(f"""{what} is not JSON ({error}). Write it as '{{"name": "value"}}'.""") from None
 

@@ -4,17 +4,17 @@ from typing import Annotated
 
 import typer
 
-from counterfoil.cli.common import As, AsJson, Reason, Roles, person, print_json, report, with_client
+from counterfoil.cli.common import As, AsJson, CallId, Reason, Roles, person, print_json, report, with_client
 
 commands = typer.Typer()
 
-Target = Annotated[str, typer.Argument(metavar="TARGET", help="tool:NAME, agent:NAME or all.")]
+Target = Annotated[str, typer.Argument(metavar="TARGET", help="tool:NAME, agent:NAME, gateway:NAME or all.")]
 Person = Annotated[str, typer.Argument(metavar="PERSON", help="Their id.")]
 
 
 @commands.command()
 def hold(target: Target, name: As, reason: Reason, roles: Roles = None) -> None:
-    """The kill switch: hold a tool, an agent or everything."""
+    """The kill switch: hold a tool, an agent, a gateway or everything."""
     with_client(lambda client: client.hold(target, by=person(name, roles), reason=reason))
     report(f"Holding {target}. Writes in flight will finish, and the rest wait for `counterfoil release`.")
 
@@ -48,7 +48,7 @@ def holds(as_json: AsJson = False) -> None:
 
 @commands.command()
 def reverse(
-    call: Annotated[str, typer.Argument(metavar="CALL", help="A call's id, as `show` lists it.")],
+    call: CallId,
     name: As,
     reason: Reason,
     roles: Roles = None,

@@ -14,6 +14,7 @@ from counterfoil.cli.common import (
     AsJson,
     AsOrUser,
     Limit,
+    OnBehalfOf,
     Roles,
     RunId,
     deployed,
@@ -85,6 +86,7 @@ def run(
     ] = None,
     name: AsOrUser = None,
     roles: Roles = None,
+    on_behalf_of: OnBehalfOf = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a run."""
@@ -102,6 +104,7 @@ def run(
             each,
             task,
             by,
+            on_behalf_of=on_behalf_of,
             id_column=id_column,
             batch=batch,
             same=same,
@@ -122,7 +125,8 @@ def run(
     async def start(client: "Client") -> None:
         from counterfoil.cli.screen.text import Screen, command
 
-        started, screen = await client.start(agent, task, by=by, id=id, files=files), Screen(stderr=as_json)
+        started = await client.start(agent, task, by=by, id=id, files=files, on_behalf_of=on_behalf_of)
+        screen = Screen(stderr=as_json)
         if started.new:
             screen.say("Started run ", (started.id, "bold"))
         else:
@@ -193,7 +197,7 @@ def runs(
         Literal["running", "waiting", "completed", "failed", "cancelled"] | None,
         typer.Option(help="Only runs with this status."),
     ] = None,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's or gateway's.")] = None,
     limit: Limit = 50,
     after: After = None,
     as_json: AsJson = False,

@@ -184,9 +184,21 @@ def _as_last_file(
     return last
 
 
-async def start(client: Client, agent: str, entry: Entry, by: Principal) -> Outcome:
+async def check_requester(client: Client, agent: str, by: Principal, on_behalf_of: str | None) -> None:
+    """Refuse someone who could start no row, before their file is recorded as given."""
+
+    def check(tx: RunTransaction) -> None:
+        runs.check_requester(tx, by, on_behalf_of, "start runs")
+        runs.check_may_start(tx, agent, by, client.settings.task_queue)
+
+    await client.db.read(check)
+
+
+async def start(
+    client: Client, agent: str, entry: Entry, by: Principal, on_behalf_of: str | None = None
+) -> Outcome:
     try:
-        run = await client.start(agent, entry.task, by=by, id=entry.run_id)
+        run = await client.start(agent, entry.task, by=by, id=entry.run_id, on_behalf_of=on_behalf_of)
     except runs.IdTaken:
         task = await client.db.look(entry.run_id, lambda tx: runs.task_of(tx, entry.run_id))
         if task in (None, entry.task):  # erased, or started by a colleague

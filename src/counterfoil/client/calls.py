@@ -4,20 +4,26 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from counterfoil.client.base import Connections, patience
-from counterfoil.client.views import CallView, whole_call_view
+from counterfoil.client.views import CallView, call_view, whole_call_view
 from counterfoil.core import wire
-from counterfoil.core.calls import Call, State, run_of
+from counterfoil.core.calls import ENDED, Call, State, run_of
+from counterfoil.core.contract import DRY_RUN
 from counterfoil.core.errors import NotFound, Refused, SetupError
 from counterfoil.core.principal import Principal
 from counterfoil.core.sessions import CallRequest
 from counterfoil.core.values import plain
 from counterfoil.ledger import runs, sessions
 from counterfoil.ledger.status import is_parked
+from counterfoil.store.call_listing import find_calls
+from counterfoil.store.listing import Viewer
 from counterfoil.store.outbox import Message
 from counterfoil.store.run_transaction import RunTransaction
+
+FINAL = tuple(state for state in ENDED if state is not State.PENDING)
 
 _FIRST_LOOK = 0.004  # seconds
 
@@ -100,17 +106,64 @@ class Calls(Connections):
 
         def look(tx: RunTransaction) -> CallView | None:
             call = _open_call(tx, call_id)
-            final = call.ended and call.state is not State.PENDING
-            return whole_call_view(tx, call) if final or (parked and is_parked(tx.run, call)) else None
+            reached = call.state in FINAL or (parked and is_parked(tx.run, call))
+            return whole_call_view(tx, call) if reached else None
 
         began = time.monotonic()
         while (view := await self.db.read_briefly(look)) is None:
             await asyncio.sleep(patience(began, _FIRST_LOOK))
         return view
 
+    async def calls(
+        self,
+        *,
+        tool: str | None = None,
+        state: str | None = None,
+        since: datetime | None = None,
+        viewer: Viewer | None = None,
+        after: str | None = None,
+        limit: int = 50,
+    ) -> list[CallView]:
+        """Calls across runs, newest first. `after` is the id of the last call on the previous page.
+
+        A `since` with no time zone is in UTC.
+        """
+        if state is not None and state not in tuple(State):
+            raise Refused(f"There is no state {state[:40]!r}. Use one of: {', '.join(State)}.")
+        start = since.replace(tzinfo=since.tzinfo or UTC).timestamp() if since else None
+
+        def read(tx: RunTransaction) -> list[CallView]:
+            last = _open_call(tx, after) if after else None
+            found = find_calls(
+                tx, tool=tool, state=state, since=start, viewer=viewer, after=last, limit=limit
+            )
+            return [call_view(tx.open(call.run_id).run, call, answer) for call, answer in found]
+
+        return await self.db.read(read)
+
     async def withdraw(self, call_id: str, *, by: Principal) -> None:
         """Take back a gateway's call that has not been sent. Its item closes, and it ends as rejected."""
         await self._change(run_of(call_id), lambda tx: sessions.withdraw(tx, call_id, by))
+
+
+def in_a_line(call: CallView) -> str:
+    """What has become of a call, for someone who reads no further."""
+    match call.state:
+        case State.SUCCEEDED if call.echo_of:
+            return "This had already been done. Nothing new was done."
+        case State.SUCCEEDED:
+            return "It succeeded."
+        case State.PREVIEWED:
+            return f"This was a dry run, so nothing was done. To do it, set {DRY_RUN} to false."
+        case State.REVERSED:
+            return "It took effect, and was later reversed."
+        case State.PENDING:
+            return "The back end has accepted it. It has not settled yet, and may still fail."
+        case state if state in FINAL:
+            return call.message or f"It ended as {state}."
+    sent = any(attempt.effect != "none" and not attempt.ruled_out for attempt in call.attempts)
+    so_far = "It has been sent, and its outcome is not known yet." if sent else "Nothing has been done yet."
+    return f"{so_far} {call.waiting.why.rstrip('.')}." if call.waiting else so_far
 
 
 def _open_call(tx: RunTransaction, call_id: str) -> Call:

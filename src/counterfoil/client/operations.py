@@ -41,7 +41,7 @@ class Operations(Connections):
         await self._change(run_of(call_id), lambda tx: controls.reverse(tx, call_id, by, reason))
 
     async def hold(self, target: str, *, by: Principal, reason: str) -> None:
-        """The kill switch: from now on, dispatch nothing for `tool:NAME`, `agent:NAME` or `all`."""
+        """The kill switch: dispatch nothing more for `tool:NAME`, `agent:NAME`, `gateway:NAME` or `all`."""
         await self.db.write(lambda tx: controls.hold(tx, target, by, reason))
 
     async def release(self, target: str, *, by: Principal) -> None:

@@ -14,6 +14,7 @@ LINK = "link"  # a one-time link, which anyone with the secret can make out to a
 UNVERIFIED = (SELF_ASSERTED, LINK)
 OPERATOR = "operator"
 SETTLEMENT = "settlement"  # may say what became of a write
+AUDITOR = "auditor"
 DELEGATE = "delegate"  # may say on whose behalf it acts
 
 FROM_STORE = "store"  # the context in which a stored record is validated
@@ -61,6 +62,19 @@ class Principal(BaseModel):
     def has_one_of(self, roles: Collection[str]) -> bool:
         """Whether this person holds one of the roles. With none named, anyone does."""
         return not roles or any(role in self.roles for role in roles)
+
+    def why_not_admitted(self, name: str, roles: Collection[str]) -> str | None:
+        """Why this person may not use the agent or gateway that is for these roles. None if they may.
+
+        With no role named anyone may, except someone who has signed in as an auditor and nothing else.
+        """
+        if not self.has_one_of(roles):
+            return f"{self.id} cannot use {name}: that is for the role {' or '.join(roles)}."
+        if not roles and self.roles == (AUDITOR,) and self.via != SELF_ASSERTED:
+            return (
+                f"{self.id} cannot use {name}: the role {AUDITOR} only reads. Use a token with another role."
+            )
+        return None
 
     @property
     def person(self) -> str:

@@ -32,6 +32,8 @@ def why_held(tx: RunTransaction, thread: str, call: Call | None = None) -> str |
     if not tx.holds:
         return None
     targets = [EVERYTHING, *(f"agent:{each.agent}" for each in run.lineage(thread))]
+    if run.session or run.undoes:
+        targets.append(f"gateway:{run.agent}")
     if call:
         targets += [f"tool:{call.tool}", f"tool:{call.ledger_name}"]
     held = next((target for target in targets if target in tx.holds), None)
@@ -39,7 +41,7 @@ def why_held(tx: RunTransaction, thread: str, call: Call | None = None) -> str |
 
 
 def hold(tx: RunTransaction, target: str, by: Principal, reason: str) -> None:
-    """`target` is `tool:NAME`, `agent:NAME` or `all`."""
+    """`target` is `tool:NAME`, `agent:NAME`, `gateway:NAME` or `all`."""
     require_operator(tx, by, f"hold {target}")
     runs.check_size("reason", reason, limits.REASON_BYTES)
     kind, _, name = target.partition(":")
@@ -47,7 +49,10 @@ def hold(tx: RunTransaction, target: str, by: Principal, reason: str) -> None:
         # A misspelt kill switch would stop nothing, and say that it had.
         known = {each for served in tx.settings(f"{kind}s:").values() for each in served}
         if name not in known:
-            raise Refused(f"No worker has served {target!r}. Hold `all`, or a known tool:NAME or agent:NAME.")
+            raise Refused(
+                f"No worker has served {target!r}. "
+                "Hold `all`, or a known tool:NAME, agent:NAME or gateway:NAME."
+            )
     tx.record_deployment(HoldPlaced(actor=actor(by), target=target, reason=reason))
     entry: JsonObject = {"by": by.id, "reason": reason, "at": tx.now}
     tx.put_setting(HOLDS, tx.setting(HOLDS, {}) | {target: entry})
@@ -107,7 +112,7 @@ def reverse(tx: RunTransaction, call_id: str, by: Principal, reason: str) -> Non
 
 
 def revoke(tx: RunTransaction, person: str, by: Principal) -> list[str]:
-    """Bar a person from now on. Returns the open runs that they asked for or voted in."""
+    """Bar a person from now on. Returns the open runs asked for by or for them, or that they voted in."""
     require_operator(tx, by, "revoke a person")
     check_name(person, "A person's id")
     person = person.casefold()
@@ -119,6 +124,9 @@ def revoke(tx: RunTransaction, person: str, by: Principal) -> list[str]:
 def apply_revocation(tx: RunTransaction, by: Principal) -> None:
     if tx.revoked([tx.run.principal]):
         runs.cancel(tx, by, "requester_revoked", f"Its requester was revoked by {by.id}.")
+        return
+    if tx.run.on_behalf_of and tx.revoked([Principal(tx.run.on_behalf_of)]):
+        runs.cancel(tx, by, "requester_revoked", f"The person on whose behalf it ran was revoked by {by.id}.")
         return
     for call in tx.open_calls():
         if call.item_id and not call.doubts:  # a vote is unused while nothing can have come of it

@@ -57,9 +57,18 @@ def check_agent(tx: RunTransaction, agent: str, task_queue: str) -> None:
     check_name(agent, "An agent's name")
     known = tx.setting(f"agents:{task_queue}")
     if known is not None and agent not in known:
-        raise Refused(
-            f"There is no agent {agent!r}. Use one of: {', '.join(known)}; or start its worker first."
-        )
+        raise Refused(no_agent(agent, known))
+
+
+def no_agent(agent: str, known: Sequence[str]) -> str:
+    fix = f"Use one of: {', '.join(known)}" if known else "The app has only gateways, so make a `call`"
+    return f"There is no agent {agent!r}. {fix}; or start its worker first."
+
+
+def check_may_start(tx: RunTransaction, agent: str, by: Principal, task_queue: str) -> None:
+    """Refuse someone whom the agent is not for, as far as its workers have said. They check again."""
+    if why := by.why_not_admitted(agent[:70], tx.setting(f"roles:{task_queue}", {}).get(agent, ())):
+        raise Forbidden(why)
 
 
 def require(tx: RunTransaction, who: Principal, doing: str, *roles: str, requester: bool = False) -> None:
@@ -101,6 +110,7 @@ def create(
     binding = digest([agent, task, by.id, by.roles, by.tenant, *files.ids(given)], tx.identity.salt)
     tx.lock(DEPLOYMENT)  # orders this with a rival start, and with `revoke`
     check_requester(tx, by, on_behalf_of, "start runs")
+    check_may_start(tx, agent, by, task_queue)
     if (run := tx.get(Run, run_id)) is not None:
         if (run.binding, run.on_behalf_of) != (binding, on_behalf_of):
             raise IdTaken(
@@ -231,6 +241,8 @@ def send_event(tx: RunTransaction, name: str, data: str, by: Principal, id: str 
     require(tx, by, "send this run an event", OPERATOR, EVENT_SENDER, requester=True)
     check_name(name, "An event's name")
     check_size("event's data", data)
+    if run.session:
+        raise Refused(f"Run {run.id} is a gateway's session, and waits for nothing that an event could end.")
     stored = f"event/{run.audit_length if id is None else cover(tx, [name, id])}"
     if tx.text(stored) is not None:
         return  # senders of webhooks repeat themselves

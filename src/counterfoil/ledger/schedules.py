@@ -53,6 +53,7 @@ def create(tx: RunTransaction, schedule: Schedule) -> bool:
     _check_times(schedule, tx.now)
     runs.check_size("task", schedule.task)
     runs.check_agent(tx, schedule.agent, schedule.task_queue)
+    runs.check_may_start(tx, schedule.agent, by, schedule.task_queue)
     tx.lock(DEPLOYMENT)
     if tx.revoked([by]):
         raise Forbidden(f"{by.id} has been revoked, and cannot schedule runs.")

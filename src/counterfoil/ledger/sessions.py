@@ -13,9 +13,9 @@ from counterfoil.core.events.calls import CallReceived, CallWithdrawn
 from counterfoil.core.events.runs import RunRequested
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.principal import OPERATOR, Principal, check_name
-from counterfoil.core.sessions import CallRequest, Listing
+from counterfoil.core.sessions import CallRequest, ListedTool, Listing
 from counterfoil.core.values import compact, digest, size_of, storable
-from counterfoil.ledger import outcomes, runs, turns
+from counterfoil.ledger import outcomes, restores, runs, turns
 from counterfoil.ledger.status import START, wake
 from counterfoil.ledger.trail import actor
 from counterfoil.store import sessions
@@ -39,23 +39,27 @@ def receive(tx: RunTransaction, request: CallRequest, task_queue: str) -> Receiv
     caller = [by.person, by.tenant]
     asked = digest([request.gateway, request.tool, request.args, _person(request.on_behalf_of)], salt)
     tx.lock(f"caller:{digest(caller)}")
-    key = digest(["key", caller, request.key], salt) if request.key else None
+    key = digest(["key", task_queue, caller, request.key], salt) if request.key else None
     if key and (known := sessions.call_with_key(tx, key)):
         if known.asked != asked:
             raise Refused("That key names another call of yours. Repeat its arguments, or use a new key.")
         return _again(tx, known)
-    writes = _writes(listing, request)
+    tool = _tool(listing, request)
+    dry_run = tool.previews and request.args.get(DRY_RUN, True) is True
+    writes = tool.writes and not dry_run
+    if dry_run:  # it is no operation, and the write that follows it may want the key
+        key = None
     if writes and not key:
         if not request.keyless:
             raise Refused(f"{request.tool} is a write, so it needs a key: your own name for the operation.")
-        key = digest(["open", caller, asked], salt)
+        key = digest(["open", task_queue, caller, asked], salt)
         if known := sessions.call_with_key(tx, key):
             return _again(tx, known)
     opened = _open_session(tx, request, task_queue)
     call = new_call(tx.run.id, tx.run.threads[tx.run.id].turn + 1, 1, request.tool)
     call.unread, call.writes, call.asked, call.caller_key = arguments, writes, asked, key
     call.keyless = request.key is None
-    if request.key:  # so that the back end knows a resend even if a restore has made us forget it
+    if key and request.key:  # so that the back end knows a resend even if a restore has made us forget it
         call.key = digest(["idempotency", key], salt)
     call = turns.add_lone_call(tx, call)
     tx.run.active_at = tx.now
@@ -93,22 +97,20 @@ def _listing(tx: RunTransaction, request: CallRequest, task_queue: str) -> Listi
     if stored is None:
         raise NotFound(f"There is no gateway {name[:70]!a}. Check the name, or start its worker first.")
     listing = _read_listing(stored)
-    if not request.by.has_one_of(listing.roles):
-        raise Forbidden(
-            f"{request.by.id} cannot use {name}: that is for the role {' or '.join(listing.roles)}."
-        )
+    if why := request.by.why_not_admitted(name, listing.roles):
+        raise Forbidden(why)
     return listing
 
 
-def _writes(listing: Listing, request: CallRequest) -> bool:
-    """Whether the call is a write. A tool that the caller may not use is one that does not exist."""
+def _tool(listing: Listing, request: CallRequest) -> ListedTool:
+    """The tool that is called. One that the caller may not use is one that does not exist."""
     tool = listing.tools.get(request.tool)
     if tool is None or not request.by.has_one_of(tool.roles):
         offered = [name for name, each in listing.tools.items() if request.by.has_one_of(each.roles)]
         near = get_close_matches(request.tool[:70], offered, 1)
         fix = f"Did you mean {near[0]}?" if near else "Use one that the gateway offers you."
         raise NotFound(f"There is no tool named {request.tool[:70]!a}. {fix}")
-    return tool.writes and not (tool.previews and request.args.get(DRY_RUN, True) is True)
+    return tool
 
 
 def _open_session(tx: RunTransaction, request: CallRequest, task_queue: str) -> bool:
@@ -168,6 +170,8 @@ def withdraw(tx: RunTransaction, call_id: str, by: Principal) -> None:
         return
     if call.ended or call.state in UNSETTLED:
         raise Refused(f"{call.id} can no longer be withdrawn: it is {call.state}.")
+    if call.doubts or restores.was_open_in_backup(tx, call):
+        raise Refused(f"{call.id} cannot be withdrawn, as it may have taken effect. Wait for its outcome.")
     tx.record_call(call, CallWithdrawn(actor=actor(by)))
     message = f"{by.id} withdrew this call, so it was not made."
     outcomes.refuse(tx, call, Failure(code=Code.NOT_AUTHORIZED, reason=WITHDRAWN, message=message))

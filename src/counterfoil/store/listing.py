@@ -53,7 +53,7 @@ def audiences_of(who: Principal) -> list[str]:
     return [f"person:{who.person}", *(f"role:{role}" for role in who.roles)]
 
 
-def _within(viewer: Viewer) -> ColumnElement[bool]:
+def within(viewer: Viewer) -> ColumnElement[bool]:
     who, tenant = viewer.who, viewer.visibility.tenant
     ours = true() if viewer.task_queue is None else runs.c.task_queue == viewer.task_queue
     if tenant is None:
@@ -64,7 +64,7 @@ def _within(viewer: Viewer) -> ColumnElement[bool]:
     return ours & or_(runs.c.tenant == tenant, runs.c.tenant.is_(None) & (runs.c.person == who.person))
 
 
-def _grounds(viewer: Viewer, concerned: Sequence[str] | None = None) -> list[ColumnElement[bool]]:
+def grounds(viewer: Viewer, concerned: Sequence[str] | None = None) -> list[ColumnElement[bool]]:
     """Any one of these shows a run. `concerned` are the runs with an item for this person, if known."""
     sees = viewer.visibility
     if sees.everything:
@@ -78,10 +78,10 @@ def _grounds(viewer: Viewer, concerned: Sequence[str] | None = None) -> list[Col
 
 
 def _visible(viewer: Viewer) -> ColumnElement[bool]:
-    return _within(viewer) & or_(*_grounds(viewer))
+    return within(viewer) & or_(*grounds(viewer))
 
 
-def _concerned_if_few(tx: Transaction, viewer: Viewer) -> Sequence[str] | None:
+def concerned_if_few(tx: Transaction, viewer: Viewer) -> Sequence[str] | None:
     statement = select(audiences.c.run_id).where(audiences.c.audience.in_(audiences_of(viewer.who)))
     found: Sequence[str] = tx.execute(statement.limit(_FEW)).scalars().all()
     return found if len(found) < _FEW else None
@@ -93,7 +93,7 @@ def may_see(tx: Transaction, viewer: Viewer, run_id: str) -> bool:
     )
 
 
-def _matching(statement: Select[Any], columns: Any, **wanted: str | None) -> Select[Any]:
+def matching(statement: Select[Any], columns: Any, **wanted: str | None) -> Select[Any]:
     for name, value in wanted.items():
         if value is not None:
             statement = statement.where(columns[name] == value.replace("\0", ""))
@@ -110,14 +110,14 @@ def find_runs(
     limit: int,
 ) -> list[Run]:
     """Newest first. `after` is the id of the last run on the previous page."""
-    statement = _matching(select(runs.c.id, runs.c.data), runs.c, status=status, agent=agent)
+    statement = matching(select(runs.c.id, runs.c.data), runs.c, status=status, agent=agent)
     if after and (last := tx.get(Run, after)):
         statement = statement.where(tuple_(runs.c.started_at, runs.c.id) < (last.started_at, last.id))
     if viewer:
         # A query for each, as no index serves their OR: for one who sees few runs, it would read them all.
-        grounds = _grounds(viewer, _concerned_if_few(tx, viewer))
-        ids = statement.with_only_columns(runs.c.id).where(_within(viewer))
-        pages = (select(_newest(ids.where(each), limit).subquery()) for each in grounds)
+        each_ground = grounds(viewer, concerned_if_few(tx, viewer))
+        ids = statement.with_only_columns(runs.c.id).where(within(viewer))
+        pages = (select(_newest(ids.where(each), limit).subquery()) for each in each_ground)
         statement = select(runs.c.id, runs.c.data).where(runs.c.id.in_(union_all(*pages)))
     return list(tx.find(Run, _newest(statement, limit)))
 
@@ -128,9 +128,9 @@ def _newest(statement: Select[Any], limit: int) -> Select[Any]:
 
 def _open_items(who: Principal | None, viewer: Viewer | None, **wanted: str | None) -> Select[Any]:
     statement: Select[Any] = select(items.c.id, items.c.data)
-    statement = _matching(statement.where(items.c.state == "open"), items.c, **wanted)
+    statement = matching(statement.where(items.c.state == "open"), items.c, **wanted)
     if viewer:
-        seen = _within(viewer) if who == viewer.who else _visible(viewer)  # an item for them shows its run
+        seen = within(viewer) if who == viewer.who else _visible(viewer)  # an item for them shows its run
         statement = statement.where(exists().where(runs.c.id == items.c.run_id, seen))
     if who is None:
         return statement
@@ -143,7 +143,7 @@ def _open_items(who: Principal | None, viewer: Viewer | None, **wanted: str | No
         audiences.c.audience.in_(audiences_of(who)),
         items.c.open_to.is_(None) | wanted_now,
     )
-    return _matching(statement.where(addressed), items.c, tenant=who.tenant)
+    return matching(statement.where(addressed), items.c, tenant=who.tenant)
 
 
 def _has_line(line: ColumnElement[str]) -> ColumnElement[bool]:
@@ -196,8 +196,8 @@ def records(tx: Transaction, chain: str, after: int, limit: int) -> list[Record]
     ]
 
 
-def worker_is_up(tx: Transaction, task_queue: str, within: float) -> bool:
-    return tx.scalar(_WORKER_UP.limit(1), queue=task_queue, since=tx.now - within) is not None
+def worker_is_up(tx: Transaction, task_queue: str, seconds: float) -> bool:
+    return tx.scalar(_WORKER_UP.limit(1), queue=task_queue, since=tx.now - seconds) is not None
 
 
 def unsettled_in_stopped_runs(tx: Transaction, task_queue: str) -> Sequence[str]:

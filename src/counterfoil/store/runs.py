@@ -3,7 +3,8 @@
 from sqlalchemy import select
 
 from counterfoil.core.calls import State
-from counterfoil.core.runs import OPEN
+from counterfoil.core.runs import OPEN, Run
+from counterfoil.store.records import read
 from counterfoil.store.tables import audiences, calls, runs
 from counterfoil.store.transaction import Transaction
 
@@ -20,12 +21,16 @@ def held_runs(tx: Transaction) -> list[str]:
 
 
 def open_runs_of(tx: Transaction, person: str) -> list[str]:
-    """The open runs that this person asked for or voted in."""
+    """The open runs that were asked for by or for this person, or that they voted in."""
     asked = _OPEN.where(runs.c.person == person)
     voted = _OPEN.join(audiences, audiences.c.run_id == runs.c.id).where(
         audiences.c.audience == f"voter:{person}"
     )
-    return sorted(tx.execute(asked.union(voted)).scalars())
+    delegated = _OPEN.add_columns(runs.c.data).where(runs.c.data.contains('"on_behalf_of"'))
+    for_them = {
+        id for id, data in tx.execute(delegated) if (read(Run, data).on_behalf_of or "").casefold() == person
+    }
+    return sorted(for_them.union(tx.execute(asked.union(voted)).scalars()))
 
 
 def open_runs_after(tx: Transaction, task_queue: str, started_at: float, limit: int) -> dict[str, float]:

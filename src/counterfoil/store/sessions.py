@@ -23,6 +23,7 @@ _UNREAD = (
 def publish(tx: Transaction, task_queue: str, gateways: dict[str, Listing]) -> None:
     for name in tx.settings(_setting(task_queue, "")):
         tx.drop_setting(name)
+    tx.put_setting(f"gateways:{task_queue}", list(gateways))
     for name, listing in gateways.items():
         tx.put_setting(_setting(task_queue, name), listing.model_dump_json())
 

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from fastapi import Depends, HTTPException, Path, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from counterfoil.core.calls import Call
 from counterfoil.core.errors import NotFound
 from counterfoil.core.items import Item
 from counterfoil.core.principal import LINK, Principal
@@ -43,6 +44,15 @@ async def token_holder(site: Here, bearer: Bearer) -> Viewer:
     return await identify(site, "token", bearer.credentials if bearer else None)
 
 
+async def token_owner(site: Here, bearer: Bearer) -> Principal:
+    """For a route that shows callers only what is their own, and so need not ask policy what they see."""
+    secret = bearer.credentials if bearer else ""
+    who = await site.client.db.read_briefly(lambda tx: credentials.holder(tx, "token", secret))
+    if who is None:
+        raise NotSignedIn
+    return who
+
+
 async def signed_in(request: Request, site: Here) -> Viewer:
     """A person in a browser. Whatever is not a GET must come from one of our own forms."""
     session = request.cookies.get(site.cookie("session"), "")
@@ -71,6 +81,7 @@ def require_own_origin(request: Request, site: Site) -> None:
 
 
 Caller = Annotated[Viewer, Depends(token_holder)]
+TokenOwner = Annotated[Principal, Depends(token_owner)]
 Person = Annotated[Viewer, Depends(signed_in)]
 
 
@@ -92,6 +103,13 @@ def open_run(tx: RunTransaction, viewer: Viewer, run_id: str) -> RunTransaction:
     return tx.open(run_id)
 
 
+def find_call(tx: RunTransaction, viewer: Viewer, call_id: str) -> Call:
+    call = tx.get(Call, call_id) if call_id.isprintable() else None
+    if call is None or not listing.may_see(tx, viewer, call.run_id):
+        raise NotFound("There is no such call, or it is not one that you may see.")
+    return call
+
+
 def find_item(tx: RunTransaction, viewer: Viewer, reference: str) -> Item:
     item = tx.get(Item, reference.partition(".")[0])
     if item is None or not listing.may_see(tx, viewer, item.run_id):
@@ -101,6 +119,10 @@ def find_item(tx: RunTransaction, viewer: Viewer, reference: str) -> Item:
 
 async def require_run(site: Site, viewer: Viewer, run_id: str) -> None:
     await site.client.db.read(lambda tx: open_run(tx, viewer, run_id))
+
+
+async def require_call(site: Site, viewer: Viewer, call_id: str) -> Call:
+    return await site.client.db.read(lambda tx: find_call(tx, viewer, call_id))
 
 
 async def require_item(site: Site, viewer: Viewer, reference: str) -> Item:

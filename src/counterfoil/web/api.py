@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Annotated, Any
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Body, Depends, Header, HTTPException, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
@@ -14,7 +14,7 @@ from counterfoil.client.views import ItemView, Receipt, RunView, item_view, run_
 from counterfoil.core.errors import NotFound, Refused
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import OPEN
-from counterfoil.core.values import loads
+from counterfoil.core.values import RepeatedKey, loads, without_repeats
 from counterfoil.ledger.runs import EVENT_SENDER, check_agent
 from counterfoil.store import listing
 from counterfoil.store.listing import Viewer
@@ -29,10 +29,11 @@ _PROBLEMS = {
     400: "The body cannot be read.",
     401: "The token is missing, expired or revoked.",
     403: "Only someone else may do this. Nothing changed.",
-    404: "There is no such run or item, or you may not see it.",
+    404: "There is no such run, call or item, or you may not see it.",
     409: "The run or item is not in a state for this. Nothing changed.",
     413: "The body is too large.",
     422: "The request does not fit this description.",
+    429: "The token is over its rate. Nothing changed; try again after `Retry-After`.",
     503: "The database, policy or Temporal is unavailable.",
 }
 _PROBLEM = {"application/json": {"schema": bodies.Problem.model_json_schema()}}
@@ -42,7 +43,10 @@ _POLL_SECONDS = 0.5
 
 class _ExactRequest(Request):
     async def json(self) -> Any:
-        return loads(await self.body())
+        try:
+            return loads(await self.body(), object_pairs_hook=without_repeats)
+        except RepeatedKey as error:
+            raise HTTPException(400, f"{str(error)[:200]} in the body. Give it once.") from None
 
 
 class ExactRoute(APIRoute):
@@ -95,7 +99,9 @@ async def start_run(site: Here, viewer: Caller, body: bodies.Start, response: Re
     """The same start again returns that run. Another with its id is refused."""
     # First, or a start that is bound to fail would tell which ids are taken, and leave no trace.
     await site.client.db.read(lambda tx: check_agent(tx, body.agent, site.client.settings.task_queue))
-    run = await site.client.start(body.agent, body.task, by=viewer.who, id=body.id)
+    run = await site.client.start(
+        body.agent, body.task, by=viewer.who, id=body.id, on_behalf_of=body.on_behalf_of
+    )
     response.status_code = 201 if run.new else 200
     response.headers["location"] = f"/api{run_path(run.id)}"
     return bodies.Started(id=run.id, new=run.new, url=site.url + run_path(run.id))

@@ -1,5 +1,6 @@
 """Putting the site together."""
 
+import time
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
@@ -10,7 +11,8 @@ from starlette.middleware.sessions import SessionMiddleware
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from counterfoil.web import access, api, codec, health, item_pages, problems, run_pages, sign_in
+from counterfoil.web import access, api, call_api, codec, health, item_pages, problems, run_pages, sign_in
+from counterfoil.web.rates import RateLimit
 from counterfoil.web.render import CONTENT_SECURITY_POLICY
 from counterfoil.web.site import Site
 
@@ -35,7 +37,7 @@ def build(site: Site, gateway_routes: Sequence[Route] = ()) -> ASGIApp:
     app = FastAPI(
         routes=list(gateway_routes),
         title="Counterfoil",
-        summary="Start runs, follow them and decide on their items.",
+        summary="Start runs and make calls, follow them, and decide on their items.",
         version=version("counterfoil"),
         openapi_url=None,  # served above, to those who have signed in
         redirect_slashes=False,
@@ -46,7 +48,7 @@ def build(site: Site, gateway_routes: Sequence[Route] = ()) -> ASGIApp:
     )
     app.state.site = site
     app.openapi_version = "3.2.0"  # the first that can describe a stream of events
-    for module in (item_pages, run_pages, api, codec, health, sign_in):
+    for module in (item_pages, run_pages, api, call_api, codec, health, sign_in):
         app.include_router(module.router)
     app.add_middleware(codec.ForTemporalUi, site)
     if site.settings.oidc_issuer:
@@ -75,6 +77,8 @@ def _guarded(app: ASGIApp, site: Site) -> ASGIApp:
     """What holds for every request, one that fails included."""
     headers = _HEADERS | ({"strict-transport-security": "max-age=31536000"} if site.secure else {})
 
+    rate = RateLimit(site.client.settings.requests_per_second)
+
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -85,6 +89,9 @@ def _guarded(app: ASGIApp, site: Site) -> ASGIApp:
         request = Request({**scope, "path": scope["raw_path"].decode("latin-1")})
         too_large = int(request.headers.get("content-length", 0)) > problems.BODY_BYTES
         answer = problems.problem(request, 413, problems.TOO_LARGE) if too_large else app
+        token = request.headers.get("authorization", "").partition(" ")[2].strip()
+        if token and (seconds := rate.seconds_to_wait(token, time.monotonic())):
+            answer = problems.problem(request, 429, rate.refusal, {"retry-after": str(seconds)})
         await answer(request.scope, receive, send_with_headers)
 
     return guard

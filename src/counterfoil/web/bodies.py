@@ -13,6 +13,9 @@ Name = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARACTERS)]
 Text = Annotated[str, Field(min_length=1, max_length=limits.TASK_BYTES)]
 Comment = Annotated[str, Field(max_length=limits.REASON_BYTES)]
 Reason = Annotated[Comment, Field(min_length=1)]
+OnBehalfOf = Annotated[
+    Name | None, Field(description="For the role `delegate`: the person who asked, and so cannot approve.")
+]
 
 
 class _Body(BaseModel):
@@ -27,6 +30,14 @@ class Start(_Body):
     id: Name | None = Field(
         None, description="Your own id for the run, which makes the start safe to repeat."
     )
+    on_behalf_of: OnBehalfOf = None
+
+
+class NewCall(_Body):
+    tool: Name
+    args: dict[str, Any] = {}
+    session: Name | None = Field(None, description="Your calls that name one session share a run.")
+    on_behalf_of: OnBehalfOf = None
 
 
 class Message(_Body):

@@ -1,10 +1,12 @@
-"""Pages of items and runs, the same for the inbox and the API."""
+"""Pages of items, runs and calls, the same for the inbox and the API."""
 
+from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from counterfoil.client.views import ItemView, RunBrief, item_view, open_items, run_brief
+from counterfoil.client.views import CallView, ItemView, RunBrief, item_view, open_items, run_brief
+from counterfoil.core.calls import State
 from counterfoil.core.items import Kind
 from counterfoil.core.runs import Status
 from counterfoil.store import listing
@@ -31,6 +33,19 @@ class RunFilter(BaseModel):
     agent: str = ""
     after: After = ""
     limit: Limit = 50
+
+
+class CallFilter(BaseModel):
+    tool: str = ""
+    state: State | None = None
+    since: datetime | None = Field(None, description="In UTC, unless it gives its offset.")
+    after: After = ""
+    limit: Limit = 50
+
+
+class CallPage(BaseModel):
+    calls: list[CallView]
+    next: str | None
 
 
 class ItemPage(BaseModel):

@@ -11,6 +11,10 @@ def item_path(item_id: str) -> str:
     return f"/items/{quote(item_id, safe='')}"
 
 
+def call_path(call_id: str) -> str:
+    return f"/calls/{quote(call_id, safe='')}"
+
+
 def run_path(run_id: str) -> str:
     # Browsers drop a segment that is `.` or `..`, however it is encoded.
     guard = SEPARATOR if run_id in (".", "..") else ""

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from counterfoil.core.decision import PolicyFault
 from counterfoil.core.errors import Refused, SetupError
 from counterfoil.core.values import visible
-from counterfoil.web import api
+from counterfoil.web import api, call_api
 from counterfoil.web.access import NotSignedIn
 from counterfoil.web.paths import MCP
 from counterfoil.web.render import page, see, status_of
@@ -36,7 +36,7 @@ def _from_a_program(request: Request) -> bool:
 
 def _methods_at(request: Request) -> list[str]:
     """The router itself names only those of the first route that matches."""
-    routes = [route for route in api.router.routes if isinstance(route, APIRoute)]
+    routes = [route for route in (*api.router.routes, *call_api.router.routes) if isinstance(route, APIRoute)]
     here = [route for route in routes if route.path_regex.match(request.scope["path"])]
     return sorted(method for route in here for method in route.methods or ())
 

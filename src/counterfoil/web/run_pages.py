@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
-from counterfoil.client.views import item_view, open_items, run_view
+from counterfoil.client.views import call_view, item_view, open_items, run_view
 from counterfoil.core.errors import Refused
 from counterfoil.core.principal import OPERATOR
 from counterfoil.ledger.runs import EVENT_SENDER
@@ -12,7 +12,7 @@ from counterfoil.store import listing
 from counterfoil.store.listing import Viewer
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.web import timeline
-from counterfoil.web.access import Person, RunId, open_run, require_run
+from counterfoil.web.access import Person, RunId, open_run, require_call, require_run
 from counterfoil.web.edits import typed_json
 from counterfoil.web.lists import RunFilter, page_of_runs
 from counterfoil.web.paths import run_path
@@ -21,7 +21,7 @@ from counterfoil.web.site import Here, Site
 
 router = APIRouter(include_in_schema=False)
 
-Form = Literal["cancel", "pause", "resume", "message", "event"]
+Form = Literal["cancel", "pause", "resume", "message", "event", "withdraw"]
 
 _RECORDS, _CALLS, _ITEMS = 100, 30, 20  # on one page, however long the run
 
@@ -55,6 +55,9 @@ async def steer(request: Request, site: Here, viewer: Person, run_id: RunId, for
                 await client.resume(run_id, by=by)
             case "message":
                 await client.message(run_id, typed.get("text", ""), by=by)
+            case "withdraw":
+                call = await require_call(site, viewer, typed.get("call", ""))
+                await client.withdraw(call.id, by=by)
             case "event":
                 data = typed_json(typed.get("data", "").strip() or "null", "The event's data")
                 await client.send_event(run_id, typed.get("name", "").strip(), data, by=by)
@@ -71,6 +74,7 @@ async def _facts(site: Site, viewer: Viewer, run_id: str, until: int) -> dict[st
         earlier = max(last - _RECORDS, 0)
         own, going = who.person == run.person, not run.stopping
         steers = going and (own or OPERATOR in who.roles)
+        unsent = [call for call in tx.open_calls() if not call.doubts] if steers and run.session else []
         return {
             "run": run_view(tx, _CALLS),
             "paused_by": going and run.paused_by,
@@ -81,7 +85,8 @@ async def _facts(site: Site, viewer: Viewer, run_id: str, until: int) -> dict[st
             "earlier": earlier,
             "until": until,
             "may_steer": steers,
-            "may_send_event": steers or (going and EVENT_SENDER in who.roles),
+            "may_send_event": not run.session and (steers or (going and EVENT_SENDER in who.roles)),
+            "withdrawable": [call_view(run, call) for call in unsent[:_ITEMS]],
             "may_message": own and run.takes_messages,
         }
 

@@ -56,6 +56,8 @@ _SENTENCES = {
     "attempt_ended": "Attempt {attempt} of {tool} {effect}",
     "looked_up": "A look-up for {tool} {finding}",
     "resend_refused": "{tool} may not be sent again",
+    "call_received": "{who} called {tool}",
+    "call_withdrawn": "{who} withdrew {tool}",
     "call_ended": "{tool} ended: {state}",
     "call_reversed": "{who} recorded that {tool} was reversed",
     "item_revised": "The request for {tool} changed, so revision {revision} needs new votes",
@@ -101,6 +103,8 @@ def entry(record: Record) -> Entry:
     notes = [*detail.get("reasons", ()), detail.get("reason"), detail.get("why")]
     if "applied" in body:
         notes.insert(0, "It was applied." if body["applied"] else "It was not applied.")
+    if "on_behalf_of" in body:
+        notes.append(f"On behalf of {body['on_behalf_of']}.")
     if "edits" in detail:
         notes.insert(0, "With edits.")
     if body.get("code") not in (None, body.get("status")):

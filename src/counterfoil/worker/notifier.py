@@ -165,7 +165,8 @@ def _body(item: Item, web_url: str | None) -> str:
     """No argument, preview or reason: a channel is wider than the people who may see the run."""
     what = approvals.in_words(item) if item.kind == "approval" else item.tool or item.agent
     where = f"{web_url.rstrip('/')}/items/{quote(item.id)}" if web_url else f"counterfoil inbox {item.id}"
-    return f"{_inert(what)}.\nRun {_inert(item.run_id)}, asked for by {_inert(item.requester.id)}.\n{where}"
+    asker = " on behalf of ".join(map(_inert, filter(None, [item.requester.id, item.on_behalf_of])))
+    return f"{_inert(what)}.\nRun {_inert(item.run_id)}, asked for by {asker}.\n{where}"
 
 
 def _inert(name: str) -> str:

@@ -95,6 +95,8 @@ class Sweeper:
             elif status or tx.run.verified:
                 code = status.name.lower() if status else "lost"
                 runs.cancel(tx, None, code, f"Its workflow closed in Temporal: {code}.")
+            elif tx.run.session:  # failing it would use up its callers' keys
+                sessions.remind(tx)
             elif tx.now > tx.run.started_at + _START_SECONDS:
                 reason = "Its workflow was never started. Start it again with the same id."
                 runs.stop(tx, End(status="failed", code=runs.NOT_STARTED, reason=reason))

@@ -92,6 +92,7 @@ def _publish_catalog(tx: Transaction, app: App, settings: Settings) -> None:
     tx.put_setting(f"rules:{task_queue}", source_of_rules(app.policies, settings))
     tx.put_setting(f"agents:{task_queue}", app.entry_agents)
     tx.put_setting(f"agents:{task_queue}:all", list(app.owners))
+    tx.put_setting(f"roles:{task_queue}", {name: list(app.agents[name].roles) for name in app.entry_agents})
     sessions.publish(tx, task_queue, {name: gateway.listing for name, gateway in app.gateways.items()})
     tx.put_setting(f"tools:{task_queue}", list(app.tools))
     for tool in app.tools.values():

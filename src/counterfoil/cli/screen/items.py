@@ -12,6 +12,10 @@ def named(who: Principal) -> str:
     return f"{who.id} ({', '.join(who.roles)})" if who.roles else who.id
 
 
+def asked_by(who: Principal, on_behalf_of: str | None) -> str:
+    return f"asked for by {named(who)}" + (f" on behalf of {on_behalf_of}" if on_behalf_of else "")
+
+
 def missing_votes(item: ItemView) -> str:
     unmet = (need for need in item.needs if need.votes < need.quorum)
     return " and ".join(f"{' or '.join(need.roles)} ({need.votes} of {need.quorum})" for need in unmet)
@@ -29,7 +33,7 @@ def list_items(screen: Screen, items: Sequence[ItemView]) -> None:
 def show_item(screen: Screen, item: ItemView) -> None:
     """Arguments and preview are never cut: they are what a person agrees to."""
     screen.say((item.id, "bold"), "  ", state(item.kind), "  ", state(item.state))
-    screen.field("Run", f"{item.run_id} ({item.agent}), asked for by {named(item.requester)}")
+    screen.field("Run", f"{item.run_id} ({item.agent}), {asked_by(item.requester, item.on_behalf_of)}")
     screen.field("Why", item.why)
     for need in item.needs:
         reasons = " ".join(reason for reason in need.reasons if reason not in item.why)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from counterfoil.cli.screen.items import named
+from counterfoil.cli.screen.calls import standing
+from counterfoil.cli.screen.items import asked_by
 from counterfoil.cli.screen.text import Part, Screen, arguments, brief, command, state, when
 from counterfoil.client.views import CallView, RunBrief, RunView
 from counterfoil.core.values import writer
@@ -21,9 +22,11 @@ def list_runs(screen: Screen, runs: Sequence[RunBrief]) -> None:
 def show_run(screen: Screen, run: RunView) -> None:
     spent = run.spent
     screen.say((run.id, "bold"), "  ", state(run.status))
-    screen.field("Agent", f"{run.agent}, asked for by {named(run.principal)}, {when(run.started_at)}")
+    origin = f"{run.agent}, {asked_by(run.principal, run.on_behalf_of)}, {when(run.started_at)}"
+    screen.field("Gateway" if run.is_session else "Agent", origin)
     cost = f", cost ${spent.cost:.4f}" if spent.cost else ""
-    screen.field("Spent", f"turns {spent.turns:,}, calls {spent.calls:,}, tokens {spent.tokens:,}{cost}")
+    if not run.is_session:
+        screen.field("Spent", f"turns {spent.turns:,}, calls {spent.calls:,}, tokens {spent.tokens:,}{cost}")
     screen.quote("Task", brief(run.task, _TASK_CHARACTERS))
     if run.calls:
         if len(run.calls) < spent.calls:
@@ -36,10 +39,7 @@ def show_run(screen: Screen, run: RunView) -> None:
 
 
 def _call_row(call: CallView) -> list[Part]:
-    notes = {call.code: True, "dry run": call.dry_run, "repeat": call.echo_of, "reversed": call.reversed_at}
-    said = ", ".join(note for note, holds in notes.items() if note and holds)
-    word = f"{call.state} ({said})" if said else call.state
-    return [call.id, brief(call.tool, 64), (word, state(call.state)[1]), arguments(call.args)]
+    return [call.id, brief(call.tool, 64), standing(call), arguments(call.args)]
 
 
 def show_outcome(screen: Screen, run: RunView) -> None:

@@ -24,6 +24,7 @@ _AS_THEY_ARE = {
     "run_paused": "paused the run",
     "run_resumed": "resumed the run",
     "run_cancelled": "cancelled the run",
+    "call_withdrawn": "withdrew it",
     "call_reversed": "recorded that it was reversed",
     "restore_declared": "declared that the database was restored",
 }

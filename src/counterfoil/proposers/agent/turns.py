@@ -20,7 +20,7 @@ from counterfoil.core.runs import End, Run, Thread
 from counterfoil.core.steps import Again, Done, Ended, TurnStep
 from counterfoil.core.values import clip
 from counterfoil.gate.runtime import Offer
-from counterfoil.ledger import turns, waits
+from counterfoil.ledger import runs, turns, waits
 from counterfoil.proposers.agent import attachments, budgets, builtins, compaction, replies
 from counterfoil.proposers.agent.transcripts import Transcript, Transcripts, catch_up, said
 from counterfoil.proposers.protocol import Commit, Deliberation
@@ -118,9 +118,13 @@ class AgentProposer:
 def _ending(app: App, run: Run, thread: Thread) -> tuple[Thread, End] | None:
     """The thread that cannot go on, this one or one above it, and why."""
     root = run.threads[run.id]
-    if thread is root and not thread.turn and run.agent not in app.entry_agents:
-        reason = f"There is no agent {run.agent!r}. Use one of: {', '.join(app.entry_agents)}."
-        return root, End(status="failed", code="unknown_agent", reason=reason)
+    if thread is root and not thread.turn:
+        if run.agent not in app.entry_agents:
+            return root, End(
+                status="failed", code="unknown_agent", reason=runs.no_agent(run.agent, app.entry_agents)
+            )
+        if why := run.principal.why_not_admitted(run.agent, app.agents[run.agent].roles):
+            return root, End(status="failed", code="not_authorized", reason=why)
     for owner, budget, spent in budgets.binding(app, run, thread):
         if used_up := budget.exhausted(spent):
             return root if owner is root else thread, End(

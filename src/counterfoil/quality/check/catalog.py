@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from counterfoil.app import Agent, App
+from counterfoil.app import Agent, App, Gateway
 from counterfoil.core.failures import Code
 from counterfoil.core.values import compact
 from counterfoil.quality.check.words import ACTIONS, READS, vocabulary, words
@@ -35,7 +35,7 @@ _FILLER = vocabulary(
 def faults(app: App) -> Iterator[Fault]:
     yield from _unknown_names(app)
     seen: set[frozenset[Tool]] = set()
-    for agent in app.agents.values():
+    for agent in app.owners.values():
         yield from _too_large(agent)
         for fault in _overlaps(agent):
             if (pair := frozenset(fault[2])) not in seen:
@@ -71,18 +71,18 @@ def _has_a_verb(name: str) -> bool:
     return not is_a_field and (first in ACTIONS or last in ACTIONS)
 
 
-def _too_large(agent: Agent) -> Iterator[Fault]:
+def _too_large(agent: Agent | Gateway) -> Iterator[Fault]:
     tools = [tool for tool in agent.catalog.values() if not isinstance(tool, Builtin)]
     size = sum(len(tool.description) + len(compact(tool.spec.schema)) for tool in tools)
     if len(tools) > MOST_TOOLS or size > MOST_BYTES:
         reason = (
-            f"Agent {agent.name} has {len(tools)} tools in {size // 1000:,} kB; "
+            f"{type(agent).__name__} {agent.name} has {len(tools)} tools in {size // 1000:,} kB; "
             f"the limits are {MOST_TOOLS} tools and {MOST_BYTES // 1000} kB."
         )
         yield "catalog-too-large", reason, tools
 
 
-def _overlaps(agent: Agent) -> Iterator[Fault]:
+def _overlaps(agent: Agent | Gateway) -> Iterator[Fault]:
     """Each tool against the most similar of those before it, so that n copies give n - 1 findings."""
     earlier: dict[Tool, set[str]] = {}
     for tool in (tool for tool in agent.catalog.values() if not isinstance(tool, Builtin)):

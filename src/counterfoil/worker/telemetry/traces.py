@@ -153,10 +153,11 @@ class Spans:
     def _run(self, step: Step) -> None:
         facts, run = step.facts, step.tx.get(Run, step.run_id)
         assert run
-        about = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": run.agent}
+        of_agent = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": run.agent}
+        about = {"counterfoil.gateway": run.agent} if run.session else of_agent
         self._span(
             step,
-            f"invoke_agent {run.agent}",
+            f"{'session' if run.session else 'invoke_agent'} {run.agent}",
             None,
             about | _ours(facts, "status", "code"),
             id=trace_ids.span_id(run.id),

@@ -199,6 +199,25 @@ def add_late_settlement() -> None:
     op.create_index("early_reports_by_age", "early_reports", ["received_at"])
 
 
+def list_calls_across_runs() -> None:
+    """Give each call its tool, its time and its requester as columns, and index them."""
+    op.add_column("calls", sa.Column("tool", sa.Text()))
+    op.add_column("calls", sa.Column("proposed_at", sa.Double()))
+    copied = ("tool", "proposed_at", "person")
+    update = sa.text(f"UPDATE calls SET {', '.join(f'{name} = :{name}' for name in copied)} WHERE id = :id")
+    query = "SELECT calls.id, calls.data, runs.person FROM calls JOIN runs ON runs.id = run_id"
+    for rows in _pages(f"{query} WHERE calls.id > :after"):
+        calls = [json.loads(data) | {"person": person} for _, data, person in rows]
+        op.get_bind().execute(update, [{name: call[name] for name in (*copied, "id")} for call in calls])
+    op.create_index("calls_by_time", "calls", ["proposed_at"])
+    op.create_index("calls_by_tool", "calls", ["tool", "proposed_at"])
+    op.create_index("calls_by_person", "calls", ["person", "proposed_at"])
+    where = sa.text("state != 'succeeded'")
+    op.create_index(
+        "calls_by_state", "calls", ["state", "proposed_at"], sqlite_where=where, postgresql_where=where
+    )
+
+
 STEPS = [
     shut_out_the_first_release,
     rebuild_the_outbox,
@@ -207,6 +226,7 @@ STEPS = [
     bring_calls_up_to_date,
     count_what_still_stands,
     add_sessions,
+    list_calls_across_runs,
     add_files,
     add_late_settlement,
 ]

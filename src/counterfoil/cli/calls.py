@@ -1,0 +1,139 @@
+"""Calling a gateway's tools, listing calls across runs, and withdrawing one."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from counterfoil.cli.common import (
+    FAILED,
+    PARKED,
+    After,
+    AsJson,
+    AsOrUser,
+    CallId,
+    Limit,
+    OnBehalfOf,
+    Roles,
+    parse_json,
+    person,
+    print_json,
+    report,
+    report_more,
+    with_client,
+)
+from counterfoil.core.errors import Refused
+
+if TYPE_CHECKING:
+    from counterfoil.client import Client
+    from counterfoil.client.views import CallView
+
+commands = typer.Typer()
+
+_PATIENCE = 2  # seconds, before we look whether any worker is up
+
+
+@commands.command()
+def call(
+    gateway: Annotated[str, typer.Argument(metavar="GATEWAY", help="The gateway's name.")],
+    tool: Annotated[str, typer.Argument(metavar="TOOL", help="One of its tools.")],
+    arguments: Annotated[str, typer.Argument(metavar="JSON", help="The arguments, as an object.")] = "{}",
+    key: Annotated[
+        str | None,
+        typer.Option("--key", metavar="KEY", help="Your own name for the operation. A write needs one."),
+    ] = None,
+    session: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Your calls that name one session share a run.")
+    ] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="If the call parks, wait for its end.")] = False,
+    name: AsOrUser = None,
+    roles: Roles = None,
+    on_behalf_of: OnBehalfOf = None,
+    as_json: AsJson = False,
+) -> None:
+    """Call a gateway's tool.
+
+    Exits 0 if the call succeeded, 3 if it ended otherwise, and 5 if it has not ended or not settled.
+    """
+    from counterfoil.cli.screen.calls import show_call
+    from counterfoil.cli.screen.text import Screen
+    from counterfoil.client.calls import FINAL
+    from counterfoil.core.calls import State
+
+    by, args = person(name, roles), parse_json(arguments, "The text of the arguments")
+
+    async def make(client: "Client") -> "CallView":
+        call_id = await client.submit(
+            gateway, tool, args, by=by, key=key, session=session, on_behalf_of=on_behalf_of
+        )
+        made = await _ended_or_parked(client, call_id)
+        if wait and made.state not in FINAL:
+            show_call(Screen(stderr=True), made)
+            return await client.call_result(call_id)
+        return made
+
+    made = with_client(make)
+    if as_json:
+        print_json(made)
+    else:
+        show_call(Screen(), made)
+    raise typer.Exit(0 if made.state is State.SUCCEEDED else FAILED if made.state in FINAL else PARKED)
+
+
+async def _ended_or_parked(client: "Client", call_id: str) -> "CallView":
+    """With no worker up it will be neither, so it is then given as it stands."""
+    import asyncio
+    from contextlib import suppress
+
+    from counterfoil.cli.screen.live import QUEUED
+    from counterfoil.cli.screen.text import Screen
+
+    while True:
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(client.call_result(call_id, parked=True), _PATIENCE)
+        if not await client.worker_is_up():
+            Screen(stderr=True).say((QUEUED, "yellow"))
+            return await client.show_call(call_id)
+
+
+@commands.command()
+def calls(
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tool's calls.")] = None,
+    state: Annotated[
+        str | None, typer.Option("--state", metavar="STATE", help="Only calls in this state, such as failed.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Only from then on: 2027-01-31, or 2027-01-31T09:30. In UTC."),
+    ] = None,
+    limit: Limit = 50,
+    after: After = None,
+    as_json: AsJson = False,
+) -> None:
+    """List calls across runs, newest first."""
+    from datetime import datetime
+
+    from counterfoil.cli.screen.calls import list_calls
+    from counterfoil.cli.screen.text import Screen
+
+    try:
+        start = None if since is None else datetime.fromisoformat(since)
+    except ValueError:
+        raise Refused("--since is not a time. Write it as 2027-01-31, or 2027-01-31T09:30+01:00.") from None
+    found = with_client(
+        lambda client: client.calls(tool=tool, state=state, since=start, after=after, limit=limit + 1)
+    )
+    if as_json:
+        print_json(found[:limit])
+    elif found:
+        list_calls(Screen(), found[:limit])
+    else:
+        report("No calls.")
+    if len(found) > limit:
+        report_more(found[limit - 1].id)
+
+
+@commands.command()
+def withdraw(call_id: CallId, name: AsOrUser = None, roles: Roles = None) -> None:
+    """Take back a gateway's call that has not been sent."""
+    with_client(lambda client: client.withdraw(call_id, by=person(name, roles)))
+    report(f"Withdrew {call_id}. It was not made, and will not be.")

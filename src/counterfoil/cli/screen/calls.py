@@ -1,0 +1,33 @@
+"""Calls by themselves, outside their runs."""
+
+from collections.abc import Sequence
+
+from counterfoil.cli.screen.text import Part, Screen, arguments, brief, command, state, when
+from counterfoil.client.calls import in_a_line
+from counterfoil.client.views import CallView
+from counterfoil.core.values import writer
+
+
+def list_calls(screen: Screen, calls: Sequence[CallView]) -> None:
+    def row(call: CallView) -> list[Part]:
+        return [call.id, brief(call.tool, 64), standing(call), when(call.proposed_at), arguments(call.args)]
+
+    screen.table(["call", "tool", "state", "made", "arguments"], map(row, calls))
+
+
+def standing(call: CallView) -> Part:
+    """A call's state, with whatever qualifies it."""
+    notes = {call.code: True, "dry run": call.dry_run, "repeat": call.echo_of, "reversed": call.reversed_at}
+    said = ", ".join(note for note, holds in notes.items() if note and holds)
+    return f"{call.state} ({said})" if said else call.state, state(call.state)[1]
+
+
+def show_call(screen: Screen, call: CallView) -> None:
+    screen.say((call.id, "bold"), "  ", call.tool, "  ", standing(call))
+    screen.field("Outcome", in_a_line(call))
+    if edited := (call.answer or {}).get("edited_arguments"):
+        screen.field("Edited", (f"An approver changed the arguments to {arguments(edited)}", "yellow"))
+    if call.result is not None:
+        screen.quote("Result", writer(indent=2, ensure_ascii=False)(call.result))
+    if call.waiting and call.waiting.item_id:
+        screen.say(("Next       ", "dim"), command("inbox", call.waiting.item_id))
