@@ -5,8 +5,8 @@ from decimal import Decimal
 
 from pydantic import BaseModel
 
-from counterfoil import App, Approval, Gateway, ToolError, tool
-from tests.support.bank import Bank
+from counterfoil import App, Approval, Gateway, Pending, ToolError, tool
+from tests.support.bank import Bank, Payment
 
 LARGE = 5000  # cents, which need approval
 
@@ -39,7 +39,13 @@ def build(bank):
             return "x" * 100_000
         return Rate(quotes=[Quote(amount=amount, at=datetime(2026, 1, 2))]) if shape == "declared" else [1]
 
-    tools = [pay, wire, sweep, refund, rate, bank.balance_tool()]
+    @tool(side_effect="financial", approval="never", amount="cents")
+    async def ach(args: Payment, ctx) -> Quote | Pending:
+        """Pays someone in a day or two."""
+        bank.apply(args, ctx)
+        return Pending(f"ref-{args.to}")
+
+    tools = [ach, pay, wire, sweep, refund, rate, bank.balance_tool()]
     payments = Gateway("payments", tools=tools, instructions="Pays suppliers.", roles=["clerk", "delegate"])
     return App(gateways=[payments, Gateway("payroll", tools=[pay])])
 

@@ -181,6 +181,15 @@ async def test_a_task_works_until_its_call_is_approved_and_then_holds_the_result
     assert (task["status"], task["result"]["isError"], clerk.paid) == ("completed", False, [LARGE])
 
 
+async def test_a_task_is_not_completed_while_its_payment_is_pending(desk, clerk):
+    task = (await task_request(clerk, "tools/call", name="ach", arguments=clerk.payment()))["result"]
+    await desk.do(desk.client.call_result, id := task["taskId"], parked=True)
+    task = (await task_request(clerk, "tasks/get", taskId=id))["result"]
+    assert task["status"] == "working" and "not final" in task["statusMessage"]
+    await desk.do(desk.client.settle, id, succeeded=False, reason="R02", by=Principal("bank", ["settlement"]))
+    assert (await ended_task(clerk, id))["result"]["isError"]
+
+
 async def test_a_rejected_task_holds_an_error_and_a_cancelled_one_is_withdrawn(desk, clerk):
     id, _ = await parked_task(clerk)
     await clerk.decide("reject", BO, reason="No.")

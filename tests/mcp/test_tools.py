@@ -25,7 +25,7 @@ async def test_a_person_is_listed_only_the_tools_that_their_roles_allow(desk, cl
         assert (client.protocol_version == "2026-07-28") == (mode == "auto")
         assert client.instructions == "Pays suppliers."
         mine, theirs = [{tool.name for tool in (await each.list_tools()).tools} for each in (client, other)]
-    assert mine == {"pay", "wire", "refund", "rate", "balance", STATUS, WITHDRAW}
+    assert mine == {"ach", "pay", "wire", "refund", "rate", "balance", STATUS, WITHDRAW}
     assert theirs - mine == {"sweep"}
 
 
@@ -139,6 +139,21 @@ async def test_an_uncertain_call_is_not_said_to_have_done_nothing_and_cannot_be_
     assert clerk.paid == [100]
 
 
+async def test_a_pending_payment_reads_as_a_success_only_while_it_stands_as_settled(desk, clerk):
+    accepted, bank = await clerk.call("ach", clerk.payment()), Principal("bank", ["settlement"])
+    assert (accepted["status"], accepted["reference"]) == ("pending", f"ref-{clerk.who.id}")
+    assert await clerk.call("ach", clerk.payment()) == accepted
+    about = {"call_id": accepted["call_id"]}
+    assert (await clerk.call(WITHDRAW, about))["call"] == accepted
+
+    await desk.do(desk.client.settle, about["call_id"], succeeded=True, by=bank)
+    assert (await clerk.call(STATUS, about))["status"] == "succeeded"
+    await desk.do(desk.client.settle, about["call_id"], succeeded=False, reason="R10", by=bank)
+    assert ((await clerk.call(STATUS, about))["status"], clerk.paid) == ("reversed", [100])
+    [listed] = [t for t in Menu(desk.app.gateways["payments"]).tools_for(clerk.who) if t.name == "ach"]
+    assert listed.output_schema["properties"]["result"]["title"] == "Quote"
+
+
 async def test_a_withdrawn_call_is_never_paid_and_a_paid_one_is_not_said_to_be_withdrawn(desk, clerk):
     about = {"call_id": (await clerk.call("pay", clerk.payment(LARGE)))["call_id"]}
     item = await clerk.item()
@@ -211,8 +226,8 @@ async def test_only_a_delegate_may_name_a_person_and_only_one_that_cannot_be_mis
         {"state": "pending"},
         {"state": "a_state_of_a_later_release"},
         {"state": "partial"},
-        {"dry_run": True},
-        {"reversed_at": 1},
+        {"state": "previewed"},
+        {"state": "reversed"},
     ],
     ids=str,
 )

@@ -16,7 +16,8 @@ _ASK_LATER = f"Do not report it as done. To learn how it ends, call {STATUS} wit
 
 
 def has_ended(call: CallView) -> bool:
-    return call.state in ENDED
+    """A pending write has not, for its caller: it may still bounce."""
+    return call.state in ENDED and call.state != State.PENDING
 
 
 def had_no_effect(call: CallView) -> bool:
@@ -32,11 +33,9 @@ def answer(call: CallView, menu: Menu, site_url: str) -> types.CallToolResult:
     if not has_ended(call):
         return tool_result(so_far(call, site_url))
     told = _whole_answer(call)
-    if call.reversed_at:
-        told |= {"status": "reversed", "message": "This call was carried out, and has since been reversed."}
-    elif call.dry_run and not call.code:
-        told["status"] = "previewed"
-    succeeded = told["status"] == State.SUCCEEDED
+    succeeded = call.state == State.SUCCEEDED
+    if call.state == State.REVERSED and not call.code:
+        told["message"] = "This call was carried out, and has since been reversed."
     if "result" in told and not (succeeded and not call.result_omitted and menu.fits(call.tool, call.result)):
         told["preview" if call.dry_run else "raw_result"] = told.pop("result")
     return tool_result(told, succeeded=succeeded)
@@ -58,10 +57,15 @@ def so_far(call: CallView, site_url: str) -> JsonObject:
     if call.state in _BETWEEN_ATTEMPTS and had_no_effect(call):
         message = "Nothing was done yet. The call goes on by itself as soon as it may."
         next_action = f"{_ASK_LATER} To take it back, call {WITHDRAW}."
+    elif call.state == State.PENDING:
+        message = "The back end has accepted it, but that is not final: it may still fail."
+        next_action = f"Do not send it again. {_ASK_LATER}"
     else:
         message = "This call has not succeeded, and it has not failed: its outcome is not known yet."
         next_action = f"Do not send it again in another form. {_ASK_LATER}"
     told: JsonObject = {"status": call.state, "call_id": call.id, "message": message}
+    if call.reference:
+        told["reference"] = call.reference
     if call.waiting:
         told["waiting"] = call.waiting.why
     if call.waiting and call.waiting.item_id:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any
 
 from mcp.server import ServerRequestContext
 
@@ -13,8 +13,8 @@ from counterfoil.client.views import CallView, whole_call_view
 from counterfoil.core.calls import Call
 from counterfoil.core.errors import NotFound, Refused
 from counterfoil.core.principal import Principal
-from counterfoil.core.runs import Parked
 from counterfoil.core.values import JsonObject
+from counterfoil.ledger.status import PARKED
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.web.mcp import answers
 from counterfoil.web.site import Site
@@ -83,9 +83,8 @@ class Caller:
     async def follow(self, call_id: str, *, working: float, parked: float) -> CallView:
         """The call once it has ended, or else after so many seconds at work or so many parked."""
         call = await self._wait(call_id, self.site.client.call_result(call_id, parked=True), working)
-        return (
-            await self.hold(call, parked) if call.waiting and call.waiting.kind in get_args(Parked) else call
-        )
+        is_parked = call.waiting and call.waiting.kind in PARKED
+        return await self.hold(call, parked) if is_parked else call
 
     async def hold(self, call: CallView, seconds: float) -> CallView:
         """The call once it has ended, or else after so many seconds."""
