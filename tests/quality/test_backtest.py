@@ -151,7 +151,8 @@ async def test_rebuilt_usage_equals_what_live_rules_were_told_and_erased_runs_ar
     async with Stack(paying, model=model, database_url=database_url) as stack:
         client = stack.client
         for number in range(6):
-            view = await (await stack.start(by=Principal(chance.choice(["ana", "Ana", "bo"])))).result()
+            who = Principal(chance.choice(["ana", "Ana", "bo"]), tenant=[None, "north", "south"][number % 3])
+            view = await (await stack.start(by=who)).result()
             if number == 3:
                 await client.reverse(view.calls[0].id, by=SRE, reason="It bounced.")
                 erased = view

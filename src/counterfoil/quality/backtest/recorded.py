@@ -73,7 +73,7 @@ def _read(tx: Transaction, stored: list[Stored]) -> list[Recorded]:
 
 def _recorded(row: Stored, body: JsonObject, contract: JsonObject | None) -> Recorded:
     detail = loads(row.detail) if row.detail and contract else {}
-    input = detail and detail["input"] | {"tool": contract}
+    input = detail and _complete(detail["input"]) | {"tool": contract}
     return Recorded(
         position=(row.chain, row.position),
         call=body["call"],
@@ -87,6 +87,12 @@ def _recorded(row: Stored, body: JsonObject, contract: JsonObject | None) -> Rec
         input=cast(PolicyInput, input) or None,
         concealed=list(_covered(input, ())) if input and "digest:" in row.detail else [],
     )
+
+
+def _complete(input: JsonObject) -> JsonObject:
+    """A recorded input, with the fields that 0.1.0 did not have. It knew only one kind of repeat."""
+    call = {"repeat_kind": "identical" if input["call"]["repeats"] else None} | input["call"]
+    return input | {"call": call, "run": {"on_behalf_of": None} | input["run"]}
 
 
 def _covered(value: Json, path: InputPath) -> Iterator[InputPath]:

@@ -14,7 +14,8 @@ from counterfoil.policies.input import WINDOW_SECONDS, PolicyInput, Window
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.writes import all_writes
 
-Scope = tuple[str | None, str, str | None]  # the tool's ledger name; tool, principal or party; which one
+# The tool's ledger name; tool, principal or party; which one; and the tenant, or None for all of them.
+Scope = tuple[str | None, str, str | None, str | None]
 
 _MILLIONTHS = 1_000_000  # amounts are summed as integers, as differences of large float sums would drift
 
@@ -61,7 +62,8 @@ class PastUsage:
         self._by_call[call.id] = reservation, call.party
         for scope, who in (("tool", None), ("principal", call.person), ("party", call.party)):
             if scope == "tool" or who is not None:
-                self._by_scope[call.ledger_name, scope, who].append(reservation)
+                for tenant in (None, call.tenant):
+                    self._by_scope[call.ledger_name, scope, who, tenant].append(reservation)
 
     def fill(self, input: PolicyInput, at: float, windows: Collection[Window]) -> None:
         """Add the windows that the input lacks. Those that it has are what policy really saw."""
@@ -71,10 +73,13 @@ class PastUsage:
             scopes["party"] = party_key(input["party"], self._tx.identity.salt)
         own, own_party = self._by_call.get(input["call"]["id"], (None, None))
         usage: Any = input["usage"]
+        tenant = input["principal"]["tenant"]
         for scope, who in scopes.items():
+            tenants = [None] if scope == "tool" or not tenant else [tenant, ""]  # as the gate counts them
             tallies = usage.setdefault(scope, {})
             for window in (window for window in windows if window not in tallies):
-                count, amount = self._held((name, scope, who), window, at)
+                held = [self._held((name, scope, who, each), window, at) for each in tenants]
+                count, amount = map(sum, zip(*held, strict=True))
                 if own and own.began <= at < own.ends(window) and (scope != "party" or who == own_party):
                     count, amount = count - 1, amount - own.amount
                 tallies[window] = {"calls": count, "amount": plain(amount / _MILLIONTHS)}

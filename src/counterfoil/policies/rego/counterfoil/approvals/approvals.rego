@@ -19,10 +19,7 @@ from_contract contains object.union(tier, {"reason": reason}) if {
 	reason := why(tier.above)
 }
 
-from_contract contains once_more(reason) if {
-	input.call.repeats != null
-	reason := likeness
-}
+from_contract contains once_more(likeness) if input.call.repeats != null
 
 from_contract contains once_more("The back end asked for an approval.") if input.call.approval_requested == true
 
