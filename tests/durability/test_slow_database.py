@@ -51,7 +51,7 @@ async def test_a_tool_gets_its_whole_timeout_however_long_its_intent_took_to_com
     assert (outcomes(view), link.lag, len(bank.payments)) == (["succeeded"], 0, 1)
 
 
-FROZEN = """deny contains {"code": "frozen", "message": "The account is frozen."} if input.resource.frozen == true"""
+FROZEN = 'deny contains {"code": "frozen", "message": "It is frozen."} if input.resource.frozen == true'
 
 
 async def test_a_decision_that_aged_on_its_way_to_the_database_is_made_again(

@@ -11,6 +11,7 @@ from counterfoil.client.calls import Calls
 from counterfoil.client.decisions import Decisions
 from counterfoil.client.files import Files, examine_given
 from counterfoil.client.operations import Operations
+from counterfoil.client.repeats import TRUSTED
 from counterfoil.client.schedules import Schedules
 from counterfoil.client.settlement import Settlement
 from counterfoil.client.views import RunBrief, RunView, run_brief, run_view
@@ -72,7 +73,9 @@ class Client(Calls, Decisions, Files, Operations, Schedules, Settlement):
 
     async def show(self, run_id: str, *, last_calls: int | None = None) -> RunView:
         """The run as it stands now: with all its calls, or only the last so many."""
-        return await self.db.look(run_id, lambda tx: run_view(tx, last_calls, whole_results=True))
+        return await self.db.look(
+            run_id, lambda tx: run_view(tx, last_calls, whole_results=True, viewer=TRUSTED)
+        )
 
     async def runs(
         self,
@@ -148,7 +151,7 @@ class RunHandle:
         """The database has the truth. Temporal's word that the workflow has closed saves polling it often."""
 
         def look(tx: RunTransaction) -> RunView | None:
-            return run_view(tx, whole_results=True) if reached(tx.run.status) else None
+            return run_view(tx, whole_results=True, viewer=TRUSTED) if reached(tx.run.status) else None
 
         began = time.monotonic()
         closed = asyncio.create_task((await self.client.workflows()).closed(self.id))

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from counterfoil.client.base import Connections
+from counterfoil.client.repeats import TRUSTED
 from counterfoil.client.views import ItemView, Receipt, item_view, open_items
 from counterfoil.core import limits, wire
 from counterfoil.core.errors import NotFound, Refused
@@ -38,13 +39,13 @@ class Decisions(Connections):
         def read(tx: RunTransaction) -> list[ItemView]:
             wanted = {"kind": kind, "run_id": run_id, "agent": agent, "tool": tool}
             found = open_items(tx, who=who, viewer=None, after=after, limit=limit, **wanted)
-            return [item_view(tx, item) for item in found]
+            return [item_view(tx, item, TRUSTED) for item in found]
 
         return await self.db.read(read)
 
     async def item(self, item_id: str) -> ItemView:
         """An item as it stands now, open or not."""
-        return await self.db.read(lambda tx: item_view(tx, _find(tx, item_id)[0]))
+        return await self.db.read(lambda tx: item_view(tx, _find(tx, item_id)[0], TRUSTED))
 
     async def approve(
         self, item_id: str, *, by: Principal, edits: Mapping[str, Any] | None = None, reason: str = ""

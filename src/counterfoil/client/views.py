@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from counterfoil.client.repeats import RepeatView, may_see_call, repeat_view
 from counterfoil.core import quorum
 from counterfoil.core.budget import Spent
 from counterfoil.core.calls import Call, Effect, Finding, State
@@ -61,6 +62,7 @@ class CallView(BaseModel):
     attempts: list[AttemptView]
     lookups: list[LookupView]
     echo_of: str | None
+    duplicate_of: str | None  # the call that had already done this, if the viewer may see it
     undoes: str | None
     proposed_at: datetime
     ended_at: datetime | None
@@ -120,7 +122,8 @@ class ItemView(BaseModel):
     args: JsonObject
     preview: Json
     previous: Shown | None
-    repeats: str | None
+    repeats: str | None  # the earlier call that it may repeat, if the viewer may see that
+    repeat: RepeatView | None
     revision: int
     needs: list[NeedView]
     votes: list[VoteView]
@@ -150,6 +153,7 @@ def call_view(run: Run, call: Call, answer: str | None = None) -> CallView:
         "code": call.failure.code if call.failure and call.ended else None,
         "message": call.failure.message if call.failure and call.state is not State.SUCCEEDED else None,
         "answer": told,
+        "duplicate_of": None,
         "result": told.get("result") if told and not (cut or call.failure) else None,
         "result_omitted": cut,
         "waiting": waiting and vars(waiting),
@@ -160,8 +164,17 @@ def call_view(run: Run, call: Call, answer: str | None = None) -> CallView:
 
 
 def whole_call_view(tx: RunTransaction, call: Call) -> CallView:
-    """A call of the transaction's run, with its whole result."""
-    return _with_whole_result(tx, call_view(tx.run, call, tx.answer(call.id) if call.ended else None))
+    """A call of the transaction's run, with its whole result, as its requester may see it."""
+    return _with_whole_result(tx, _seen_by(tx, None, call, tx.answer(call.id) if call.ended else None))
+
+
+def _seen_by(
+    tx: RunTransaction, viewer: listing.Viewer | None, call: Call, answer: str | None = None
+) -> CallView:
+    view = call_view(tx.run, call, answer)
+    if call.duplicate_of and may_see_call(tx, viewer or tx.run.principal, call.duplicate_of):
+        view.duplicate_of = call.duplicate_of
+    return view
 
 
 def _with_whole_result(tx: RunTransaction, view: CallView) -> CallView:
@@ -186,9 +199,18 @@ def run_brief(run: Run) -> RunBrief:
     return RunBrief.model_validate(_brief(run))
 
 
-def run_view(tx: RunTransaction, last_calls: int | None = None, *, whole_results: bool = False) -> RunView:
+def run_view(
+    tx: RunTransaction,
+    last_calls: int | None = None,
+    *,
+    whole_results: bool = False,
+    viewer: listing.Viewer | None = None,
+) -> RunView:
+    """The transaction's run. With no `viewer`, it names only those other runs that are its requester's."""
     run = tx.run
-    calls = [call_view(run, call, answer) for call, answer in listing.calls_with_answers(tx, last_calls)]
+    calls = [
+        _seen_by(tx, viewer, call, answer) for call, answer in listing.calls_with_answers(tx, last_calls)
+    ]
     if whole_results:
         calls = [_with_whole_result(tx, call) for call in calls]
     unfinished = listing.unfinished_writes(tx)
@@ -203,13 +225,14 @@ def run_view(tx: RunTransaction, last_calls: int | None = None, *, whole_results
             shown.get(call.id) or call_view(run, call) for call in unfinished if call.state is State.PENDING
         ],
         "unsuccessful_writes": [
-            shown.get(call.id) or call_view(run, call) for call in unfinished if call.unsuccessful
+            shown.get(call.id) or _seen_by(tx, viewer, call) for call in unfinished if call.unsuccessful
         ],
     }
     return RunView.model_validate(_brief(run) | fields)
 
 
-def item_view(tx: RunTransaction, item: Item) -> ItemView:
+def item_view(tx: RunTransaction, item: Item, viewer: listing.Viewer | None = None) -> ItemView:
+    repeat = repeat_view(tx, item, viewer)
     filled = quorum.counts(item)
     needs = [
         {"roles": quorum.roles_for(item, need), "votes": filled[need.role], **vars(need)}
@@ -220,6 +243,8 @@ def item_view(tx: RunTransaction, item: Item) -> ItemView:
     fields = {
         "id": item.reference,
         "task": clip(runs.task_of(tx, item.run_id) or "", _TASK_BYTES_IN_ITEM),
+        "repeats": item.repeats if repeat and repeat.earlier else None,
+        "repeat": repeat,
         "needs": needs,
         "votes": [vars(vote) for vote in item.votes],
         "expires_at": quorum.expires_at(item),

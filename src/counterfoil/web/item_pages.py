@@ -88,7 +88,7 @@ def _facts(tx: RunTransaction, viewer: Viewer, reference: str, decision_id: str)
     call = tx.get(Call, item.subject)
     following = open_items(tx, who=who, viewer=viewer, limit=2) if decision else []
     return {
-        "item": item_view(tx, item),
+        "item": item_view(tx, item, viewer),
         "side_effect": call.side_effect if call else None,
         "edited_by": call.edited_by if call else [],
         "objections": {verb: _objection(tx, item, who, verb) for verb in VERBS[item.kind]},

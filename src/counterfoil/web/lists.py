@@ -67,7 +67,7 @@ def page_of_items(tx: RunTransaction, viewer: Viewer, wanted: ItemFilter) -> Ite
         limit=wanted.limit + 1,
         **{name: getattr(wanted, name).strip() or None for name in ("kind", "agent", "tool", "run_id")},
     )
-    items = [item_view(tx, item) for item in found[: wanted.limit]]
+    items = [item_view(tx, item, viewer) for item in found[: wanted.limit]]
     return ItemPage(items=items, next=items[-1].id if len(found) > wanted.limit else None)
 
 

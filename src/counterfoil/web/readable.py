@@ -54,6 +54,10 @@ def fields(value: Json) -> list[Field]:
     return [] if value is None or value == {} else list(_flatten(value, (), ""))
 
 
+def by_path(value: Json) -> dict[Path, Field]:
+    return {field.path: field for field in fields(value)}
+
+
 def headline(value: Json, most: int = 3) -> list[Field]:
     """The fields that say most in a list: an amount, with the currency beside it, then the first others."""
     found = {field.path: field for field in fields(value) if field.style != "blank"}
@@ -67,7 +71,7 @@ def headline(value: Json, most: int = 3) -> list[Field]:
 
 
 def changes(before: Json, after: Json) -> list[Change]:
-    old, new = ({field.path: field for field in fields(value)} for value in (before, after))
+    old, new = by_path(before), by_path(after)
     return [
         Change(old.get(path), new.get(path))
         for path in old | new

@@ -76,9 +76,11 @@ async def _facts(site: Site, viewer: Viewer, run_id: str, until: int) -> dict[st
         steers = going and (own or OPERATOR in who.roles)
         unsent = [call for call in tx.open_calls() if not call.doubts] if steers and run.session else []
         return {
-            "run": run_view(tx, _CALLS),
+            "run": run_view(tx, _CALLS, viewer=viewer),
             "paused_by": going and run.paused_by,
-            "items": [item_view(tx, item) for item in open_items(tx, who=None, run_id=run_id, limit=_ITEMS)],
+            "items": [
+                item_view(tx, item, viewer) for item in open_items(tx, who=None, run_id=run_id, limit=_ITEMS)
+            ],
             "entries": [
                 timeline.entry(each) for each in listing.records(tx, run_id, earlier, last - earlier)
             ],
