@@ -101,6 +101,10 @@ def _verdict(body: JsonObject) -> tuple[str, str]:
 
 def _ending(body: JsonObject, detail: JsonObject) -> Step:
     answer = detail["answer"] if isinstance(detail.get("answer"), dict) else {}
+    if body["state"] == "previewed":
+        return "outcome", "○ previewed: it was a dry run, and nothing was done", ""
+    if body["state"] == "pending":
+        return "outcome", "○ pending: it was accepted, and has not settled", "yellow"
     if body["state"] != "succeeded":
         return "outcome", f"✗ {body['state']} ({body.get('code')}). {answer.get('message', '')}", "red"
     note = " as a repeat: nothing new was done" if body.get("echo_of") else ""

@@ -3,13 +3,14 @@
 import json
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
 
 from counterfoil.core import marks
-from counterfoil.core.values import field_at
+from counterfoil.core.values import field_at, loads
 
 revision = "0002"
 down_revision = "0001"
@@ -111,7 +112,8 @@ def bring_calls_up_to_date() -> None:
             call = json.loads(data)
             if call.get("writes"):
                 call["tenant"] = tenant or ""
-                call |= _marks(call, contracts.get(call.get("contract")), salt)
+                contract = contracts.get(call.get("contract"))
+                call |= _marks(_with_resource(call, contract), contract, salt)
             if call.get("reversed_at"):
                 call["state"] = "reversed"
             elif call.get("dry_run") and call.get("state") == "succeeded":
@@ -121,6 +123,30 @@ def bring_calls_up_to_date() -> None:
             columns |= {"handed_back": handed_back, "data": json.dumps(call, separators=(",", ":"))}
             changes.append({name: columns[name] for name in copied} | {"id": id})
         bind.execute(update, changes)
+
+
+def _with_resource(call: dict[str, Any], contract: dict[str, Any] | None) -> dict[str, Any]:
+    """The call with its resource among its arguments, if its marks need that and the trail still shows it."""
+    paths = (contract["unique_by"] or [contract["party"], contract["amount"]]) if contract else []
+    if not (all(paths) and any(path.startswith("resource.") for path in paths)):
+        return call
+    # A resend in doubt keeps its marks, and was decided on a record that the write may have changed.
+    attempts = call.get("attempts", [])
+    harmless = takewhile(lambda each: each.get("effect") == "none" or each.get("ruled_out"), attempts)
+    last = len(list(harmless)) + 1
+    decided = sa.text(
+        "SELECT detail FROM audit WHERE chain = :run AND event = 'policy_decided' AND detail IS NOT NULL"
+        " AND body LIKE :about ORDER BY position DESC"
+    )
+    place = call["id"].rpartition("~")[2]  # only narrows the search; a run's id may hold wildcards
+    for detail in op.get_bind().scalars(decided, {"run": call["run_id"], "about": f'%~{place}"%'}).all():
+        input = loads(detail)["input"]
+        if input["call"]["id"] == call["id"] and input["call"]["attempt"] <= last:
+            known = call.get("args", {}) | {"resource": input["resource"]}
+            values = [field_at(known, path) for path in paths]
+            concealed = any(value is None or str(value).startswith("digest:") for value in values)
+            return call if concealed else call | {"args": known}
+    return call
 
 
 def _marks(call: dict[str, Any], contract: dict[str, Any] | None, salt: str) -> dict[str, str]:
