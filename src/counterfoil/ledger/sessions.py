@@ -39,7 +39,7 @@ def receive(tx: RunTransaction, request: CallRequest, task_queue: str) -> Receiv
     caller = [by.person, by.tenant]
     asked = digest([request.gateway, request.tool, request.args, _person(request.on_behalf_of)], salt)
     tx.lock(f"caller:{digest(caller)}")
-    key = digest(["key", task_queue, caller, request.key], salt) if request.key else None
+    key = _key_digest(tx, by, request.key, task_queue) if request.key else None
     if key and (known := sessions.call_with_key(tx, key)):
         if known.asked != asked:
             raise Refused("That key names another call of yours. Repeat its arguments, or use a new key.")
@@ -65,6 +65,17 @@ def receive(tx: RunTransaction, request: CallRequest, task_queue: str) -> Receiv
     tx.run.active_at = tx.now
     tx.record_call(call, CallReceived(actor=actor(by)))
     return Received(call, opened)
+
+
+def _key_digest(tx: RunTransaction, by: Principal, key: str, task_queue: str) -> str:
+    return digest(["key", task_queue, [by.person, by.tenant], key], tx.identity.salt)
+
+
+def keyed_call(tx: RunTransaction, by: Principal, key: str, task_queue: str) -> Call:
+    """The call that this caller made under a key."""
+    if (call := sessions.call_with_key(tx, _key_digest(tx, by, key, task_queue))) is None:
+        raise NotFound("You have made no call with that key.")
+    return call
 
 
 def _again(tx: RunTransaction, call: Call) -> Received:

@@ -12,6 +12,7 @@ from counterfoil.client.views import CallView
 from counterfoil.core.calls import State
 from counterfoil.core.errors import Forbidden, NotFound, Refused
 from counterfoil.core.failures import Code
+from counterfoil.ledger import sessions
 from counterfoil.web import access, api, bodies
 from counterfoil.web.access import Caller, TokenOwner
 from counterfoil.web.lists import CallFilter, CallPage
@@ -114,6 +115,16 @@ async def show_call(
     if wait is None:
         return _outcome(site, await site.client.show_call(call_id))
     return _answer(site, await _held(site, call_id, wait, parked=False), response)
+
+
+@router.get("/keyed-call")
+async def show_keyed_call(
+    site: Here, who: TokenOwner, idempotency_key: Annotated[str, Header(description="The key that you gave.")]
+) -> Outcome:
+    """Your call with this key, as it stands. Unlike sending it again, this never makes the call."""
+    key, queue = _key_in(idempotency_key) or "", site.client.settings.task_queue
+    call = await site.client.db.read(lambda tx: sessions.keyed_call(tx, who, key, queue))
+    return _outcome(site, await site.client.show_call(call.id))
 
 
 @router.post("/calls/{call_id}/withdraw", status_code=204)
