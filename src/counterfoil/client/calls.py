@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from counterfoil.client.base import Connections, patience
-from counterfoil.client.views import CallView, call_view, whole_call_view
+from counterfoil.client.repeats import TRUSTED
+from counterfoil.client.views import CallView, call_seen_by, whole_call_view
 from counterfoil.core import wire
 from counterfoil.core.calls import ENDED, Call, State, run_of
 from counterfoil.core.contract import DRY_RUN
@@ -137,7 +138,9 @@ class Calls(Connections):
             found = find_calls(
                 tx, tool=tool, state=state, since=start, viewer=viewer, after=last, limit=limit
             )
-            return [call_view(tx.open(call.run_id).run, call, answer) for call, answer in found]
+            return [
+                call_seen_by(tx.open(call.run_id), viewer or TRUSTED, call, answer) for call, answer in found
+            ]
 
         return await self.db.read(read)
 

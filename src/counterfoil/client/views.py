@@ -165,12 +165,13 @@ def call_view(run: Run, call: Call, answer: str | None = None) -> CallView:
 
 def whole_call_view(tx: RunTransaction, call: Call) -> CallView:
     """A call of the transaction's run, with its whole result, as its requester may see it."""
-    return _with_whole_result(tx, _seen_by(tx, None, call, tx.answer(call.id) if call.ended else None))
+    return _with_whole_result(tx, call_seen_by(tx, None, call, tx.answer(call.id) if call.ended else None))
 
 
-def _seen_by(
+def call_seen_by(
     tx: RunTransaction, viewer: listing.Viewer | None, call: Call, answer: str | None = None
 ) -> CallView:
+    """A call of the transaction's run, which names the call that it duplicates if the viewer may see that."""
     view = call_view(tx.run, call, answer)
     if call.duplicate_of and may_see_call(tx, viewer or tx.run.principal, call.duplicate_of):
         view.duplicate_of = call.duplicate_of
@@ -209,7 +210,7 @@ def run_view(
     """The transaction's run. With no `viewer`, it names only those other runs that are its requester's."""
     run = tx.run
     calls = [
-        _seen_by(tx, viewer, call, answer) for call, answer in listing.calls_with_answers(tx, last_calls)
+        call_seen_by(tx, viewer, call, answer) for call, answer in listing.calls_with_answers(tx, last_calls)
     ]
     if whole_results:
         calls = [_with_whole_result(tx, call) for call in calls]
@@ -225,7 +226,7 @@ def run_view(
             shown.get(call.id) or call_view(run, call) for call in unfinished if call.state is State.PENDING
         ],
         "unsuccessful_writes": [
-            shown.get(call.id) or _seen_by(tx, viewer, call) for call in unfinished if call.unsuccessful
+            shown.get(call.id) or call_seen_by(tx, viewer, call) for call in unfinished if call.unsuccessful
         ],
     }
     return RunView.model_validate(_brief(run) | fields)

@@ -178,7 +178,7 @@ def record(tx: RunTransaction, call: Call, attempt: Attempt, outcome: Outcome, s
         call,
         AttemptEnded(
             attempt=call.attempts.index(attempt) + 1,
-            effect=outcome.effect,
+            effect="previewed" if call.dry_run and outcome.effect == "succeeded" else outcome.effect,
             code=attempt.code,
             seconds=round(tx.now - attempt.started, 3),
         ),

@@ -118,7 +118,9 @@ async def show_run(
     site: Here, viewer: Caller, run_id: RunId, last_calls: Annotated[int, Query(ge=0, le=100_000)] = 200
 ) -> RunView:
     """The run as it stands now, with its latest calls and every write that did not succeed."""
-    return await site.client.db.read(lambda tx: run_view(access.open_run(tx, viewer, run_id), last_calls))
+    return await site.client.db.read(
+        lambda tx: run_view(access.open_run(tx, viewer, run_id), last_calls, viewer=viewer)
+    )
 
 
 @router.get("/runs/{run_id}/events")
@@ -216,7 +218,7 @@ async def list_items(site: Here, viewer: Caller, wanted: Annotated[ItemFilter, Q
 @router.get("/items/{item_id}")
 async def show_item(site: Here, viewer: Caller, item_id: ItemId) -> ItemView:
     """The item's latest revision, open or not."""
-    return await site.client.db.read(lambda tx: item_view(tx, access.find_item(tx, viewer, item_id)))
+    return await site.client.db.read(lambda tx: item_view(tx, access.find_item(tx, viewer, item_id), viewer))
 
 
 @router.post("/items/{item_id}/approve")

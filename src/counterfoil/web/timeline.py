@@ -10,6 +10,7 @@ from counterfoil.web.readable import span, words
 
 EFFECTS = {
     "succeeded": "succeeded",
+    "previewed": "was a dry run, and changed nothing",
     "partial": "was only partly applied",
     "none": "had no effect",
     "unknown": "ended with its outcome unknown",

@@ -17,7 +17,8 @@ def list_calls(screen: Screen, calls: Sequence[CallView]) -> None:
 
 def standing(call: CallView) -> Part:
     """A call's state, with whatever qualifies it."""
-    notes = {call.code: True, "dry run": call.dry_run, "repeat": call.echo_of, "reversed": call.reversed_at}
+    code = f"duplicate of {call.duplicate_of}" if call.duplicate_of else call.code
+    notes = {code: True, "dry run": call.dry_run and call.state != "previewed", "repeat": call.echo_of}
     said = ", ".join(note for note, holds in notes.items() if note and holds)
     return f"{call.state} ({said})" if said else call.state, state(call.state)[1]
 

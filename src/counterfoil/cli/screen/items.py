@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from counterfoil.cli.screen.repeats import show_repeat
 from counterfoil.cli.screen.text import Part, Screen, arguments, brief, command, state, when
 from counterfoil.client.views import CallView, ItemView
 from counterfoil.core.principal import Principal
@@ -43,8 +44,8 @@ def show_item(screen: Screen, item: ItemView) -> None:
     screen.field("Opened", when(item.opened_at))
     if item.expires_at and item.state == "open":
         screen.field("Expires", when(item.expires_at))
-    if item.repeats:
-        screen.field("Repeats", (f"{item.repeats}, which has already succeeded", "yellow"))
+    if item.repeat:
+        show_repeat(screen, item.repeat)
     screen.quote("Task", item.task)
     if item.tool:
         screen.field("Call", (item.tool, "bold"), (f"  {item.call_id}", "dim"))
