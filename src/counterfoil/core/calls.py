@@ -69,6 +69,7 @@ class Attempt(BaseModel):
     exited: float | None = None
     ruled_out: bool = False
     may_land_later: bool = False  # the back end left its outcome open, so no `late_window` bounds it
+    only_accepted: bool = False  # the back end took it on, and did not say that it was done
     assumed: bool = False  # never seen: it may have been lost when the database was restored
 
     @property

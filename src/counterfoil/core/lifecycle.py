@@ -205,6 +205,7 @@ class Outcome:
     result: str = "null"  # JSON
     files: tuple[File, ...] = ()  # those whose ids are in the result
     reference: str | None = None  # the back end's name for a write that is pending
+    only_accepted: bool = False  # the back end has taken it on, and has not said that it is done
     may_land_later: bool = False
     exited: bool = True  # False when we stop waiting for a function that may still be running
 
@@ -212,6 +213,7 @@ class Outcome:
 def finish(call: Call, attempt: Attempt, outcome: Outcome, now: float) -> str | None:
     """Record how an attempt went, however late. If that contradicts the ledger, says how."""
     attempt.effect, attempt.may_land_later = outcome.effect, outcome.may_land_later
+    attempt.only_accepted = outcome.only_accepted
     attempt.code = outcome.failure.code if outcome.failure else None
     attempt.exited = now if outcome.exited else None
     contradiction = _contradiction(call, attempt) if call.writes else None

@@ -25,6 +25,7 @@ from counterfoil.ledger import intents, outcomes, restores, settlement
 from counterfoil.store import usage
 from counterfoil.store.database import DatabaseDown
 from counterfoil.store.run_transaction import NoSuchRun, RunTransaction
+from counterfoil.tools import acceptance
 
 _NEVER_SENT = Outcome("none", NO_REPLY)
 _UNSTORABLE = "What the tool said could not be stored. The worker's log has the details."
@@ -49,17 +50,22 @@ async def run(gate: Gate, permit: Permit) -> Done | Again:
     contract, found = tool.contract, permit.review.facts
     ctx = permit.snapshot.context(gate.deps, found.resource)
     function = tool.hooks["preview"] if call.dry_run else tool.function
-    invocation = Invocation(
-        function, found.args, ctx, contract.timeout.total_seconds(), start_by=permit.start_by
-    )
-    read = partial(
-        outcome_of,
-        writes=call.writes,
-        redact=gate.redact,
-        ctx=ctx,
-        discreet=call.discreet,
-        keyed=contract.retry == "idempotent_with_key",
-    )
+    with acceptance.watching() as watch:
+        invocation = Invocation(
+            function, found.args, ctx, contract.timeout.total_seconds(), start_by=permit.start_by
+        )
+
+    def read(value: object) -> Outcome:
+        outcome = outcome_of(
+            watch.qualify(value, settles_late=contract.settles_late) if call.writes else value,
+            writes=call.writes,
+            redact=gate.redact,
+            ctx=ctx,
+            discreet=call.discreet,
+            keyed=contract.retry == "idempotent_with_key",
+        )
+        return replace(outcome, only_accepted=True) if call.writes and watch.accepted else outcome
+
     await invocation.wait_in_time()
     outcome, exited = read(invocation.value()), invocation.exited
     store = partial(_store, gate, permit, took=invocation.deadline - permit.began)

@@ -62,8 +62,10 @@ def outcome_of(
         value = ToolError(value.code, value.message, retryable=False, applied=False)
     if isinstance(value, Pending) and writes:
         inner = outcome_of(value.result, writes=True, redact=redact, ctx=ctx, discreet=discreet)
-        reference = None if value.reference is None else storable(str(value.reference)).strip()
-        return replace(inner, effect="pending", failure=None, reference=reference or None)
+        if inner.effect != "succeeded":  # a generator, say, which has not been run
+            return replace(inner, effect="unknown")
+        reference = None if value.reference is None else redact(storable(str(value.reference))).strip()
+        return replace(inner, effect="pending", reference=reference or None)
     if writes and (isinstance(value, NotApplied | type)):
         return Outcome("unknown", _NO_RESULT)
     if isinstance(value, ToolError):

@@ -6,13 +6,14 @@ from decimal import Decimal, InvalidOperation
 
 from counterfoil.core.failures import Code, Declined, NotApplied, ToolError
 from counterfoil.core.names import loose
+from counterfoil.core.settlement import Pending
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.imports.contract_file import Reconciler
 from counterfoil.imports.paging import Incomplete, Pager, stands_alone
 from counterfoil.imports.references import Missing, as_text, at, facts, has, references, resolve
 from counterfoil.imports.remote import Remote, hook_arguments
 from counterfoil.tools.replies import NamedError, Reply
-from counterfoil.tools.success import Verdicts, has_path, unmet
+from counterfoil.tools.success import Verdicts, has_path, id_of, meets, unmet
 from counterfoil.tools.tool import Function, ToolContext
 
 
@@ -85,11 +86,17 @@ class _LookUp:
         [record] = records
         of_reply = self.owner.entry.success
         success = self.hook.success or {path: of_reply[path] for path in of_reply if has_path(record, path)}
+        entry = self.owner.entry
+        if stated := meets(record, entry.pending):
+            success = success | entry.pending
         verdicts = Verdicts(success | self.hook.where, self.args, self.owner.action)
         for doubt in (*unmet(record, success), *verdicts.doubts(record, states=True)):
             raise _CannotTell(
                 f"a record matches, but {doubt.why}. Give the reconciler `success` or `declined`"
             )
+        assert self.owner.contract
+        if stated or (self.owner.contract.settles_late and verdicts.progress(record) == "open"):
+            return Pending(id_of(record, entry.reference) or id_of(record), self.owner.kept(record))
         return self.owner.kept(record)
 
     def _require_unlike(self, others: list[Json], wanted: JsonObject) -> None:

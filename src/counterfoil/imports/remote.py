@@ -53,6 +53,8 @@ class Remote:
         expected = Expectations(
             write=self.contract.writes,
             success=self.entry.success,
+            pending=self.entry.pending,
+            reference=self.entry.reference,
             errors=self.entry.errors,
             sent=complete,
             action=self.action,

@@ -10,6 +10,7 @@ from counterfoil.store.run_transaction import RunTransaction
 _ENVELOPE = 400  # bytes left for the fields around a page, besides the call's id
 _PENDING = "Accepted, but not final: it may still fail. Do not send it again, or report it as done."
 _WAIT_FOR_IT = "Report that it is pending. If you must know its end and have `wait`, give that this call_id."
+_ONLY_ACCEPTED = "The service accepted it, and has not said that it is finished. Report it as accepted."
 _ASK_AGAIN = "Report that it is pending, and ask after this call later."
 
 
@@ -24,6 +25,8 @@ def answer_for(tx: RunTransaction, call: Call, result: str, size: int) -> str:
     if call.state is State.PENDING:
         notes |= {"call_id": call.id, "message": f"{_PENDING} {notes.get('message', '')}".rstrip()}
         notes["next_action"] = _ASK_AGAIN if tx.run.session else _WAIT_FOR_IT
+    elif not call.accepted_at and call.attempts and call.attempts[-1].only_accepted:
+        notes |= {"accepted": True, "message": f"{_ONLY_ACCEPTED} {notes.get('message', '')}".rstrip()}
     head = compact({"status": call.state, **notes})[:-1]
     if len((whole := f'{head},"result":{result}}}').encode()) <= size:
         return whole

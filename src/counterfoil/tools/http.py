@@ -15,7 +15,7 @@ import httpx
 from counterfoil.core import limits
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.redaction import Secrets
-from counterfoil.core.values import Json, clip, loads
+from counterfoil.core.values import Json, JsonObject, clip, loads
 from counterfoil.tools.replies import Expectations, NamedError, Reply, Success
 
 CREDENTIAL_NAME = re.compile(
@@ -64,6 +64,8 @@ def http_call(
     write: bool | None = None,
     keyed: bool = False,
     success: Success | None = None,
+    pending: JsonObject | None = None,
+    reference: str | None = None,
     errors: Mapping[str, str] | None = None,
     redact: Callable[[str], str] = str,
     **request: Any,
@@ -77,6 +79,8 @@ def http_call(
     write: bool | None = None,
     keyed: bool = False,
     success: Success | None = None,
+    pending: JsonObject | None = None,
+    reference: str | None = None,
     errors: Mapping[str, str] | None = None,
     redact: Callable[[str], str] = str,
     **request: Any,
@@ -89,6 +93,8 @@ def http_call(
     write: bool | None = None,
     keyed: bool = False,
     success: Success | None = None,
+    pending: JsonObject | None = None,
+    reference: str | None = None,
     errors: Mapping[str, str] | None = None,
     redact: Callable[[str], str] = str,
     **request: Any,
@@ -101,11 +107,17 @@ def http_call(
     `success` gives the fields of a successful reply with their values, or is a function that returns True
     for one. `errors` gives words of the service's refusals with their codes. A write whose reply is
     recognised as neither is uncertain. `redact` is applied to a reply before an error quotes it.
+
+    A financial tool whose write is only accepted, as by a 202, ends as pending whatever it returns, unless
+    it polls with this function until the write is final. `pending` gives other fields and values that mean
+    so, and `reference` the field that names the write, if that is not its `id` or `Location`.
     """
     built = client.build_request(method, url, **request)
     expected = Expectations(
         write=built.method not in ("GET", "HEAD", "OPTIONS") if write is None else write,
         success=success,
+        pending=pending or {},
+        reference=reference,
         errors=errors or {},
         sent=[
             request.get("json"),

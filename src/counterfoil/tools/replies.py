@@ -1,12 +1,14 @@
-"""A reply from outside, and what it proves: success, a refusal that the author named, or nothing."""
+"""A reply from outside, and what it proves: success, acceptance, a named refusal, or nothing."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import unquote
 
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.values import Json, JsonObject, compact
-from counterfoil.tools.success import Doubt, Verdicts, doubts_about_text, shows_an_effect, unmet
+from counterfoil.tools import acceptance
+from counterfoil.tools.success import Doubt, Progress, Verdicts, doubts_about_text, id_of, meets, shows_an_effect, unmet
 
 Success = JsonObject | Callable[[Any], bool]
 
@@ -37,6 +39,8 @@ class Expectations:
 
     write: bool
     success: Success | None = None
+    pending: JsonObject = field(default_factory=dict)
+    reference: str | None = None  # the field that holds the back end's name for the write
     errors: Mapping[str, str] = field(default_factory=dict)
     sent: Json = None
     action: str = ""
@@ -52,7 +56,36 @@ class Expectations:
         return compact(words)[1:-1] in compact(self.sent)
 
     def require_success(self, reply: Reply, quote: Callable[[str], str]) -> None:
-        """Raise the `ToolError` that the reply calls for, unless it shows that the request was done."""
+        """Raise the `ToolError` that the reply calls for, unless it shows that the request was taken on."""
+        self._raise_doubts(reply, quote)
+        if watch := acceptance.current.get():
+            self._tell(watch, reply)
+
+    def _tell(self, watch: acceptance.Watch, reply: Reply) -> None:
+        progress = self._progress(reply)
+        watch.unfinished = progress == "open"
+        question = f"{unquote(reply.url)} {compact(self.sent)}"
+        about = [each for each in watch.accepted if each.is_asked_after(question)]
+        if progress == "final":
+            watch.accepted = [each for each in watch.accepted if each not in about]
+        for each in about:
+            each.answered = progress == "unknown"
+        if self.write and progress == "open":
+            id, location = id_of(reply.body, self.reference), reply.headers.get("location")
+            stated = meets(reply.body, self.pending)
+            watch.accepted.append(acceptance.Acceptance(reply.url, id, location, stated))
+
+    def _progress(self, reply: Reply) -> Progress:
+        stated = {} if callable(self.success) else self.success or {}
+        if meets(reply.body, self.pending) or (reply.status == 202 and "http_status" not in stated):
+            return "open"
+        if callable(self.success):
+            return "final"
+        if reply.text is not None:
+            return "final" if stated else Verdicts({}).progress({"status": reply.text})
+        return Verdicts(stated, self.sent, self.action).progress(reply.body)
+
+    def _raise_doubts(self, reply: Reply, quote: Callable[[str], str]) -> None:
         matters = self.write or self.relied_on or self.success or reply.flaw
         if not (matters or self.errors):
             return
@@ -83,11 +116,12 @@ class Expectations:
         return searched and any(words in said for words in self.errors)
 
     def _doubts(self, reply: Reply) -> Iterator[Doubt]:
+        is_pending = meets(reply.body, self.pending)
         if callable(self.success):
-            if self.success(reply.body) is not True:
+            if not is_pending and self.success(reply.body) is not True:
                 yield Doubt(reply.flaw or "`success` did not return True for it")
             return
-        stated = dict(self.success or {})
+        stated = dict(self.success or {}) | (self.pending if is_pending else {})
         of_reply = {"http_status": reply.status} | ({} if reply.text is None else {"text": reply.text})
         for path, allowed in stated.items():
             yield from unmet(of_reply if path in of_reply else reply.body, {path: allowed})

@@ -7,8 +7,11 @@ that is known to be good, and any other value is a doubt. A doubt never proves t
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from counterfoil.core.values import Json, JsonObject, compact
+
+Progress = Literal["open", "final", "unknown"]
 
 # Names of fields, in lower case and without punctuation.
 SUCCESS_FLAG = re.compile(r"ok|(is|was)?(success(ful)?|succeeded)")
@@ -18,12 +21,17 @@ ERROR_FIELD = re.compile(
 STATE_FIELD = re.compile(
     r"(payment|transaction|transfer|refund|payout)?(status|state)(code|attributestring)?|result(code)?|outcome|ack"
 )
+OPEN_WORD = re.compile(  # good so far
+    r"202|accepted|received|submitted|queued|scheduled|initiated|started|running|pending|processing|inprogress"
+    r"|intransit"
+)
+DONE_FLAG = re.compile(r"(is)?(done|completed?|finished|final|settled|ready)")
 GOOD_WORD = re.compile(
     r"ok(ay)?|true|20[0-4]|done|success(ful|fully)?|succeeded|complete|completed|finished|processed|executed"
     r"|created|added|inserted|saved|stored|wrote|written|updated|changed|moved|applied|recorded|deleted|removed"
     r"|paid|refunded|captured|settled|authori[sz]ed|approved|confirmed|posted|booked|issued|transferred"
     r"|sent|delivered|shipped|published|new|draft|open|active|enabled|closed|resolved|archived"
-    r"|accepted|received|submitted|queued|scheduled|initiated|started|running|pending|processing|inprogress"
+    rf"|{OPEN_WORD.pattern}"
 )
 DEEPEST = 3  # as in GraphQL's data.refundCreate.userErrors
 
@@ -52,6 +60,11 @@ def unmet(body: Json, expected: JsonObject) -> Iterator[Doubt]:
         choices = allowed if isinstance(allowed, list) else [allowed]
         if not all(any(_fits(value, choice) for choice in choices) for value in found):
             yield Doubt(f"its {path} is not what success looks like", of_a_part=len(found) > 1)
+
+
+def meets(body: Json, signs: JsonObject) -> bool:
+    """Whether there are signs, and the body shows them all."""
+    return bool(signs) and not any(unmet(body, signs))
 
 
 def has_path(body: Json, path: str) -> bool:
@@ -108,6 +121,22 @@ class Verdicts:
                 why = f"its {field.name} is not known to mean success"
                 yield Doubt(why, of_a_part=field.among_several or _has_data_beside_errors(body))
 
+    def progress(self, body: Json) -> Progress:
+        """How far the record says that the work has come."""
+        skipped = {path.rpartition(".")[2] for path in self.stated}
+        found: Progress = "final"
+        for field in _fields(body, into_lists=True):
+            name = bare(field.name)
+            if field.name in skipped or not field.is_outermost:
+                continue
+            if DONE_FLAG.fullmatch(name) and field.value is False:
+                return "open"
+            if STATE_FIELD.fullmatch(name):
+                if OPEN_WORD.fullmatch(bare(str(field.value))) and not self._was_asked_for(field):
+                    return "open"
+                found = found if self._is_good_state(name, field) else "unknown"
+        return found
+
     def _is_good_state(self, name: str, field: "_Field") -> bool:
         value = field.value
         if value is None or isinstance(value, dict | list) or _is_good(value):
@@ -117,9 +146,11 @@ class Verdicts:
         if name == "state" and re.fullmatch("[A-Z]{2,3}", str(value)):
             return True  # of an address
         # `canceled` is good news to whoever asked to cancel, or to set that very status.
-        return bare(str(value)) in _participles(self.action) or any(
-            (asked.name, asked.value) == (field.name, value) for asked in _fields(self.sent, into_lists=True)
-        )
+        return bare(str(value)) in _participles(self.action) or self._was_asked_for(field)
+
+    def _was_asked_for(self, field: "_Field") -> bool:
+        sent = _fields(self.sent, into_lists=True)
+        return any((asked.name, asked.value) == (field.name, field.value) for asked in sent)
 
 
 def doubts_about_text(text: str, *, vouched_for: bool) -> Iterator[Doubt]:
@@ -138,6 +169,16 @@ def shows_an_effect(body: Json) -> bool:
         for field in _fields(body, into_lists=True)
         if not re.match("request|trace|correlation|debug", field.name, re.IGNORECASE)
     )
+
+
+def id_of(body: Json, path: str | None = None) -> str | None:
+    """The value at `path`, or else the id of the record that the body is or wraps, if it has just one."""
+    if path:
+        found = list(_values(body, path.split(".")))
+    else:
+        fields = [field for field in _fields(body, into_lists=False) if field.is_outermost]
+        found = [field.value for field in fields if bare(field.name) == "id"]
+    return str(found[0]) if len(found) == 1 and type(found[0]) in (str, int) and found[0] != "" else None
 
 
 def _is_good(value: Json) -> bool:
