@@ -11,6 +11,7 @@ from counterfoil.client.views import CallView, whole_call_view
 from counterfoil.core import limits
 from counterfoil.core.calls import Report, run_of
 from counterfoil.core.errors import Refused
+from counterfoil.core.files import collected
 from counterfoil.core.principal import Principal, check_name
 from counterfoil.core.values import Json, size_of
 from counterfoil.ledger import settlement
@@ -48,7 +49,10 @@ class Settlement(Connections):
             raise Refused(f"succeeded is True or False; got {succeeded!r:.60}.")
         if at is not None and (not isinstance(at, datetime) or at.tzinfo is None):
             raise Refused("at is a datetime with a time zone.")
-        note = checked_note(reason=reason, result=result)
+        with collected() as files:
+            note = checked_note(reason=reason, result=result)
+        if files:
+            raise Refused("A report's result cannot hold a file. Return it from the .settlement hook.")
         if size_of(note.reason) > limits.REASON_BYTES:
             raise Refused(f"The reason is over {limits.REASON_BYTES:,} bytes. Shorten it.")
         report = Report(

@@ -94,6 +94,7 @@ class Report(BaseModel):
     tool: str | None = None  # the tool that its sender says it is about
     at: float | None = None  # by the back end's clock, where its sender says
     heeded: bool = False
+    moot: bool = False  # it told of a failure when no attempt had been accepted
 
     def is_like(self, other: "Report") -> bool:
         return (self.succeeded, self.reason, self.at) == (other.succeeded, other.reason, other.at)
@@ -167,6 +168,7 @@ class Call(BaseModel):
     duplicate_of: str | None = None  # the call that holds the business key which it wanted
     ended_at: float | None = None
     reversed_at: float | None = None
+    undone_by: str | None = None
     changes: int = 0  # the run's counters when it ended
     spoken: int = 0
 

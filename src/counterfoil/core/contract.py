@@ -83,6 +83,11 @@ class Contract:
         return self.side_effect != "read"
 
     @property
+    def settles_late(self) -> bool:
+        """Whether a write that its back end has only accepted is pending, and not done."""
+        return self.side_effect == "financial" or "settlement" in self.hooks
+
+    @property
     def ledger_name(self) -> str:
         """The name under which business keys, usage and repeats are filed. It outlives a rename."""
         return self.renamed_from or self.name

@@ -229,7 +229,8 @@ def finish(call: Call, attempt: Attempt, outcome: Outcome, now: float) -> str | 
 
 def _old_news(call: Call, attempt: Attempt) -> bool:
     """True of a word that the back end has accepted a write which is already known to have bounced."""
-    return attempt.effect == "pending" and any(each.heeded and not each.succeeded for each in call.reports)
+    bounced = call.accepted_at or any(r.heeded and not (r.succeeded or r.moot) for r in call.reports)
+    return attempt.effect == "pending" and call.state is S.FAILED and bool(bounced)
 
 
 def _without_success(call: Call, attempt: Attempt, outcome: Outcome, now: float) -> None:

@@ -20,6 +20,7 @@ class Pending:
 
 class Meaning(Enum):
     NOTHING_NEW = auto()
+    MOOT = auto()  # a failure of attempts that are already known to have done nothing
     TOO_EARLY = auto()  # the tool has not returned; the report is kept until it does
     FINDING = auto()  # the tool's reply was lost, so the report stands for a look-up
     SETTLES = auto()
@@ -30,7 +31,11 @@ class Meaning(Enum):
 
 def meaning_of(report: Report, call: Call) -> Meaning:
     """What a report means for a write, given those that came before it."""
-    opposed = [other for other in call.reports if other.heeded and other.succeeded != report.succeeded]
+    opposed = [
+        other
+        for other in call.reports
+        if other.heeded and not other.moot and other.succeeded != report.succeeded
+    ]
     stale = any(report.is_before(other) for other in opposed)
     match call.state, report.succeeded:
         case State.DISPATCHED, _:
@@ -52,4 +57,6 @@ def meaning_of(report: Report, call: Call) -> Meaning:
             return Meaning.CONTRADICTS if later else Meaning.NOTHING_NEW
         case State.RETRYING | State.AWAITING_APPROVAL, True:
             return Meaning.SETTLES
+        case State.RETRYING | State.AWAITING_APPROVAL, False:
+            return Meaning.MOOT
     return Meaning.NOTHING_NEW

@@ -8,7 +8,7 @@ from counterfoil.gate.runtime import Gate
 from counterfoil.gate.send import send
 from counterfoil.gate.snapshot import CallSnapshot, take_snapshot
 from counterfoil.gate.submit import submit
-from counterfoil.ledger import outcomes, restores, runs, sessions, waits
+from counterfoil.ledger import outcomes, restores, runs, sessions, settlement, waits
 from counterfoil.store.run_transaction import NoSuchRun, RunTransaction
 
 _PROMPT = 1.0  # seconds from its proposal within which a call has not waited
@@ -103,6 +103,7 @@ def _step_in_ledger(tx: RunTransaction, snapshot: CallSnapshot) -> CallStep | Ag
             return waits.ask_who_knows(tx, call)
         case Step.GIVE_UP:
             outcomes.give_up(tx, call, snapshot.offer.result_bytes)
+            settlement.heed_reports(tx, call)
         case Step.RUN_OUT:
             assert call.plan and call.failure
             if call.plan.on_exhausted == "park":

@@ -62,7 +62,7 @@ def outcome_of(
         value = ToolError(value.code, value.message, retryable=False, applied=False)
     if isinstance(value, Pending) and writes:
         inner = outcome_of(value.result, writes=True, redact=redact, ctx=ctx, discreet=discreet)
-        if inner.effect != "succeeded":  # a generator, say, which has not been run
+        if inner.failure:  # a generator, say, which has not been run
             return replace(inner, effect="unknown")
         reference = None if value.reference is None else redact(storable(str(value.reference))).strip()
         return replace(inner, effect="pending", reference=reference or None)

@@ -226,6 +226,7 @@ def _resolve(tx: RunTransaction, item: Item, call: Call, note: Note) -> None:
         settlement.resolve(tx, call, applied=bool(note.applied), reason=note.reason, result=note.result)
     if call.state is not State.UNCERTAIN:
         return
+    settlement.overrule_reports(call)
     if note.applied:
         call.failure = None
         lifecycle.move(call, Event.SUCCEED)

@@ -1,8 +1,11 @@
 """A write whose effect was taken back, by an undo or outside. That frees its business key and its amount."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from counterfoil.core import lifecycle
-from counterfoil.core.calls import Call, run_of
-from counterfoil.core.events.calls import CallReversed
+from counterfoil.core.calls import TOOK_EFFECT, Call, State, run_of
+from counterfoil.core.events.calls import CallReversed, CallSettled
 from counterfoil.ledger import reservations
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -13,14 +16,34 @@ def mark_reversed(tx: RunTransaction, call: Call) -> None:
     reservations.release(call)
     call.reversed_at = tx.now
     tx.run.changes += 1
+    if call.undoes:
+        _stands_again(tx, call)
 
 
 def undone(tx: RunTransaction, undo: Call) -> None:
     """An undo has succeeded. The write's own run learns of it in the same commit."""
+    with _write_of(tx, undo) as write:
+        if write.state in TOOK_EFFECT:
+            mark_reversed(tx, write)
+            write.undone_by = undo.id
+            tx.record_call(write, CallReversed(undo=undo.id))
+
+
+def _stands_again(tx: RunTransaction, undo: Call) -> None:
+    """An undo has itself been taken back, as when a refund is returned."""
+    with _write_of(tx, undo) as write:
+        if write.state is State.REVERSED and write.undone_by == undo.id:
+            with reservations.recounted(tx, write):
+                lifecycle.move(write, lifecycle.Event.SETTLE)
+            write.reversed_at = write.undone_by = None
+            reservations.take_again(tx, write)
+            tx.run.changes += 1
+            tx.record_call(write, CallSettled(state=write.state, seconds=0))
+
+
+@contextmanager
+def _write_of(tx: RunTransaction, undo: Call) -> Iterator[Call]:
     assert undo.undoes
     own = tx.run
-    write = tx.open(run_of(undo.undoes)).call(undo.undoes)
-    if not write.reversed_at:
-        mark_reversed(tx, write)
-        tx.record_call(write, CallReversed(undo=undo.id))
+    yield tx.open(run_of(undo.undoes)).call(undo.undoes)
     tx.run = own

@@ -1,7 +1,7 @@
 """Recording what became of a write after its tool returned: it settled, bounced, came back or is overdue."""
 
 from counterfoil.core import lifecycle, limits
-from counterfoil.core.calls import Call, Lookup, Report, State
+from counterfoil.core.calls import HOLDING, Call, Lookup, Report, State
 from counterfoil.core.contract import Contract
 from counterfoil.core.errors import Forbidden, Refused
 from counterfoil.core.events.calls import CallReversed, CallSettled, SettlementReported
@@ -13,7 +13,7 @@ from counterfoil.core.settlement import Meaning, meaning_of
 from counterfoil.core.values import Json, compact, digest
 from counterfoil.ledger import answers, lookups, outcomes, reservations, reversals, runs
 from counterfoil.ledger.inbox import close_item, open_item
-from counterfoil.ledger.status import ASK_AFTER, OVERDUE, interrupt_sleep, wake
+from counterfoil.ledger.status import interrupt_sleep, wake
 from counterfoil.ledger.trail import actor, conceal
 from counterfoil.store import settlement
 from counterfoil.store.run_transaction import RunTransaction
@@ -26,6 +26,11 @@ _WHY: dict[Unsettled, str] = {
     "overdue": "The back end accepted it, and has not said in time whether it settled. Look there.",
     "contradicted": "The back end has said both that it succeeded and that it failed. Look there.",
 }
+_MADE_AGAIN = "Another call has taken its business key since, so it may have been done twice."
+
+
+class NothingToSettle(Refused):
+    pass
 
 
 def reference_key(tx: RunTransaction, reference: str) -> str:
@@ -41,10 +46,23 @@ def route(tx: RunTransaction, reference: str, report: Report) -> str | None:
     settlement.lock(tx, key := reference_key(tx, reference))
     found = [call.id for call in settlement.with_reference(tx, key) if _is_about(report, call)]
     if len(found) > 1:
-        raise Refused(f"{len(found)} calls have that reference. Name the tool too, or the call's id.")
-    if not found and not any(map(report.is_like, settlement.early(tx, key).values())):
+        raise Refused("More than one call has that reference. Name the tool too, or the call's id.")
+    if found:
+        return found[0]
+    kept = [each for each in settlement.early(tx, key).values() if _same_sender(each, report)]
+    if not any(map(report.is_like, kept)):
+        _require_room(kept)
         settlement.keep_early(tx, key, report)
-    return found[0] if found else None
+    return None
+
+
+def _same_sender(one: Report, other: Report) -> bool:
+    return (one.by and one.by.tenant, one.tool) == (other.by and other.by.tenant, other.tool)
+
+
+def _require_room(reports: list[Report]) -> None:
+    if len(reports) >= _MOST_REPORTS:
+        raise Refused(f"That call has had {_MOST_REPORTS} different reports. Settle it in the inbox.")
 
 
 def _is_about(report: Report, call: Call) -> bool:
@@ -58,20 +76,37 @@ def settle(tx: RunTransaction, call_id: str, report: Report) -> bool:
     runs.require(tx, report.by, "settle a call", SETTLEMENT, OPERATOR)
     call = tx.call(call_id)
     if not (call.writes and call.attempts):
-        what = f"only repeated {call.echo_of}" if call.echo_of else "is not a write that was sent"
-        raise Refused(f"{call.id} {what}, so there is nothing to settle.")
-    if len(call.reports) >= _MOST_REPORTS and not any(map(report.is_like, call.reports)):
-        raise Refused(f"{call.id} has had {_MOST_REPORTS} different reports. Settle it in the inbox.")
+        raise NothingToSettle(f"{call.id} is not a write that was sent, so there is nothing to settle.")
+    if not any(map(report.is_like, call.reports)):
+        _require_room(call.reports)
     return hear(tx, call, report)
 
 
 def hear(tx: RunTransaction, call: Call, report: Report) -> bool:
     """Record a report and act on it, unless the very same has come before."""
-    if any(map(report.is_like, call.reports)):
-        return False
-    _enter(tx, call, report)
-    _heed_reports(tx, call)
-    return True
+    if (same := next(filter(report.is_like, call.reports), None)) is None:
+        _enter(tx, call, report)
+        heed_reports(tx, call)
+    elif (
+        same.moot and call.state in HOLDING
+    ):
+        # It is the old report once more, or else a later attempt has met the same fate.
+        same.moot = False
+        _tell(tx, call, "contradicted")
+    return same is None
+
+
+def hear_hook(tx: RunTransaction, call: Call, report: Report) -> None:
+    """Record what `.settlement` found, unless a webhook came first. This answer may then be the older."""
+    if call.state is State.PENDING:
+        _enter(tx, call, report)
+        heed_reports(tx, call)
+
+
+def overrule_reports(call: Call) -> None:
+    """A person has settled an uncertain write, so the reports that could not do so have had their say."""
+    for report in call.reports:
+        report.heeded, report.result = True, None
 
 
 def _enter(tx: RunTransaction, call: Call, report: Report) -> None:
@@ -83,16 +118,14 @@ def _enter(tx: RunTransaction, call: Call, report: Report) -> None:
 
 def follow_up(tx: RunTransaction, call: Call, outcome: Outcome | None, contract: Contract) -> None:
     """After an attempt or a look-up: watch a write that is now pending, and heed reports that came early."""
-    if outcome and outcome.effect == "pending" and call.accepted_at is None:
-        call.accepted_at, call.reference = tx.now, outcome.reference
-        if call.state is State.PENDING:
-            tx.post(OVERDUE, call.id, after=contract.settles_within.total_seconds())
-            if "settlement" in contract.hooks:
-                tx.post(ASK_AFTER, call.id)
-        if outcome.reference:
+    if outcome and outcome.effect == "pending":
+        if call.accepted_at is None and call.state is State.PENDING:
+            settlement.start_timers(tx, call, contract)
+        call.accepted_at = call.accepted_at or tx.now
+        if outcome.reference and not call.reference_key:
+            call.reference = outcome.reference
             _claim_early_reports(tx, call, outcome.reference)
-    if call.reports:
-        _heed_reports(tx, call)
+    heed_reports(tx, call)
 
 
 def _claim_early_reports(tx: RunTransaction, call: Call, reference: str) -> None:
@@ -105,11 +138,13 @@ def _claim_early_reports(tx: RunTransaction, call: Call, reference: str) -> None
                 _enter(tx, call, report)
 
 
-def _heed_reports(tx: RunTransaction, call: Call) -> None:
+def heed_reports(tx: RunTransaction, call: Call) -> None:
     for report in [report for report in call.reports if not report.heeded]:
         match meaning_of(report, call):
             case Meaning.TOO_EARLY:
                 return
+            case Meaning.MOOT:
+                report.moot = True
             case Meaning.FINDING:
                 if not _as_look_up(tx, call, report):
                     continue
@@ -117,14 +152,15 @@ def _heed_reports(tx: RunTransaction, call: Call) -> None:
                 _succeed(tx, call, report.result)
             case Meaning.BOUNCES:
                 _fail(tx, call, report.reason)
-                _tell(tx, call, "bounced", report.reason)
+                _tell(tx, call, "bounced", report.reason and f"Reason: {report.reason}")
             case Meaning.RETURNS:
                 _fail(tx, call, report.reason)
-                _tell(tx, call, "returned", report.reason)
+                _tell(tx, call, "returned", report.reason and f"Reason: {report.reason}")
             case Meaning.CONTRADICTS:
                 if call.reserved_at is None:  # nothing may be paid in its place until a person has looked
                     reservations.take_again(tx, call)
-                _tell(tx, call, "contradicted")
+                taken = call.wanted_key and not call.business_key
+                _tell(tx, call, "contradicted", _MADE_AGAIN if taken else "")
         report.heeded, report.result = True, None
 
 
@@ -162,7 +198,7 @@ def _succeed(tx: RunTransaction, call: Call, result: Json) -> None:
         wake(tx, call.thread)
         return
     with reservations.recounted(tx, call):
-        call.failure = call.reversed_at = None
+        call.failure = call.reversed_at = call.undone_by = None
         lifecycle.move(call, Event.SETTLE)
     answers.put_final_result(tx, call, result)
     if call.undoes:
@@ -186,6 +222,7 @@ def _fail(tx: RunTransaction, call: Call, reason: str) -> None:
 def _settled(tx: RunTransaction, call: Call) -> None:
     seconds = round(tx.now - (call.accepted_at or tx.now), 3)
     tx.record_call(call, CallSettled(state=call.state, seconds=seconds))
+    settlement.stop_timers(tx, call)
     if call.keyless:
         call.caller_key = None
     if call.state is State.FAILED:
@@ -196,12 +233,12 @@ def _settled(tx: RunTransaction, call: Call) -> None:
     interrupt_sleep(tx)
 
 
-def _tell(tx: RunTransaction, call: Call, what: Unsettled, reason: str = "") -> None:
+def _tell(tx: RunTransaction, call: Call, what: Unsettled, more: str = "") -> None:
     """Open an item about the write, in place of any earlier one."""
     for item in tx.open_items(call.id):
         if item.unsettled:
             close_item(tx, item, "withdrawn")
-    why = f"{_WHY[what]} Reason: {reason}" if reason else _WHY[what]
+    why = f"{_WHY[what]} {more}".rstrip()
     open_item(tx, "uncertain", call, why, notice=True, unsettled=what, roles=call.resolver_roles)
 
 

@@ -8,7 +8,6 @@ from counterfoil.core.runs import OPEN, Parked, Run, Waiting
 from counterfoil.store.run_transaction import RunTransaction
 
 WAKE, START, NOTIFY = "wake", "start", "notify"  # topics in the outbox
-ASK_AFTER, OVERDUE = "ask after", "overdue"  # and those about a pending write
 
 PARKED = get_args(Parked)
 

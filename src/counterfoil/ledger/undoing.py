@@ -68,7 +68,7 @@ def hindrance(tx: RunTransaction, write: Call) -> str | None:
         return "It has not yet settled. Undo again once it has."
     if write.state is State.PARTIAL:
         return "Only some of its steps were done. Undo those in the back end."
-    if (undo := latest_undo(tx, write)) is None or undo.state in _NO_EFFECT:
+    if (undo := latest_undo(tx, write)) is None or undo.state in (*_NO_EFFECT, State.REVERSED):
         return None
     if undo.state is State.PENDING:
         return f"Its undo {undo.id} was accepted, and has not yet settled."

@@ -48,8 +48,12 @@ def post(
     id = (
         f"{time.time_ns():016x}{secrets.token_hex(8)}"  # sorts one transaction's messages as they were posted
     )
-    message = Message(id, task_queue, topic, subject, data)
-    tx.insert(outbox, **vars(message) | {"data": json.dumps(data)}, posted_at=tx.now, due=tx.now + after)
+    put(tx, Message(id, task_queue, topic, subject, data), after)
+
+
+def put(tx: "Transaction", message: Message, after: float = 0) -> None:
+    row = vars(message) | {"data": json.dumps(message.data)}
+    tx.insert(outbox, **row, posted_at=tx.now, due=tx.now + after)
     tx.posted.append(message)
 
 

@@ -33,7 +33,7 @@ class Watch:
     """What the replies to one call of a function have left open."""
 
     accepted: list[Acceptance] = field(default_factory=list)
-    unfinished: bool = False  # the latest reply said that something is still under way
+    last_was_202: bool = False
 
     def qualify(self, value: Any, *, settles_late: bool) -> Any:
         """What a write's function returned or raised, in the light of what was only accepted."""

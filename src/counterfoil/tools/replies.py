@@ -8,7 +8,16 @@ from urllib.parse import unquote
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.values import Json, JsonObject, compact
 from counterfoil.tools import acceptance
-from counterfoil.tools.success import Doubt, Progress, Verdicts, doubts_about_text, id_of, meets, shows_an_effect, unmet
+from counterfoil.tools.success import (
+    Doubt,
+    Progress,
+    Verdicts,
+    doubts_about_text,
+    id_of,
+    meets,
+    shows_an_effect,
+    unmet,
+)
 
 Success = JsonObject | Callable[[Any], bool]
 
@@ -63,7 +72,7 @@ class Expectations:
 
     def _tell(self, watch: acceptance.Watch, reply: Reply) -> None:
         progress = self._progress(reply)
-        watch.unfinished = progress == "open"
+        watch.last_was_202 = reply.status == 202
         question = f"{unquote(reply.url)} {compact(self.sent)}"
         about = [each for each in watch.accepted if each.is_asked_after(question)]
         if progress == "final":

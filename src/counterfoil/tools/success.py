@@ -36,6 +36,7 @@ GOOD_WORD = re.compile(
 DEEPEST = 3  # as in GraphQL's data.refundCreate.userErrors
 
 _USERS_OWN = ("metadata", "customfields")
+_UNDONE = re.compile(r"failed|failure|error|declined|denied|rejected|refused|returned|bounced|cancell?ed")
 _TROUBLE = re.compile(
     r"error|exception|traceback|fail|invalid|denied|declined|refused|rejected|insufficient|unable"
     r"|cannot|n't\b|\bno(t|thing)?\b",
@@ -169,6 +170,13 @@ def shows_an_effect(body: Json) -> bool:
         for field in _fields(body, into_lists=True)
         if not re.match("request|trace|correlation|debug", field.name, re.IGNORECASE)
     )
+
+
+def denies_being_done(body: Json) -> bool:
+    """Whether a record's own status plainly says that it is under way, or has come to nothing."""
+    fields = (field for field in _fields(body, into_lists=True) if field.is_outermost)
+    states = [field.value for field in fields if STATE_FIELD.fullmatch(bare(field.name))]
+    return Verdicts({}).progress(body) == "open" or any(_UNDONE.fullmatch(bare(str(each))) for each in states)
 
 
 def id_of(body: Json, path: str | None = None) -> str | None:

@@ -14,6 +14,7 @@ from counterfoil.ledger.status import NOTIFY, START, WAKE
 from counterfoil.store import outbox
 from counterfoil.store.backlog import calls_by_state, items_by_kind, runs_by_status
 from counterfoil.store.run_transaction import HOLDS
+from counterfoil.store.settlement import count_pending
 from counterfoil.store.transaction import Transaction
 from counterfoil.worker.notifier import Queues, failures_in_a_row
 from counterfoil.worker.telemetry.steps import Step
@@ -40,6 +41,7 @@ class Counters:
             "calls", "Calls that ended. A success has the code ok.", "tool", "state", "code"
         )
         self._call_time = timer("call", "From proposal to end, waits included.", (*_CALLS, 3600), "tool")
+        self._settled = counter("settlements", "Pending writes that a worker saw end.", "tool", "state")
         self._attempts = counter("attempts", "Attempts that ended.", "tool", "effect", "code")
         self._attempt_time = timer("attempt", "Time that an attempt took.", _CALLS, "tool")
         self._retries = counter("retries", "Attempts after a call's first.", "tool")
@@ -85,8 +87,11 @@ class Counters:
                 if facts["attempt"] > 1:
                     self._retries.labels(tool).inc()
             case "call_ended":
-                self._calls.labels(tool, facts["state"], facts.get("code", "ok")).inc()
+                usual = "pending" if facts["state"] == State.PENDING else "ok"
+                self._calls.labels(tool, facts["state"], facts.get("code", usual)).inc()
                 self._call_time.labels(tool).observe(facts["seconds"])
+            case "call_settled":
+                self._settled.labels(tool, facts["state"]).inc()
             case "run_started":
                 self._started.labels(agent).inc()
             case "run_ended":
@@ -116,6 +121,9 @@ def backlog(tx: Transaction, task_queue: str, queues: Queues) -> Iterator[Metric
     yield gauge("open_runs", "Runs that have not ended.", "status", statuses)
     states = {State.UNCERTAIN.value: 0} | calls_by_state(tx, task_queue)
     yield gauge("open_calls", "Calls that have not ended.", "state", states)
+    pending, late = count_pending(tx, task_queue)
+    yield GaugeMetricFamily("counterfoil_pending_writes", "Writes accepted, and not yet settled.", pending)
+    yield GaugeMetricFamily("counterfoil_overdue_writes", "Pending writes past their settles_within.", late)
     yield GaugeMetricFamily("counterfoil_holds", "Kill switches in force.", len(tx.setting(HOLDS, {})))
     wakes = outbox.Lane(task_queue, [WAKE, START])
     notices = outbox.Lane(task_queue, [NOTIFY, *queues] if queues else [])
