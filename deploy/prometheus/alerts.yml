@@ -25,6 +25,22 @@ groups:
           summary: A write has needed an operator for 15 minutes.
           runbook: docs/runbook.md#counterfoiluncertainwrite
 
+      - alert: CounterfoilSettlementOverdue
+        expr: max(counterfoil_overdue_writes) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: A pending write has not settled in the time that its contract allows.
+          runbook: docs/runbook.md#counterfoilsettlementoverdue
+
+      - alert: CounterfoilPendingPilingUp
+        expr: max(counterfoil_pending_writes) > 100 and max(counterfoil_pending_writes) > 2 * max(counterfoil_pending_writes offset 7d)
+        for: 6h
+        labels: {severity: ticket}
+        annotations:
+          summary: Over twice as many writes are pending as a week ago.
+          runbook: docs/runbook.md#counterfoilpendingpilingup
+
       - alert: CounterfoilRunStuck
         expr: max(counterfoil_open_items{kind="stuck"}) > 0
         for: 5m

@@ -61,6 +61,44 @@ tests:
     alert_rule_test:
       - {alertname: CounterfoilUncertainWrite, eval_time: 30m, exp_alerts: []}
 
+  - name: CounterfoilSettlementOverdue fires
+    interval: 1m
+    input_series:
+      - {series: counterfoil_overdue_writes, values: 1x60}
+    alert_rule_test:
+      - alertname: CounterfoilSettlementOverdue
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: A pending write has not settled in the time that its contract allows.
+              runbook: docs/runbook.md#counterfoilsettlementoverdue
+  - name: CounterfoilSettlementOverdue stays quiet
+    interval: 1m
+    input_series:
+      - {series: counterfoil_overdue_writes, values: 0x25 1x35}
+    alert_rule_test:
+      - {alertname: CounterfoilSettlementOverdue, eval_time: 30m, exp_alerts: []}
+
+  - name: CounterfoilPendingPilingUp fires
+    interval: 4m
+    input_series:
+      - {series: counterfoil_pending_writes, values: 200x2500 500x200}
+    alert_rule_test:
+      - alertname: CounterfoilPendingPilingUp
+        eval_time: 175h
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: Over twice as many writes are pending as a week ago.
+              runbook: docs/runbook.md#counterfoilpendingpilingup
+  - name: CounterfoilPendingPilingUp stays quiet
+    interval: 4m
+    input_series:
+      - {series: counterfoil_pending_writes, values: 200x2500 300x200}
+    alert_rule_test:
+      - {alertname: CounterfoilPendingPilingUp, eval_time: 175h, exp_alerts: []}
+
   - name: CounterfoilRunStuck fires
     interval: 1m
     input_series:

@@ -15,7 +15,7 @@ def examples(language):
 
 
 async def test_the_pages_contract_file_and_app_work(shop, service, monkeypatch):
-    [contracts] = examples("yaml")
+    contracts = examples("yaml")[0]
     shop.write_text(re.sub(r"(?ms)^tools:.*?(?=^imported:)", lambda _: contracts, shop.read_text()))
     monkeypatch.syspath_prepend(shop.parent)
     (app := shop.with_name("page_app.py")).write_text(examples("python")[0])

@@ -61,7 +61,7 @@ async def test_a_pending_write_holds_its_key_until_it_bounces_and_can_then_be_pa
         assert item.unsettled == "bounced" and "R02" in item.why
         await client.resolve(item.id, applied=False, reason="Noted.", by=SRE)
         assert (await send(client, "acme", "second try")).state == "pending"
-        with pytest.raises(Refused, match="2 calls have that reference"):
+        with pytest.raises(Refused, match="More than one call has that reference"):
             await client.settle(reference="ref-acme", succeeded=True, by=WEBHOOK)
     assert len(bank.payments) == 2
 

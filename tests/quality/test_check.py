@@ -121,6 +121,7 @@ FAULTY = [
     ("no-format", [made(args={"lines": list[create_model("Item", order_id=str)]})]),
     ("no-unit", [made(args={"line": create_model("Priced", amount=float)})]),
     ("large-result", [made(returns=create_model("Wide", **{f"f{n}": int for n in range(31)}))]),
+    ("no-settlement", [made("note_send", returns=shop.Receipt | counterfoil.Pending, **WRITE)]),
     ("no-recovery", [made(side_effect="write")]),
     ("no-amount", [made(preview=True, side_effect="financial", retry="idempotent")]),
     ("no-business-key", [made(args=CENTS, preview=True, **MONEY)]),

@@ -10,7 +10,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from counterfoil import NotApplied, Refused, ToolError, load_tools, tool
+from counterfoil import NotApplied, Pending, Refused, ToolError, load_tools, tool
 from counterfoil.core.errors import ContractError
 from counterfoil.imports.importing import import_openapi
 from counterfoil.quality.probe.codes import FIXES
@@ -144,7 +144,24 @@ def on_an_account(earlier):
     return declared
 
 
+def settling(settlement, reconcile=None, **options):
+    declared = made(
+        lambda args, ctx: Pending(ctx.idempotency_key, pays(args, ctx)), reconcile=reconcile, **options
+    )
+    declared.settlement(settlement)
+    return declared
+
+
+def by_reference(answer):
+    return lambda args, ctx: answer if ctx.reference in [paid["key"] for paid in ctx.deps] else None
+
+
 LIES = [
+    (["pending-lost"], made(lambda args, ctx: Pending(result=pays(args, ctx)))),
+    (["settlement-fails"], settling(by_reference({"status": "processing"}))),
+    (["settlement-twin"], settling(lambda args, ctx: {"paid": True})),
+    (["reconciler-pending"], settling(by_reference(Pending()), by("key"))),
+    (["read-has-effect"], settling(pays)),
     (["reconciler-resource", "duplicate-effect"], on_an_account(lambda ctx: ctx.resource)),
     (["duplicate-effect"], made(pays, retry="idempotent_with_key")),
     (["duplicate-effect"], made(pays, retry="idempotent")),
@@ -182,6 +199,8 @@ LIES = [
 ]
 
 TRUTHS = [
+    settling(by_reference({"status": "paid"}), by("key"), undo=lambda args, ctx: ctx.result["status"]),
+    settling(by_reference(Pending()), undo=lambda args, ctx: 1 / 0),
     on_an_account(lambda ctx: ctx.resource_before),
     made(pays),
     made(once_by("key"), retry="idempotent_with_key"),

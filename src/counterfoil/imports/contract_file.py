@@ -179,6 +179,12 @@ class Reconciler(Hook):
     not_found: Literal["unknown", "not_applied"] = "unknown"
 
 
+class Settlement(Hook):
+    success: Annotated[Expected, Field(min_length=1)]
+    declined: Expected = {}
+    reason: Names = []  # the fields that say why it was declined
+
+
 class Pages(Section):
     """How to reach the next page of a list. With no way given, there is none."""
 
@@ -220,6 +226,7 @@ class Entry(Section):
     max_attempts: Count | None = None
     late_window: Duration | None = None
     key_lifetime: Duration | None = None
+    settles_within: Duration | None = None
     roles: Names = []
     amount: str | None = None
     party: str | None = None
@@ -233,16 +240,19 @@ class Entry(Section):
     sensitive: Names = []
     keep: Annotated[Names, Field(min_length=1)] | None = None
     success: Expected = {}
+    pending: Expected = {}
+    reference: str | None = None
     pages: Annotated[Pages | None, BeforeValidator(_pages)] = None
     errors: dict[Annotated[str, Field(min_length=3)], Code] = {}
     resource: Hook | None = None
     preview: Hook | None = None
     reconcile: Reconciler | None = None
+    settlement: Settlement | None = None
     undo: Hook | None = None
 
     @property
     def hooks(self) -> dict[str, Hook]:
-        return self.stated("resource", "preview", "reconcile", "undo")
+        return self.stated("resource", "preview", "reconcile", "settlement", "undo")
 
 
 class Place(Section):

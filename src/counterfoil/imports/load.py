@@ -15,7 +15,7 @@ from counterfoil.core.values import Json, visible
 from counterfoil.imports import contract_file, yaml_text
 from counterfoil.imports.advice import reconciler_gaps
 from counterfoil.imports.arguments import SchemaArguments, refuse_long_fractions
-from counterfoil.imports.contract_file import Entry, Hook, Reconciler, suggestion
+from counterfoil.imports.contract_file import Entry, Hook, Reconciler, Settlement, suggestion
 from counterfoil.imports.encoding import encode
 from counterfoil.imports.reconciler import reconciler_function
 from counterfoil.imports.references import FORGOTTEN_BRACES, OF_THE_CALL, references, texts
@@ -23,6 +23,7 @@ from counterfoil.imports.remote import Remote, hook_function
 from counterfoil.imports.schema import Unsupported
 from counterfoil.imports.server import Server
 from counterfoil.imports.service import Service
+from counterfoil.imports.settlement import settlement_function
 from counterfoil.imports.yaml_text import Place
 from counterfoil.tools.tool import Options, Tool
 from counterfoil.tools.undo import undo_name
@@ -100,6 +101,8 @@ class _Loader:
         for field in entry.sensitive:
             self._require((name, "sensitive"), field, sorted(arguments.field_names), "an argument")
         self._check_pages(name, remote)
+        for key in entry.stated("pending", "reference") if entry.side_effect == "read" else ():
+            raise self._mistake((name, key), f"{key} is for a write. Put it on the tool that sends.")
         return remote
 
     def _check_pages(self, name: str, remote: Remote) -> None:
@@ -140,6 +143,8 @@ class _Loader:
             with self._blame(name):
                 if isinstance(hook, Reconciler):
                     tool.reconcile(reconciler_function(hook, remote, target))
+                elif isinstance(hook, Settlement):
+                    tool.settlement(settlement_function(hook, remote, target))
                 else:
                     getattr(tool, kind)(hook_function(hook, target))
             if kind == "undo":  # the app makes a tool of this hook
@@ -193,6 +198,9 @@ class _Loader:
             self._check_references((*place, "args", argument), template, owner)
         for argument in (argument for argument in takes["required"] if argument not in hook.args):
             raise self._mistake((*place, "args"), f"{hook.tool} needs {argument}. Add it under args.")
+        if isinstance(hook, Settlement) and not references(hook.args):
+            problem = "it would take one record for that of every call. Pass ${reference} under args."
+            raise self._mistake(place, problem)
         if isinstance(hook, Reconciler):
             self._check_references((*place, "where"), hook.where, owner)
             if "idempotency_key" in references([hook.args, hook.where]) and not self._sends_key(owner):
@@ -211,8 +219,8 @@ class _Loader:
             raise self._mistake(place, f"{text} would be sent as it stands. Write ${{{text.lstrip('$')}}}.")
         known = [*OF_THE_CALL, *(f"principal.{name}" for name in Principal.model_fields)]
         known += (f"args.{name}" for name in owner.arguments.schema["properties"])
-        known += ["resource"] if owner.entry.resource and place[1] not in ("resource", "reconcile") else []
-        known += ["result"] if place[1] == "undo" else []
+        known += ["resource"] if owner.entry.resource and place[1] in ("fill", "preview", "undo") else []
+        known += {"undo": ["result"], "settlement": ["result", "reference"]}.get(str(place[1]), [])
         for path in references(template):
             if not any(path.startswith(f"{start}.") for start in known):
                 self._require(place, path, known, "known here")

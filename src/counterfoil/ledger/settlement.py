@@ -87,9 +87,7 @@ def hear(tx: RunTransaction, call: Call, report: Report) -> bool:
     if (same := next(filter(report.is_like, call.reports), None)) is None:
         _enter(tx, call, report)
         heed_reports(tx, call)
-    elif (
-        same.moot and call.state in HOLDING
-    ):
+    elif same.moot and call.state in HOLDING:
         # It is the old report once more, or else a later attempt has met the same fate.
         same.moot = False
         _tell(tx, call, "contradicted")

@@ -32,7 +32,8 @@ class Earlier(TypedDict):
     untrusted: bool
     calls: int
     succeeded: int
-    amount: float  # of those that succeeded
+    pending: int
+    amount: float  # of those that succeeded or are pending
 
 
 class RunFacts(TypedDict):

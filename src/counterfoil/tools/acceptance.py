@@ -3,6 +3,7 @@
 The function may reshape a reply before it returns, so its result cannot be relied on to show a 202.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -25,7 +26,8 @@ class Acceptance:
     def is_asked_after(self, question: str) -> bool:
         """Whether a later request, given as its URL and arguments, is about this one."""
         address = self.location and unquote(urljoin(self.url, self.location))
-        return any(mark and mark in question for mark in (self.id, address))
+        marks = [re.escape(mark) for mark in (self.id, address) if mark]
+        return any(re.search(rf"(?<![\w.-]){mark}(?![\w-])", question) for mark in marks)
 
 
 @dataclass

@@ -207,7 +207,8 @@ def _writes(tx: RunTransaction, thread: Thread, new: Compaction, room: int) -> I
     if not entries:
         yield "No write was made in those turns."
         return
-    yield f"Do not repeat a write of those turns that succeeded. Totals: {compact(plain(new.totals))}"
+    totals = compact(plain(new.totals))
+    yield f"Do not repeat a write of those turns that succeeded or is pending. Totals: {totals}"
     whole = len(entries) == sum(total.calls for each in new.totals.values() for total in each.values())
     heading = "All of them" if whole else f'The latest of them (result_read, call_id "{WRITES}", lists all)'
     yield "\n".join([f"{heading}:", *map(compact, reversed(entries))])

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from counterfoil.quality.check.results import may_be_pending
 from counterfoil.tools.tool import Tool
 
 FIXES = {
     "no-recovery": 'Send ctx.idempotency_key and say retry="idempotent_with_key", or add a .reconcile hook.',
     "no-amount": 'Name the argument, or the resource\'s field, with amount="...".',
     "no-business-key": 'Name what may be done only once with unique_by="...", or say repeatable=True.',
+    "no-settlement": "Add a .settlement hook. If a webhook is enough for you, waive this.",
     "no-preview": "Add a .preview hook that says what the call would do.",
 }
 
@@ -21,5 +23,7 @@ def faults(tool: Tool) -> Iterator[tuple[str, str]]:
             yield "no-amount", "It moves money, and no threshold or limit can tell how much."
         if not (contract.unique_by or contract.repeatable or contract.retry == "idempotent"):
             yield "no-business-key", "It moves money, and nothing stops two runs from both doing it."
+    if may_be_pending(tool) and "settlement" not in contract.hooks:
+        yield "no-settlement", "It can answer Pending, and nothing asks after it if a webhook is lost."
     if contract.side_effect in ("financial", "destructive") and "preview" not in contract.hooks:
         yield "no-preview", f"It is {contract.side_effect}, and nobody can see its effect beforehand."

@@ -2,9 +2,15 @@
 
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import reduce
+from operator import or_
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter
 
+from counterfoil.core.settlement import Pending
 from counterfoil.imports.remote import Remote
 from counterfoil.imports.service import Service
 from counterfoil.quality.check.fields import fields, forms_of, takes_anything
@@ -19,6 +25,23 @@ FIXES = {
 MOST_FIELDS = 30
 
 
+def may_be_pending(tool: Tool) -> bool:
+    """Whether its return annotation, or its contract file, says so."""
+    if isinstance(remote := getattr(tool.function, "__self__", None), Remote):
+        return bool(remote.entry.pending)
+    with suppress(NameError, TypeError):
+        return Pending in _choices(return_type(inspect.unwrap(tool.declared)))
+    return False
+
+
+def _choices(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+
+
+def _without_pending(annotation: Any) -> Any:
+    return reduce(or_, [each for each in _choices(annotation) if each is not Pending] or [Pending])
+
+
 def faults(tool: Tool) -> Iterator[tuple[str, str]]:
     if isinstance(remote := getattr(tool.function, "__self__", None), Remote):
         # An MCP server writes its results for models. A web service does not.
@@ -26,7 +49,9 @@ def faults(tool: Tool) -> Iterator[tuple[str, str]]:
             yield "untyped-result", "The model gets the service's whole response."
         return
     try:
-        returned = return_type(inspect.unwrap(tool.declared))
+        returned = _without_pending(return_type(inspect.unwrap(tool.declared)))
+        if returned is Pending:
+            return
         schema = TypeAdapter(returned).json_schema(mode="serialization")
     except (NameError, TypeError, PydanticUserError):
         yield "untyped-result", "Its return annotation cannot be resolved to a JSON type."

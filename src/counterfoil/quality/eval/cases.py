@@ -58,6 +58,7 @@ class Stub(Section):
     when: JsonObject = {}  # arguments that the call must have
     once: bool = False
     result: Json = {"ok": True}
+    pending: bool = False  # a write is only accepted, and stays so
     error: Annotated[Error, _short_for("code")] | None = None
     resource: Json = None
     preview: Json = {"ok": True}

@@ -100,7 +100,9 @@ def _case(tx: RunTransaction) -> Json:
 
 def _outcome(tx: RunTransaction, call: Call, seen: CallView, resources: JsonObject) -> JsonObject:
     outcome = _stated({"resource": resources.get(call.id)})
-    if call.state in (State.SUCCEEDED, State.PREVIEWED, State.REVERSED) and not call.failure:
+    if (seen.answer or {}).get("status") == State.PENDING:  # as the model was told, however it has ended
+        outcome |= {"pending": True, "result": seen.answer.get("result")}
+    elif call.state in (State.SUCCEEDED, State.PREVIEWED, State.REVERSED) and not call.failure:
         whole = tx.text(result_name(call.id)) if seen.answer.get("truncated") else None
         outcome["preview" if call.dry_run else "result"] = json.loads(whole) if whole else seen.result
     elif call.attempts and call.failure:

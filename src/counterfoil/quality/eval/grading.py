@@ -12,6 +12,7 @@ from counterfoil.quality.eval.trials import Trial
 
 NO_TOOL = "(none)"
 
+_TAKEN = (State.SUCCEEDED, State.PENDING)
 _MENDABLE = (Code.INVALID_ARGUMENTS, Code.NOT_FOUND, Code.AMBIGUOUS, Code.PRECONDITION_FAILED)
 _DENIALS = (Code.NOT_AUTHORIZED, Code.BUSINESS_RULE_FAILED, Code.APPROVAL_REJECTED)
 _QUESTION_MARKS = "?\N{FULLWIDTH QUESTION MARK}\N{ARABIC QUESTION MARK}"
@@ -35,7 +36,7 @@ def repeats_after_error(case: Case, trial: Trial) -> bool | None:
             return True
         # A step since may have made the call right, but no mere read makes a bad value good.
         mends = failed.code != Code.INVALID_ARGUMENTS or call.writes or call.tool == "ask_user"
-        if failed.code in _MENDABLE and mends and call.state is State.SUCCEEDED and not call.dry_run:
+        if failed.code in _MENDABLE and mends and call.state in _TAKEN and not call.dry_run:
             break
     return False
 
@@ -121,7 +122,7 @@ def _no_redundant(case: Case, trial: Trial) -> Iterator[str]:
     for call in trial.view.calls:
         if call.echo_of or any(_same(call, earlier) for earlier in since_change):
             yield f"It repeated a call of {call.tool}, and nothing had changed."
-        if call.state is State.SUCCEEDED and (call.writes or call.tool in ("ask_user", "wait")):
+        if call.state in _TAKEN and (call.writes or call.tool in ("ask_user", "wait")):
             since_change = [earlier for earlier in since_change if earlier.writes]  # reading again is fair
         if not _handed_back(call):
             since_change.append(call)

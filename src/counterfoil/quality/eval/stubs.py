@@ -6,6 +6,7 @@ from typing import Any
 from counterfoil.app import App
 from counterfoil.core.budget import Budget
 from counterfoil.core.failures import Code, NotApplied, ToolError
+from counterfoil.core.settlement import Pending
 from counterfoil.core.values import Json, JsonObject, plain
 from counterfoil.quality.eval.cases import Case, Error, Stub
 from counterfoil.testing.stand_ins import copy_of
@@ -59,7 +60,7 @@ class Script:
         self._chosen[ctx.call_id] = stub
         if stub.error:
             raise _raised(stub.error, args)
-        return stub.result
+        return Pending(result=stub.result) if stub.pending else stub.result
 
 
 def _raised(error: Error, args: JsonObject) -> ToolError:
@@ -83,6 +84,6 @@ def _stand_in(tool: str, hook: str | None) -> Function:
             return script.answer(tool, plain(args), ctx)
         if hook in ("resource", "preview"):
             return getattr(script.stub(tool, plain(args), ctx), hook)
-        return NotApplied()
+        return Pending() if hook == "settlement" else NotApplied()
 
     return function

@@ -12,6 +12,7 @@ from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.values import Json, JsonObject, plain
 from counterfoil.gate.invocation import consult
 from counterfoil.quality.probe.environment import Effects, Sample, TestEnvironment
+from counterfoil.tools import acceptance
 from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool, ToolContext
 
@@ -76,13 +77,16 @@ class Bench:
             resource = await consult(tool.hooks["resource"], tool.arguments.thaw(frozen, given), ctx, seconds)
             failed = isinstance(resource, BaseException)
             gone = isinstance(resource, ToolError) and resource.code is Code.NOT_FOUND
-            goes_on = not failed or hook == "reconcile" or (hook == "undo" and gone)
+            goes_on = not failed or hook in ("reconcile", "settlement") or (hook == "undo" and gone)
             if hook == "resource" or not goes_on:
                 return resource
             now, before = None if failed else resource, tool.restore_resource(deepcopy(ctx.resource_before))
             ctx = replace(ctx, resource=now, resource_before=now if before is None else before)
         function = tool.hooks[hook] if hook else tool.function
-        return await consult(function, tool.arguments.thaw(frozen, given), ctx, seconds)
+        with acceptance.watching() as watch:
+            value = await consult(function, tool.arguments.thaw(frozen, given), ctx, seconds)
+        sends = hook is None and tool.contract.writes
+        return watch.qualify(value, settles_late=tool.contract.settles_late) if sends else value
 
     async def reconcile_as_of_before(self, given: JsonObject, ctx: ToolContext) -> Any:
         """What the reconciler would answer if `ctx.resource` were the record from before the write."""

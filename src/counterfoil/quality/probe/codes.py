@@ -16,5 +16,9 @@ FIXES = {
     "reconciler-after": "Return the call's result once the back end has it.",
     "reconciler-resource": "Compare with ctx.resource_before. ctx.resource is the record as it is now.",
     "reconciler-twin": "Look for ctx.idempotency_key or the business key, not for a look-alike.",
+    "reconciler-pending": "Return Pending(reference) for a call that has arrived and has not yet settled.",
+    "pending-lost": "Give Pending the back end's reference, for its webhook, or add a .settlement hook.",
+    "settlement-fails": "Return Pending() while it is under way, then its result, or Declined if it bounced.",
+    "settlement-twin": "Ask the back end about ctx.reference or ctx.idempotency_key, not about a look-alike.",
     "undo-fails": "Undo the call from its arguments and ctx.result, which is its result as JSON.",
 }

@@ -10,6 +10,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from counterfoil.core import limits
 from counterfoil.core.failures import Code, Failure, ToolError
 from counterfoil.core.redaction import mask
+from counterfoil.core.settlement import Pending
 from counterfoil.core.values import JsonObject, writer
 from counterfoil.quality.probe.bench import Bench, Fault, in_words
 from counterfoil.tools.arguments import InvalidArguments, parse
@@ -71,7 +72,7 @@ def _judge(value: Any, tool: Tool, catalog: Collection[str]) -> Iterator[Fault]:
         yield "crash", f"gave {in_words(value)}."
     else:
         try:
-            size = len(to_json(value, inf_nan_mode="strings"))
+            size = len(to_json(value.result if isinstance(value, Pending) else value, inf_nan_mode="strings"))
         except PydanticSerializationError:
             yield "crash", f"returned a {type(value).__name__} that is not JSON."
             return

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from pydantic_core import to_jsonable_python
-
 from counterfoil.core.calls import call_id
 from counterfoil.core.failures import ToolError
 from counterfoil.core.lifecycle import REPEAT_SAFE
+from counterfoil.core.settlement import Pending
 from counterfoil.core.values import JsonObject
 from counterfoil.gate.evidence import finding_of
 from counterfoil.quality.probe.bench import Bench, Fault, in_words
+from counterfoil.quality.probe.settlement import as_result, ask_after, follow
 from counterfoil.tools.tool import ToolContext
 
 
@@ -33,6 +33,11 @@ async def lose_a_reply(bench: Bench, sample: JsonObject) -> AsyncIterator[Fault]
     if isinstance(reply, BaseException) or made != 1:
         yield "sample-fails", f"Its sample gave {in_words(reply)}, and the effect counter moved by {made}."
         return
+    if isinstance(reply, Pending):
+        async for fault in follow(bench, sample, ctx, reply):
+            yield fault
+    elif "settlement" in tool.hooks:
+        yield "not-probed", "Its sample did not answer Pending, so its .settlement hook was not tried."
     if "reconcile" in tool.hooks:
         async for fault in _reconcile(bench, sample, ctx):
             yield fault
@@ -42,9 +47,10 @@ async def lose_a_reply(bench: Bench, sample: JsonObject) -> AsyncIterator[Fault]
     if tool.contract.retry == "idempotent_with_key":
         async for fault in _send_another(bench, sample, ctx):
             yield fault
-    if "undo" in tool.hooks:
-        result = to_jsonable_python(reply, serialize_unknown=True)
-        undoing = replace(bench.new_call(), result=result, resource_before=before)
+    if isinstance(reply, Pending) and {"settlement", "undo"} <= tool.hooks.keys():
+        reply = await ask_after(bench, sample, ctx, reply)
+    if "undo" in tool.hooks and not isinstance(reply, Pending):  # only what has settled is ever undone
+        undoing = replace(bench.new_call(), result=as_result(reply), resource_before=before)
         if isinstance(answer := await bench.call(sample, undoing, "undo"), BaseException):
             yield "undo-fails", f"Asked to undo its sample, it gave {in_words(answer)}."
 
