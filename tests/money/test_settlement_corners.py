@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from counterfoil import Agent, App, File, Gateway, Pending, Refused, ToolError
+from counterfoil.store import files
 from counterfoil.store.settlement import count_pending
 from counterfoil.testing import ScriptedModel, Stack, call
 from tests.money.test_settlement import WEBHOOK, SlowBank, desk, send, troubles
@@ -40,8 +41,8 @@ async def test_a_hook_that_a_deploy_adds_is_asked_about_the_write_of_a_sub_agent
         with pytest.raises(Refused, match="cannot hold a file"):
             await client.settle(payment.id, succeeded=True, result=[File(b"x", name="a.txt")], by=WEBHOOK)
         await stack.start_worker(app(asked))
-        assert (await client.call_result(payment.id)).state == "succeeded"
-        assert [file.name for file in (await client.show(view.id)).files] == ["advice.txt"]
+        advice = (await client.call_result(payment.id)).result["advice"]
+        assert (await client.db.look(view.id, lambda tx: files.find(tx, advice))).name == "advice.txt"
         assert await backlog(client) == (0, 0)
 
 

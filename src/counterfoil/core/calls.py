@@ -159,6 +159,7 @@ class Call(BaseModel):
     reserved_at: float | None = None
 
     accepted_at: float | None = None  # when it became pending
+    settled_at: float | None = None
     reference: str | None = None  # the back end's name for it
     reference_key: str | None = None  # a digest of that, which outlasts `erase`
     reports: list[Report] = Field(default_factory=list)

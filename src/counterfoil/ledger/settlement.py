@@ -220,6 +220,7 @@ def _fail(tx: RunTransaction, call: Call, reason: str) -> None:
 def _settled(tx: RunTransaction, call: Call) -> None:
     seconds = round(tx.now - (call.accepted_at or tx.now), 3)
     tx.record_call(call, CallSettled(state=call.state, seconds=seconds))
+    call.settled_at = tx.now
     settlement.stop_timers(tx, call)
     if call.keyless:
         call.caller_key = None

@@ -56,7 +56,11 @@ class PastUsage:
 
     def _add(self, call: Call) -> None:
         began = round(call.attempts[0].started, 3)  # as the audit trail rounds its times
-        freed = float("inf") if call.reserved_at else call.reversed_at or call.ended_at or began
+        freed = (
+            float("inf")
+            if call.reserved_at
+            else call.reversed_at or call.settled_at or call.ended_at or began
+        )
         amount = round(abs(call.amount or 0) * _MILLIONTHS)
         reservation = _Reservation(began, max(call.reserved_at or began, began), max(freed, began), amount)
         self._by_call[call.id] = reservation, call.party

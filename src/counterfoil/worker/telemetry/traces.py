@@ -101,6 +101,9 @@ class Spans:
                 self._span(step, "attempt", call, about, id=id, error=facts.get("code"))
             case "looked_up":
                 self._span(step, "reconcile", call, _ours(facts, "finding"))
+            case "call_settled":
+                failed = "bounced" if facts["state"] == "failed" else None
+                self._span(step, "settle", call, _ours(facts, "state"), error=failed)
             case "item_closed":
                 self._span(step, f"wait {facts['kind']}", call, _ours(facts, "item", "state"))
             case "call_ended" if not facts.get("late"):
