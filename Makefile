@@ -30,6 +30,7 @@ chaos: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.peers $(ARGS)
+	$(BIN)/python -m benchmarks.gateways
 
 lint: $(READY)
 	$(BIN)/ruff check

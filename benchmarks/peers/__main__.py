@@ -12,6 +12,8 @@ from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
+from benchmarks.environments import python_with
+from benchmarks.figures import cell
 from benchmarks.peers.contestants import FLOORS, NAMES, ON_TEMPORAL, OURS, PEERS
 from benchmarks.peers.services import services
 from benchmarks.peers.workload import SCENARIOS
@@ -26,16 +28,6 @@ TARGETS = {  # how many times better than the faster peer on Temporal
     (2, "ms a run"): 1.5,
     (3, "calls/s"): 4,
 }
-
-
-def peers_python():
-    uv, python = Path(sys.executable).with_name("uv"), ROOT / "build/peers/bin/python"
-    subprocess.run(
-        [uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, python.parents[1]], check=True
-    )
-    requirements = Path(__file__).with_name("requirements.txt")
-    subprocess.run([uv, "pip", "install", "--quiet", "--python", python, "-r", requirements], check=True)
-    return python
 
 
 async def contest(python, name, scenarios, environment):
@@ -55,7 +47,7 @@ async def contest(python, name, scenarios, environment):
 
 async def collect(names, scenarios, rounds):
     samples = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    peers = peers_python() if set(names) & set(PEERS) else None
+    peers = python_with(Path(__file__).with_name("requirements.txt")) if set(names) & set(PEERS) else None
     with tempfile.TemporaryDirectory() as home:
         async with dev_server(Path(home), ui=False) as server, services() as url:
             inherited = {
@@ -91,9 +83,7 @@ def report(samples, names):
     for scenario, figures in samples.items():
         for figure, by_name in figures.items():
             if figure != ("calls/s" if "alone" in scenario else "ms a run"):
-                print(
-                    f"| {scenario}: {figure} |", " | ".join(_cell(by_name.get(name)) for name in names), "|"
-                )
+                print(f"| {scenario}: {figure} |", " | ".join(cell(by_name.get(name)) for name in names), "|")
     if not {OURS, *FLOORS, *ON_TEMPORAL} <= set(names):
         return
     print()
@@ -111,13 +101,6 @@ def report(samples, names):
         for rival in names:
             if rival in PEERS and (times := advantage("calls/s", figures["calls/s"], rival)) < 1:
                 print(f"We lose at {scenario}: {NAMES[rival]} is {1 / times:.2f}x faster")
-
-
-def _cell(values):
-    if not values:
-        return ""
-    digits = 1 if max(values) < 100 else 0
-    return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
 
 
 def main():
