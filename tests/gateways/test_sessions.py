@@ -126,6 +126,12 @@ async def test_with_no_key_a_retry_joins_or_is_answered_and_a_rejection_holds_ac
     assert len(bank.requests) == 1
 
 
+async def test_with_no_key_a_retry_of_an_idempotent_payment_is_answered_and_troubles_nobody():
+    async with Stack(gateway_of(Bank(), "idempotent")) as stack:
+        first, again = [await pay_with_no_key(stack.client, {"to": "acme"}) for _ in range(2)]
+    assert (again.state, again.echo_of) == ("succeeded", first.id)
+
+
 async def test_the_same_write_under_a_new_key_is_put_to_a_person():
     bank = Bank()
     async with Stack(gateway_of(bank, side_effect="write")) as stack:

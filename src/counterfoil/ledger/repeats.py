@@ -37,9 +37,7 @@ def precedent(tx: RunTransaction, call: Call, contract: Contract) -> Precedent:
     if done and not contract.repeatable:
         if done.fingerprint != call.fingerprint:
             repeat = Repeat(done.id, "edited")
-        elif contract.retry != "idempotent" and (
-            call.keyless or not tx.run.session
-        ):  # a new key says "another"
+        elif _is_taken_for_a_retry(tx.run, call, contract):
             if done.changes == tx.run.changes and not call.attempts and _can_recall(tx, done):
                 return Precedent(answer=done)
             repeat = Repeat(done.id, "identical")
@@ -49,6 +47,17 @@ def precedent(tx: RunTransaction, call: Call, contract: Contract) -> Precedent:
         handed_back=twins.latest_with_votes(tx, call, after=latest) if found.handed_back else None,
         ruled_out=failure is not None and failure.reason == "not_applied",
     )
+
+
+def _is_taken_for_a_retry(run: Run, call: Call, contract: Contract) -> bool:
+    """Whether a write that is identical to one which took effect asks for that one again.
+
+    An idempotent write can simply run, unless it is a payment: a person would be asked about that, and a
+    caller who had only missed its answer would hear that a payment which was made had been rejected.
+    """
+    if run.session and not call.keyless:  # a new key says "another"
+        return False
+    return contract.retry != "idempotent" or (call.keyless and contract.side_effect == "financial")
 
 
 def _is_later(call: Call, other: Call | None) -> bool:
