@@ -18,7 +18,7 @@ from sqlalchemy import select
 from benchmarks.chaos.app import app
 from benchmarks.chaos.backend import FaultyBackend
 from benchmarks.chaos.payments import LATE_WINDOW, MODES, TIMEOUT, mode_of
-from benchmarks.chaos.processes import Opa, Temporal, Worker, variables_for
+from benchmarks.chaos.processes import Opa, Temporal, WebServer, Worker, variables_for
 from benchmarks.chaos.scenario import PHASES, POSTGRESQL, discover
 from benchmarks.chaos.soak import Soak
 from benchmarks.chaos.verdict import judge, states_of
@@ -27,6 +27,7 @@ from counterfoil.settings import Settings
 from counterfoil.store import tables
 from tests.support.postgres import Postgres
 
+WEB_SERVERS = 2
 RECOVERY_TARGET = 15
 SQLITE_SHARE = 1 / 4  # of the writes
 
@@ -69,7 +70,9 @@ async def deploy(enter, options, phase, scenarios, folder):
     parts = {"client": client, "backend": backend, "temporal": temporal, "opa": opa, "postgres": postgres}
     writes = options.writes if postgres else options.writes * SQLITE_SHARE
     load = {"seed": options.seed, "writes": writes, "rounds": options.rounds, "scenarios": scenarios}
-    return Soak(workers=workers, **load, **parts)
+    served = range(WEB_SERVERS if any(scenario.gateways for scenario in scenarios.values()) else 0)
+    web_servers = [await enter(WebServer(folder / f"web-{n}.log", variables)) for n in served]
+    return Soak(workers=workers, web_servers=web_servers, **load, **parts)
 
 
 async def run(soak, options, scenarios):

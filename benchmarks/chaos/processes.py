@@ -42,6 +42,14 @@ class Program(Process):
                     raise RuntimeError(self.child.log_tail())
                 await asyncio.sleep(0.05)
 
+    async def _listens(self):
+        try:
+            _, writer = await asyncio.open_connection("127.0.0.1", self._port)
+        except OSError:
+            return False
+        writer.close()
+        return True
+
 
 class Worker(Program):
     """`counterfoil worker`, with these variables and none of the caller's own settings."""
@@ -65,6 +73,19 @@ class Worker(Program):
         os.kill(self.child.pid, number)
 
 
+class WebServer(Worker):
+    """`counterfoil serve`, which comes back at the same address."""
+
+    def __init__(self, log, variables):
+        super().__init__(log, variables)
+        self._port = free_port()
+        self.url = f"http://127.0.0.1:{self._port}"
+
+    async def start(self):
+        argv = [sys.executable, "-m", "counterfoil", "serve", APP, "--port", str(self._port)]
+        await self._run(argv, self._log, self._listens, self._env)
+
+
 class Opa(Program):
     def __init__(self, folder, tools):
         self._folder, self._tools, self._port = folder, tools, free_port()
@@ -77,14 +98,6 @@ class Opa(Program):
         await self._run(
             [*argv, "--skip-version-check", "--log-level=error"], self._folder / "opa.log", self._listens
         )
-
-    async def _listens(self):
-        try:
-            _, writer = await asyncio.open_connection("127.0.0.1", self._port)
-        except OSError:
-            return False
-        writer.close()
-        return True
 
 
 class Temporal(Process):

@@ -7,6 +7,7 @@ import random
 import signal
 import time
 from collections import defaultdict
+from contextlib import suppress
 
 from benchmarks.chaos.people import attend_to_the_inbox, patiently
 from counterfoil import Principal
@@ -14,6 +15,7 @@ from counterfoil.core.runs import OPEN, Run
 
 FREEZE = 12  # long enough to be given up for lost, and within what the contracts allow for
 OUTAGE = 4
+WEB_SERVER_LIFE = 8  # seconds between kills
 RUNS_AT_ONCE = 24
 
 _CLERK = Principal("clerk")
@@ -21,16 +23,37 @@ _LONGEST_RECOVERY = 120
 _BY_DESIGN = {"uncertain", "reconcile", "approval", "business_key"}
 
 
+async def _start_again(server):
+    """As a supervisor would: a web server does not start while its database is down."""
+    while True:
+        with suppress(RuntimeError):
+            return await server.start()
+
+
 class Soak:
     """With no `postgres`, workers share SQLite, where one that is frozen would hold up all the others."""
 
-    def __init__(self, *, seed, writes, rounds, scenarios, client, backend, workers, temporal, opa, postgres):
+    def __init__(
+        self,
+        *,
+        seed,
+        writes,
+        rounds,
+        scenarios,
+        client,
+        backend,
+        workers,
+        web_servers,
+        temporal,
+        opa,
+        postgres,
+    ):
         self._seed, self._writes, self._rounds_left = seed, writes, rounds
         self._scenarios, self._workers = scenarios, workers
         self._temporal, self._opa, self._postgres = temporal, opa, postgres
         self._numbers, self._open = itertools.count(), set()
         self._unplayed = list(scenarios)
-        self.client, self.backend = client, backend
+        self.client, self.backend, self.web_servers = client, backend, web_servers
         self.planned = {}  # each reference's tool
         self.runs = []
         self.wrong = []  # sentences, for what the judge of payments cannot see
@@ -62,6 +85,7 @@ class Soak:
         async with asyncio.TaskGroup() as tasks:
             staff = tasks.create_task(attend_to_the_inbox(self.client, self.backend))
             tasks.create_task(self._break_things())
+            tasks.create_task(self._kill_web_servers())
             await asyncio.wait([tasks.create_task(self._play()) for _ in range(RUNS_AT_ONCE)])
             staff.cancel()
 
@@ -99,6 +123,16 @@ class Soak:
                 if self._wants_more:
                     await fault(dice.choice(self._workers))
             self._rounds_left -= 1
+
+    async def _kill_web_servers(self):
+        """One at a time, whatever else is broken."""
+        for server in itertools.cycle(self.web_servers):
+            await asyncio.sleep(WEB_SERVER_LIFE)
+            if not self._wants_more:
+                return
+            await server.kill()
+            print(f"  {len(self.planned):5} writes: web server killed", flush=True)
+            await _start_again(server)
 
     async def _kill_worker(self, worker):
         await worker.kill()
