@@ -26,7 +26,7 @@ from tests.support.bank import until
 LARGE = SCENES[1]
 
 
-def test_the_demo_shows_five_things_and_touches_nothing_of_the_users(tmp_path):
+def test_the_demo_shows_six_things_and_touches_nothing_of_the_users(tmp_path):
     theirs = {
         "COUNTERFOIL_HOME": str(tmp_path / "home"),
         "COUNTERFOIL_DATABASE_URL": f"sqlite:///{tmp_path}/theirs.db",
@@ -37,7 +37,8 @@ def test_the_demo_shows_five_things_and_touches_nothing_of_the_users(tmp_path):
     argv = [sys.executable, "-m", "counterfoil", "demo", "--yes"]
     ran = subprocess.run(argv, cwd=tmp_path, env=os.environ | theirs, capture_output=True, text=True)
     assert (ran.returncode, ran.stderr) == (0, "")
-    told = "scripted.*✓.*sam +approved it.*reconciler +found it.*policy +denies it.*✗ failed.*books are right"
+    told = "scripted.*✓.*sam +approved it.*reconciler +found it.*policy +denies it.*✗ failed"
+    told += ".*MCP client.*✓ succeeded.*MCP client.*as a repeat.*books are right"
     assert re.search(told, ran.stdout, re.S)
     assert re.findall(r"^  (ord_\d+) +\w+ +(\d) +(\d) +(\S+)$", ran.stdout, re.M) == [
         ("ord_1001", "1", "1", "$18.00"),
@@ -45,6 +46,7 @@ def test_the_demo_shows_five_things_and_touches_nothing_of_the_users(tmp_path):
         ("ord_1003", "1", "1", "$42.00"),
         ("ord_1004", "0", "0", "$0.00"),
         ("ord_1005", "1", "0", "$0.00"),
+        ("ord_1006", "1", "1", "$15.00"),
     ]
     assert list(tmp_path.iterdir()) == []
 
@@ -59,7 +61,7 @@ async def staged(books, **options):
     with payments_service(books) as url:
         async with (
             Stack(refund_desk(url), **options) as stack,
-            dev_inbox(stack.client, stack.worker.runtime.policy) as inbox,
+            dev_inbox(stack.client, stack.worker.runtime.policy, app=stack.app) as inbox,
         ):
             stage = Stage(stack.client, Screen(), inbox, yes=False)
             stage.screen.console.file = io.StringIO()

@@ -1,4 +1,4 @@
-"""The refund desk: two tools, their contracts, and an agent. Its one rule is in policies/."""
+"""The refund desk: two tools, their contracts, an agent and a gateway. Its one rule is in policies/."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -7,7 +7,18 @@ from datetime import timedelta
 import httpx
 from pydantic import BaseModel, Field
 
-from counterfoil import Agent, App, Approval, Budget, NotApplied, ToolContext, ToolError, http_call, tool
+from counterfoil import (
+    Agent,
+    App,
+    Approval,
+    Budget,
+    Gateway,
+    NotApplied,
+    ToolContext,
+    ToolError,
+    http_call,
+    tool,
+)
 from counterfoil.core.conversation import Model
 from counterfoil.demo.scenes import SCRIPT
 
@@ -109,4 +120,6 @@ def refund_desk(payments_url: str, model: str | Model = SCRIPT) -> App:
 
     tools = [order_list, order_refund]
     agent = Agent("refunds", model=model, instructions=INSTRUCTIONS, tools=tools, budget=Budget(turns=8))
-    return App(agents=[agent], policies="policies", lifespan=payments)
+    return App(
+        agents=[agent], gateways=[Gateway("desk", tools=tools)], policies="policies", lifespan=payments
+    )

@@ -25,7 +25,8 @@ INSERT INTO orders (order_id, customer, item, paid_cents, quirk) VALUES
     ('ord_1002', 'ben', 'espresso machine', 24000, NULL),
     ('ord_1003', 'cleo', 'kettle', 4200, 'reply is lost'),
     ('ord_1004', 'ana', 'teapot', 3500, NULL),
-    ('ord_1005', 'eli', 'grinder', 2900, 'card is closed');
+    ('ord_1005', 'eli', 'grinder', 2900, 'card is closed'),
+    ('ord_1006', 'fay', 'milk jug', 1500, NULL);
 """
 
 

@@ -1,4 +1,4 @@
-"""The five requests, the scripted model that serves them, and what the books must show afterwards."""
+"""The six requests, the scripted model that serves them, and what the books must show afterwards."""
 
 import re
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ class Scene:
     order_id: str
     owed_cents: int  # what may be paid with nobody's approval
     turned_down: bool = False  # by the payments service
+    over_mcp: bool = False  # asked of someone else's agent, which calls our gateway
 
 
 SCENES = (
@@ -57,6 +58,14 @@ SCENES = (
         "ord_1005",
         owed_cents=0,
         turned_down=True,
+    ),
+    Scene(
+        "Someone else's agent calls over MCP, reconnects and calls again: it is paid once",
+        Principal("fay"),
+        "The milk jug in order ord_1006 is dented. Please refund the $15.",
+        "ord_1006",
+        owed_cents=1500,
+        over_mcp=True,
     ),
 )
 

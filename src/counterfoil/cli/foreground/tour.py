@@ -1,4 +1,4 @@
-"""The demo as it is watched: five requests, one after another, and then the payments service's books."""
+"""The demo as it is watched: six requests, one after another, and then the payments service's books."""
 
 import asyncio
 import os
@@ -6,6 +6,7 @@ import sys
 import tempfile
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -15,9 +16,11 @@ from counterfoil.client import Client, ItemView, RunView
 from counterfoil.core.errors import Refused, SetupError
 from counterfoil.core.principal import Principal
 from counterfoil.demo.app import dollars, refund_desk
+from counterfoil.demo.outsider import call_over_mcp
 from counterfoil.demo.payments import Books, payments_service
 from counterfoil.demo.scenes import SCENES, SCRIPT, Scene, discrepancies
 from counterfoil.settings import Settings
+from counterfoil.web.credentials import issue_token
 from counterfoil.web.paths import item_path
 from counterfoil.web.server import Inbox, dev_inbox
 from counterfoil.worker import logs
@@ -47,7 +50,7 @@ async def tour(model: str | None, *, yes: bool) -> bool:
         app = refund_desk(resources.enter_context(payments_service(books)), model or SCRIPT)
         stack = await resources.enter_async_context(embedded(app, Settings(home=home), port=0))
         client = stack.worker.client
-        inbox = await resources.enter_async_context(dev_inbox(client, stack.worker.runtime.policy))
+        inbox = await resources.enter_async_context(dev_inbox(client, stack.worker.runtime.policy, app=app))
         screen.say(("  Web inbox    ", "dim"), await inbox.sign_in_link(SUPERVISOR))
         screen.say(("  Temporal UI  ", "dim"), str(stack.temporal.ui_url))
         stage = Stage(client, screen, inbox, yes)
@@ -68,6 +71,8 @@ class Stage:
         self.screen.say((f"{number}. {scene.title}", "bold cyan"))
         self.screen.hang((f"  {scene.customer.id}: ", "bold"), scene.request)
         await self._pause(4)
+        if scene.over_mcp:
+            return await self._call_twice(scene)
         run = await self.client.start("refunds", scene.request, by=scene.customer, id=f"ticket-{number}")
         steps, failures = Steps(self.screen), 0
         async for record in self.client.follow(run.id):
@@ -82,6 +87,23 @@ class Stage:
         self.screen.hang(("  agent: ", "bold"), " ".join(str(view.output or view.summary).split()))
         await self._pause(6)
         return view
+
+    async def _call_twice(self, scene: Scene) -> RunView:
+        """MCP has no keys, so a client that did not hear its answer can only send the same call again."""
+        token = await self.client.db.write(lambda tx: issue_token(tx, scene.customer, timedelta(hours=1)))
+        [url], steps, seen = self.inbox.gateway_urls, Steps(self.screen), 0
+        args = {"order_id": scene.order_id, "amount_cents": scene.owed_cents, "dry_run": False}
+        for doing in (f"calls {url}", "acts as if it had not heard, and sends the same on a new connection"):
+            self.screen.hang(("  MCP client: ", "bold"), doing)
+            call = await self.client.call_result(
+                (await call_over_mcp(url, token, "order_refund", args))["call_id"]
+            )
+            for record in await self.client.events(call.run_id, after=seen):
+                seen = record.position
+                if steps.tell(record):
+                    await self._pause()
+        await self._pause(6)
+        return await self.client.show(call.run_id)
 
     async def _pause(self, beats: int = 1) -> None:
         await asyncio.sleep(beats * _BEAT if self.screen.console.is_terminal else 0)
