@@ -88,6 +88,7 @@ class Situation:
     stopping: bool
     last_seen: Mapping[str, float]  # of the workers that made its attempts
     restored_at: float  # until then, attempts may have been made that the ledger has lost
+    steady: bool = True  # false just after a start or an outage, when every worker is taken to be alive
 
 
 def next_step(call: Call, situation: Situation) -> tuple[Step, float]:
@@ -114,7 +115,7 @@ def _when_uncertain(call: Call, situation: Situation) -> tuple[Step, float]:
     if "never" in (contract.retry, *(attempt.retry for attempt in doubts)):
         return Step.ASK_PERSON, 0
     running = [attempt for attempt in doubts if _running(attempt, situation)]
-    if any(situation.now > attempt.deadline + BLOCKED_LIMIT for attempt in running):
+    if situation.steady and any(situation.now > attempt.deadline + BLOCKED_LIMIT for attempt in running):
         return Step.ASK_PERSON, 0
     wanted = plan.on_uncertain == "resend" and not (situation.stopping or call.barred)
     if wanted and _has_attempts_left(call) and _repeat_is_safe(call, contract, situation.now):

@@ -4,6 +4,8 @@ import logging
 import traceback
 from collections.abc import AsyncGenerator, Generator, Sized
 from dataclasses import replace
+from functools import partial
+from inspect import isroutine
 from numbers import Number
 from typing import Any
 
@@ -25,7 +27,7 @@ _LIST_BYTES = 12_000
 _LONGEST_RETRY_AFTER = 86_400
 _LAZY = Failure(
     code=Code.INTERNAL_ERROR,
-    message="The tool returned a generator, which was never run. Have it do the work, and return a result.",
+    message="The tool returned a generator or a function. Have it do the work, and return a result.",
 )
 _NO_RESULT = Failure(
     code=Code.INTERNAL_ERROR, message="The tool returned NotApplied or a class, not a result."
@@ -109,8 +111,8 @@ def _crash(error: BaseException, writes: bool) -> Failure:
 
 
 def _is_lazy(value: Any) -> bool:
-    """True of a value that does its work only when it is iterated, so that returning it proves nothing."""
-    return isinstance(value, Generator | AsyncGenerator | map | filter)
+    """True of a value that does its work only when it is iterated or called, and so proves nothing."""
+    return isinstance(value, Generator | AsyncGenerator | map | filter | partial) or isroutine(value)
 
 
 def _fit_for_model(failure: Failure, redact: Redactor) -> Failure:

@@ -117,7 +117,7 @@ def take_snapshot(gate: Gate, tx: RunTransaction, call: Call) -> CallSnapshot:
     if not steady:
         last_seen = dict.fromkeys(last_seen, tx.now)
     contract = tool.contract if tool else None
-    situation = Situation(tx.now, contract, run.stopping, last_seen, run.restored_at)
+    situation = Situation(tx.now, contract, run.stopping, last_seen, run.restored_at, steady)
     step, not_before = lifecycle.next_step(call, situation)
     sending = step is Step.SEND
     precedent = (
