@@ -8,16 +8,18 @@ from datetime import UTC, datetime
 from typing import Any
 
 from counterfoil.client.base import Connections, patience
+from counterfoil.client.files import examine_given
 from counterfoil.client.repeats import TRUSTED
 from counterfoil.client.views import CallView, call_seen_by, whole_call_view
 from counterfoil.core import wire
 from counterfoil.core.calls import ENDED, Call, State, run_of
 from counterfoil.core.contract import DRY_RUN
 from counterfoil.core.errors import NotFound, Refused, SetupError
+from counterfoil.core.files import collected
 from counterfoil.core.principal import Principal
 from counterfoil.core.sessions import CallRequest
 from counterfoil.core.values import plain
-from counterfoil.ledger import runs, sessions
+from counterfoil.ledger import files, runs, sessions
 from counterfoil.ledger.status import is_parked
 from counterfoil.store.call_listing import find_calls
 from counterfoil.store.listing import Viewer
@@ -68,10 +70,13 @@ class Calls(Connections):
         `keyless` is for a protocol that has no keys, such as MCP. An identical write by the same person then
         joins the one that is open.
         """
+        with collected() as met:
+            arguments = _as_json(args)
+        given = await examine_given(met) if met else []
         request = CallRequest(
             gateway=gateway,
             tool=tool,
-            args=_as_json(args),
+            args=arguments,
             by=by,
             key=key,
             session=session,
@@ -81,6 +86,8 @@ class Calls(Connections):
 
         def receive(tx: RunTransaction) -> tuple[sessions.Received, runs.Launch | None, list[Message]]:
             received = sessions.receive(tx, request, self.settings.task_queue)
+            for each in given:
+                files.keep(tx, each, "call", received.call)
             return received, runs.launch(tx) if received.opened else None, self._wakes.take_posted(tx)
 
         received, launch, wakes = await self.db.write(receive)

@@ -2,15 +2,21 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
 from counterfoil.client.base import Connections
+from counterfoil.core.calls import run_of
 from counterfoil.core.errors import NotFound
-from counterfoil.core.files import Entry, File, FileRecord, Kind, check_given
+from counterfoil.core.files import Entry, File, FileRecord, Kind, check_given, ids_in
+from counterfoil.core.values import compact
 from counterfoil.documents import Examined, examine
 from counterfoil.store import files
 from counterfoil.store.run_transaction import RunTransaction
+
+if TYPE_CHECKING:
+    from counterfoil.client.views import CallView
 
 
 class FileView(BaseModel):
@@ -52,3 +58,9 @@ class Files(Connections):
             return File(files.content(tx, file.sha256, file.size), name=file.name, media_type=file.media_type)
 
         return await self.db.look(run_id, read)
+
+    async def returned_files(self, call: "CallView") -> tuple[str, list[FileView]]:
+        """The files of a call's result, and their run. That of a repeat is the first call's."""
+        run_id, ids = run_of(call.echo_of or call.id), ids_in(compact(call.result))
+        found = await self.db.look(run_id, lambda tx: files.among(tx, ids)) if ids else []
+        return run_id, [file_view(file) for file in found if file.kept]

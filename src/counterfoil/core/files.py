@@ -93,7 +93,7 @@ class File:
         file._announce()
         return file
 
-    def fill(self, record: "FileRecord", data: bytes) -> None:
+    def fill(self, record: "FileRecord | File", data: bytes) -> None:
         """Give a file that was named by its id what the run has stored under that id."""
         self.name, self.media_type, self.sha256 = record.name, record.media_type, record.sha256
         self.data = data

@@ -6,6 +6,7 @@ hangs or crashes them costs only that process.
 
 import asyncio
 import json
+import logging
 import os
 import sys
 from contextlib import suppress
@@ -14,6 +15,8 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from counterfoil.core.files import FILE_BYTES, File, Findings, in_megabytes
+
+log = logging.getLogger(__name__)
 
 _SECONDS = 90  # on a busy machine; the child limits its own processor time
 _AT_ONCE = 3
@@ -62,4 +65,7 @@ async def _run_reader(data: bytes, *arguments: str) -> bytes | None:
             with suppress(ProcessLookupError):
                 child.kill()
             await child.wait()
-    return None if child.returncode else output
+    if child.returncode:
+        log.warning("file_unreadable: its reader exited with %d", child.returncode)
+        return None
+    return output

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from copy import deepcopy
 from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
@@ -15,7 +14,9 @@ from jsonschema import Draft202012Validator, FormatChecker, ValidationError, val
 from jsonschema.exceptions import best_match
 from referencing import Registry
 
+from counterfoil.core.files import File, ids_in
 from counterfoil.core.values import Json, JsonObject, compact, plain
+from counterfoil.imports.files import ask_for_ids, each_file, in_base64
 from counterfoil.imports.model_schema import model_schema
 from counterfoil.imports.schema import bundle
 from counterfoil.tools.arguments import TOO_LONG, InvalidArguments, allowed, long_numbers, subschemas
@@ -66,7 +67,8 @@ def conforms(result: Json, schema: JsonObject) -> bool:
 class SchemaArguments:
     """The model sees `schema`. What it gives must meet that and the server's full schema too.
 
-    `hidden` arguments are filled in by the runtime. `check` may refuse what no schema can.
+    `hidden` arguments are filled in by the runtime. Those in `files` take a file's id, and the server gets
+    its bytes in base64. `check` may refuse what no schema can.
     """
 
     def __init__(
@@ -75,10 +77,12 @@ class SchemaArguments:
         *,
         hidden: Collection[str] = (),
         sensitive: Collection[str] = (),
+        files: Collection[str] = (),
         check: Callable[[JsonObject], object] = bool,
     ) -> None:
         self.full = bundle(full)
         self.hidden = hidden
+        self.files = files
         self.check = check
         view, self.adapted = model_schema(self.full)
         self.names = _portable_names(view["properties"])
@@ -92,6 +96,7 @@ class SchemaArguments:
                 self.field_names.add(name)
                 if name in sensitive:
                     field["x-sensitive"] = True
+        ask_for_ids({"properties": self.fields}, files)
         self.schema: JsonObject = view | {
             "properties": {name: field for name, field in self.fields.items() if name not in hidden},
             "required": [name for name in self.required if name not in hidden],
@@ -119,11 +124,11 @@ class SchemaArguments:
     def thaw(self, frozen: JsonObject, given: JsonObject) -> JsonObject:
         if self.freeze(frozen) != frozen:
             raise InvalidArguments("The tool's arguments have changed since this call was proposed.")
-        return deepcopy(frozen)
+        return dict(each_file(frozen, self.files, File.from_id))
 
     def for_server(self, args: JsonObject) -> JsonObject:
         """Complete arguments, the hidden ones included, checked and under the server's own names."""
-        theirs = self._renamed(args)
+        theirs = self._renamed(each_file(args, self.files, in_base64))
         self._refuse(self._full.iter_errors(theirs))
         self.check(theirs)
         return theirs
@@ -142,7 +147,8 @@ class SchemaArguments:
     def _validate(self, given: JsonObject) -> None:
         self._refuse(self._shown.iter_errors(given))
         theirs = self._renamed(given)
-        errors = self._full.iter_errors(theirs)
+        # The server's rules for a file are about its bytes, so they wait for those.
+        errors = (e for e in self._full.iter_errors(theirs) if not (self.files and ids_in(str(e.instance))))
         # Rules on the object as a whole may count on hidden arguments, so they wait for those.
         self._refuse(error for error in errors if error.path or not self.hidden)
         self.check(theirs)

@@ -238,6 +238,7 @@ class Entry(Section):
     waive: dict[str, str] = {}
     fill: JsonObject = {}
     sensitive: Names = []
+    files: Names = []
     keep: Annotated[Names, Field(min_length=1)] | None = None
     success: Expected = {}
     pending: Expected = {}

@@ -88,7 +88,11 @@ class _Loader:
             check = partial(encode, definition.http, slashes=service.slashes_in_paths)
         try:
             arguments = SchemaArguments(
-                definition.arguments, hidden=list(entry.fill), sensitive=entry.sensitive, check=check
+                definition.arguments,
+                hidden=list(entry.fill),
+                sensitive=entry.sensitive,
+                files=entry.files,
+                check=check,
             )
         except Unsupported as error:
             raise self.document.error(
@@ -98,8 +102,9 @@ class _Loader:
         for argument, template in entry.fill.items():
             self._require((name, "fill", argument), argument, list(arguments.fields), "an argument")
             self._check_references((name, "fill", argument), template, remote)
-        for field in entry.sensitive:
-            self._require((name, "sensitive"), field, sorted(arguments.field_names), "an argument")
+        for key, fields in (("sensitive", entry.sensitive), ("files", entry.files)):
+            for field in fields:
+                self._require((name, key), field, sorted(arguments.field_names), "an argument")
         self._check_pages(name, remote)
         for key in entry.stated("pending", "reference") if entry.side_effect == "read" else ():
             raise self._mistake((name, key), f"{key} is for a write. Put it on the tool that sends.")

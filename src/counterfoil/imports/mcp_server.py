@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.values import Json, JsonObject, clip, compact, loads
 from counterfoil.imports.arguments import conforms
 from counterfoil.imports.contract_file import Definition, Mcp
+from counterfoil.imports.mcp_files import with_files
 from counterfoil.imports.mcp_session import Session, Unreachable, describe
 from counterfoil.imports.server import Listing, Request, Server, never_sent
 from counterfoil.tools.replies import NamedError, Reply
@@ -79,7 +81,7 @@ class McpServer(Server):
             raise self._failure(request, _said(result))
         reply = _reply(result, listing.result_schemas.get(request.name))
         request.expected.require_success(reply, self._quote)
-        return reply
+        return replace(reply, body=with_files(reply.body, result))
 
     def _failure(self, request: Request, text: str) -> ToolError:
         """MCP reports bad arguments and a crash halfway alike. Only the file can tell them apart."""

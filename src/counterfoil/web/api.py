@@ -19,7 +19,7 @@ from counterfoil.ledger.runs import EVENT_SENDER, check_agent
 from counterfoil.store import listing
 from counterfoil.store.listing import Viewer
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.web import access, bodies
+from counterfoil.web import access, bodies, uploads
 from counterfoil.web.access import Bearer, Caller, ItemId, NotSignedIn, RunId
 from counterfoil.web.lists import ItemFilter, ItemPage, RunFilter, RunPage, page_of_items, page_of_runs
 from counterfoil.web.paths import run_path
@@ -50,12 +50,14 @@ class _ExactRequest(Request):
 
 
 class ExactRoute(APIRoute):
-    """A route whose JSON body keeps every digit of its numbers."""
+    """A route whose JSON body keeps every digit of its numbers. Some also take it as a form, with files."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def exactly(request: Request) -> Response:
+            if uploads.carries_files(request):
+                request = await uploads.as_json(request)
             return await handle(_ExactRequest(request.scope, request.receive))
 
         return exactly
@@ -93,14 +95,19 @@ async def me(viewer: Caller) -> Principal:
 
 
 @router.post(
-    "/runs", status_code=201, responses={200: {"model": bodies.Started, "description": "Already started."}}
+    "/runs",
+    status_code=201,
+    responses={200: {"model": bodies.Started, "description": "Already started."}},
+    openapi_extra=uploads.DESCRIBED,
 )
-async def start_run(site: Here, viewer: Caller, body: bodies.Start, response: Response) -> bodies.Started:
+async def start_run(
+    site: Here, viewer: Caller, body: bodies.Start, files: uploads.Uploaded, response: Response
+) -> bodies.Started:
     """The same start again returns that run. Another with its id is refused."""
     # First, or a start that is bound to fail would tell which ids are taken, and leave no trace.
     await site.client.db.read(lambda tx: check_agent(tx, body.agent, site.client.settings.task_queue))
     run = await site.client.start(
-        body.agent, body.task, by=viewer.who, id=body.id, on_behalf_of=body.on_behalf_of
+        body.agent, body.task, by=viewer.who, id=body.id, files=files, on_behalf_of=body.on_behalf_of
     )
     response.status_code = 201 if run.new else 200
     response.headers["location"] = f"/api{run_path(run.id)}"
@@ -180,10 +187,12 @@ async def send_event(
     await site.client.send_event(run_id, unquote(name), data, by=viewer.who, id=idempotency_key or None)
 
 
-@router.post("/runs/{run_id}/messages", status_code=204)
-async def message_run(site: Here, viewer: Caller, run_id: SeenRun, body: bodies.Message) -> None:
+@router.post("/runs/{run_id}/messages", status_code=204, openapi_extra=uploads.DESCRIBED)
+async def message_run(
+    site: Here, viewer: Caller, run_id: SeenRun, body: bodies.Message, files: uploads.Uploaded
+) -> None:
     """Say more to a run of your own. One that has completed carries on."""
-    await site.client.message(run_id, body.text, by=viewer.who)
+    await site.client.message(run_id, body.text, by=viewer.who, files=files)
 
 
 @router.post("/runs/{run_id}/cancel", status_code=204)

@@ -4,7 +4,7 @@ import asyncio
 from typing import Annotated, Any
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Path, Query, Response
+from fastapi import APIRouter, Depends, Header, HTTPException, Path, Query, Request, Response
 from pydantic import Field
 
 from counterfoil.client.calls import FINAL, in_a_line
@@ -13,7 +13,7 @@ from counterfoil.core.calls import State
 from counterfoil.core.errors import Forbidden, NotFound, Refused
 from counterfoil.core.failures import Code
 from counterfoil.ledger import sessions
-from counterfoil.web import access, api, bodies
+from counterfoil.web import access, api, bodies, uploads
 from counterfoil.web.access import Caller, TokenOwner
 from counterfoil.web.lists import CallFilter, CallPage
 from counterfoil.web.paths import call_path, item_path, run_path
@@ -59,8 +59,9 @@ SeenCall = Annotated[str, Depends(_seen_call)]
 _WAIT = Query(ge=0, le=_LONGEST_HOLD, description="The most seconds for which to hold the request.")
 
 
-@router.post("/gateways/{name}/calls", responses=_OUTCOMES)
+@router.post("/gateways/{name}/calls", responses=_OUTCOMES, openapi_extra=uploads.DESCRIBED)
 async def make_call(
+    request: Request,
     site: Here,
     who: TokenOwner,
     name: str,
@@ -76,7 +77,7 @@ async def make_call(
         call_id = await site.client.submit(
             unquote(name),
             body.tool,
-            body.args,
+            uploads.in_arguments(request, body.args),
             by=who,
             key=_key_in(idempotency_key),
             session=body.session,

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from counterfoil.core.decision import PolicyFault
 from counterfoil.core.errors import Refused, SetupError
 from counterfoil.core.values import visible
-from counterfoil.web import api, call_api
+from counterfoil.web import api, call_api, uploads
 from counterfoil.web.access import NotSignedIn
 from counterfoil.web.paths import MCP
 from counterfoil.web.render import page, see, status_of
@@ -32,6 +32,15 @@ _UNAVAILABLE = "A service that this needs is unavailable; the server's log says 
 
 def _from_a_program(request: Request) -> bool:
     return bool(request.scope["path"].startswith(("/api/", "/codec/", "/.well-known/")))
+
+
+def body_limit(request: Request) -> tuple[int, str]:
+    """The most bytes that this request may carry, and what to say if it has more."""
+    if uploads.carries_files(request):
+        return uploads.BODY_BYTES, uploads.TOO_LARGE
+    if uploads.may_hold_files_inline(request):
+        return uploads.INLINE_BODY_BYTES, uploads.INLINE_TOO_LARGE
+    return BODY_BYTES, TOO_LARGE
 
 
 def _methods_at(request: Request) -> list[str]:
@@ -64,8 +73,10 @@ async def explain(request: Request, error: Exception) -> Response:
             return problem(request, status_of(error), str(error))
         case HTTPException(status_code=405) if methods := _methods_at(request):
             return problem(request, 405, f"Use {' or '.join(methods)}.", {"allow": ", ".join(methods)})
+        case uploads.TooLarge():
+            return problem(request, 413, error.detail)
         case HTTPException():
-            text = TOO_LARGE if error.status_code == 413 else error.detail
+            text = body_limit(request)[1] if error.status_code == 413 else error.detail
             return problem(request, error.status_code, text, error.headers)
         case RequestValidationError():
             first = error.errors()[0]

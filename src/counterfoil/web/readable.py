@@ -1,11 +1,13 @@
 """Arguments, previews and times, as people read them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 
+from counterfoil.client.files import FileView
+from counterfoil.core.redaction import each_leaf
 from counterfoil.core.values import Json, canonical, plural
 
 _MONEY = {"amount", "total", "subtotal", "price", "balance", "fee", "cost", "cents", "tax"}
@@ -48,6 +50,12 @@ def words(name: str) -> str:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower().strip() or name
     spaced = re.sub(r"\b(id|iban|url|vat|sku)\b", lambda found: found[0].upper(), spaced)
     return spaced[:1].upper() + spaced[1:]
+
+
+def naming(value: Json, files: Sequence[FileView]) -> Json:
+    """The value with each file's name in place of its id, and the start of that to tell namesakes apart."""
+    names = {file.id: f"{file.name} ({file.id[:11]}…)" for file in files}
+    return each_leaf(value, lambda leaf: names.get(leaf, leaf)) if names else value
 
 
 def fields(value: Json) -> list[Field]:

@@ -28,7 +28,7 @@ def _allow(source: str) -> str:
 
 
 CONTENT_SECURITY_POLICY = (
-    f"default-src 'none'; style-src {_allow(_STYLE)}; script-src {_allow(_SCRIPT)}; img-src data:; "
+    f"default-src 'none'; style-src {_allow(_STYLE)}; script-src {_allow(_SCRIPT)}; img-src 'self' data:; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 
@@ -63,7 +63,7 @@ _templates.globals |= {
     "item_path": paths.item_path,
     "run_path": paths.run_path,
 }
-_templates.filters |= {"words": readable.words, "for_shell": shlex.quote}
+_templates.filters |= {"words": readable.words, "naming": readable.naming, "for_shell": shlex.quote}
 
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from counterfoil.core.conversation import Attachment, Exchange, Model, Place, Prompt, Reply
 from counterfoil.core.files import FileRecord, ids_in
-from counterfoil.core.values import clip, size_of
+from counterfoil.core.values import clip
 from counterfoil.proposers.agent.transcripts import Compaction
 from counterfoil.store import files
 from counterfoil.store.database import Database
@@ -43,32 +43,38 @@ def attach(
     if not tx.run.files:
         return prompt
     whole = room = _Load(_REQUEST_BYTES, _REQUEST_PAGES, int((window or _USUAL_WINDOW) * _SHARE_OF_WINDOW))
+    page = min(page, whole.tokens * 2)  # so that text always fits by itself
     attached: dict[Place, list[Attachment]] = {}
     in_view: set[str] = set()
     for place, file in _mentions(tx, prompt):
         if file.id in in_view:
             continue
-        attachment = Attachment(file, "put_away")
-        if place.first_seen >= compaction.files_from:
-            text = clip(files.text_of(tx, file), min(page, whole.tokens * 2))
-            attachment = Attachment(file, "itself", text)
-            refused = place.first_seen <= compaction.text_until
-            if refused or not (file.viewable and _load_of(attachment).fits(whole)):
-                attachment = replace(attachment, form="text")
-            if (load := _load_of(attachment)).fits(room):
-                room = room.after(load)
-                in_view.add(file.id)
-            else:
-                attachment = Attachment(file, "no_room")
+        as_itself = (
+            file.viewable and place.first_seen > compaction.text_until and _as_itself(file).fits(whole)
+        )
+        load = _as_itself(file) if as_itself else _as_text(file, page)
+        if place.first_seen < compaction.files_from:
+            attachment = Attachment(file, "put_away")
+        elif not load.fits(room):
+            attachment = Attachment(file, "no_room")
+        else:
+            attachment = Attachment(
+                file, "itself" if as_itself else "text", clip(files.text_of(tx, file), page)
+            )
+            room = room.after(load)
+            in_view.add(file.id)
         attached.setdefault(place, []).append(attachment)
     return replace(prompt, files=attached)
 
 
-def _load_of(attachment: Attachment) -> _Load:
-    if viewable := attachment.viewable:
-        pages = attachment.file.pages if attachment.file.kind == "pdf" else 1
-        return _Load(viewable.size, pages, attachment.tokens)
-    return _Load(size_of(attachment.text), 0, attachment.tokens)
+def _as_itself(file: FileRecord) -> _Load:
+    assert file.viewable
+    pages = file.pages if file.kind == "pdf" else 1
+    return _Load(file.viewable.size, pages, Attachment(file, "itself").tokens)
+
+
+def _as_text(file: FileRecord, page: int) -> _Load:
+    return _Load(tokens=Attachment(file, "text").tokens + min(file.characters, page) // 4)
 
 
 def _mentions(tx: RunTransaction, prompt: Prompt) -> Iterator[tuple[Place, FileRecord]]:

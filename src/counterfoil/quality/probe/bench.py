@@ -4,11 +4,12 @@ import inspect
 import secrets
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from counterfoil.core.errors import ContractError
 from counterfoil.core.failures import Code, ToolError
+from counterfoil.core.files import File, collected, files_in
 from counterfoil.core.values import Json, JsonObject, plain
 from counterfoil.gate.invocation import consult
 from counterfoil.quality.probe.environment import Effects, Sample, TestEnvironment
@@ -17,6 +18,7 @@ from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool, ToolContext
 
 Fault = tuple[str, str]  # code and reason
+_ANY_FILE = File(b"A file from counterfoil probe.\n", name="probe.txt")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Bench:
     tool: Tool
     environment: TestEnvironment
     deps: Any
+    files: dict[str, File] = field(default_factory=dict)  # those of the samples, by id
 
     @property
     def counter(self) -> Effects | None:
@@ -38,9 +41,20 @@ class Bench:
 
     async def arguments(self, sample: Sample) -> JsonObject:
         """Raises InvalidArguments if the gate would refuse them."""
-        given = dict(plain(await self._ask(sample) if callable(sample) else sample))
+        value = await self._ask(sample) if callable(sample) else sample
+        self.files.update((file.id, file) for file in files_in(value) if file.filled)
+        given = dict(plain(value))
         self.tool.arguments.freeze(given)
         return given
+
+    def _thaw(self, frozen: JsonObject, given: JsonObject) -> Any:
+        """The arguments with their files. An id that was made up stands for a line of text."""
+        with collected() as named:
+            args = self.tool.arguments.thaw(frozen, given)
+        for file in named:
+            source = self.files.get(file.id, _ANY_FILE)
+            file.fill(source, source.data)
+        return args
 
     async def _ask(self, function: Any) -> Any:
         value = function(self.deps)
@@ -74,7 +88,7 @@ class Bench:
         tool = self.tool
         frozen, seconds = tool.arguments.freeze(given), tool.contract.timeout.total_seconds()
         if "resource" in tool.hooks:
-            resource = await consult(tool.hooks["resource"], tool.arguments.thaw(frozen, given), ctx, seconds)
+            resource = await consult(tool.hooks["resource"], self._thaw(frozen, given), ctx, seconds)
             failed = isinstance(resource, BaseException)
             gone = isinstance(resource, ToolError) and resource.code is Code.NOT_FOUND
             goes_on = not failed or hook in ("reconcile", "settlement") or (hook == "undo" and gone)
@@ -84,7 +98,7 @@ class Bench:
             ctx = replace(ctx, resource=now, resource_before=now if before is None else before)
         function = tool.hooks[hook] if hook else tool.function
         with acceptance.watching() as watch:
-            value = await consult(function, tool.arguments.thaw(frozen, given), ctx, seconds)
+            value = await consult(function, self._thaw(frozen, given), ctx, seconds)
         sends = hook is None and tool.contract.writes
         return watch.qualify(value, settles_late=tool.contract.settles_late) if sends else value
 
@@ -92,7 +106,7 @@ class Bench:
         """What the reconciler would answer if `ctx.resource` were the record from before the write."""
         tool = self.tool
         before = tool.restore_resource(deepcopy(ctx.resource_before))
-        args = tool.arguments.thaw(tool.arguments.freeze(given), given)
+        args = self._thaw(tool.arguments.freeze(given), given)
         ctx = replace(ctx, resource=before, resource_before=before)
         return await consult(tool.hooks["reconcile"], args, ctx, tool.contract.timeout.total_seconds())
 

@@ -19,6 +19,7 @@ from counterfoil.web.mcp.server import build_server
 from counterfoil.web.paths import MCP, is_loopback, origin_of
 from counterfoil.web.problems import NO_TOKEN
 from counterfoil.web.site import Site
+from counterfoil.web.uploads import INLINE_BODY_BYTES
 
 
 @asynccontextmanager
@@ -29,7 +30,9 @@ async def mcp_routes(site: Site) -> AsyncIterator[list[Route]]:
         for name, gateway in site.gateways.items():
             server = build_server(site, gateway)
             for streams in (False, True):
-                transport = StreamableHTTPSessionManager(server, stateless=True, json_response=not streams)
+                transport = StreamableHTTPSessionManager(
+                    server, stateless=True, json_response=not streams, max_request_body_size=INLINE_BODY_BYTES
+                )
                 await running.enter_async_context(transport.run())
                 transports[name, streams] = transport
         endpoint = _Endpoint(site, transports)

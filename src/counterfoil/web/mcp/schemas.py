@@ -14,6 +14,7 @@ from counterfoil.core.values import JsonObject
 from counterfoil.tools.arguments import subschemas
 from counterfoil.tools.signature import return_type
 from counterfoil.tools.tool import Tool
+from counterfoil.web.mcp.files import take_inline
 
 _AROUND_THE_RESULT = {
     "status": {"type": "string", "description": "Only `succeeded` means that the call was carried out."},
@@ -29,7 +30,7 @@ _AROUND_THE_RESULT = {
 
 def input_schema(tool: Tool) -> JsonObject:
     """Without the marks that have a client copy an argument into a header, where proxies would log it."""
-    return _without(deepcopy(tool.spec.schema), "x-mcp-header")
+    return take_inline(_without(deepcopy(tool.spec.schema), "x-mcp-header"))
 
 
 def result_schema(tool: Tool) -> JsonObject:

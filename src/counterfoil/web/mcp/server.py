@@ -13,10 +13,11 @@ from counterfoil.app import Gateway
 from counterfoil.core.errors import Forbidden, NotFound, Refused
 from counterfoil.core.failures import Code
 from counterfoil.core.values import JsonObject, loads, without_repeats
-from counterfoil.web.mcp import answers, tasks
+from counterfoil.web.mcp import answers, files, tasks
 from counterfoil.web.mcp.caller import Caller, Context
 from counterfoil.web.mcp.menu import LONGEST_WAIT, OWN_TOOLS, WITHDRAW, Menu
 from counterfoil.web.site import Site
+from counterfoil.web.uploads import takes_files
 
 log = logging.getLogger("counterfoil.web")
 
@@ -40,6 +41,8 @@ def build_server(site: Site, gateway: Gateway) -> Server[Any]:
             args = await _exact_arguments(ctx)
             if params.name in OWN_TOOLS:
                 return await _use_own_tool(caller, menu, params.name, args)
+            if takes_files(gateway.catalog[params.name]):
+                args = files.decoded(args)
             call_id = await caller.submit(params.name, args)
             return await _outcome(caller, menu, call_id)
         except Exception as error:
@@ -78,7 +81,7 @@ async def _outcome(caller: Caller, menu: Menu, call_id: str) -> types.CallToolRe
     call = await caller.follow(call_id, working=hold if takes_tasks else LONGEST_WAIT, parked=hold)
     if takes_tasks and not answers.has_ended(call):
         return {"resultType": "task", **tasks.working(call, site.url)}
-    return answers.answer(call, menu, site.url)
+    return await files.attach(site, call, answers.answer(call, menu, site.url))
 
 
 async def _use_own_tool(caller: Caller, menu: Menu, name: str, args: JsonObject) -> types.CallToolResult:
@@ -88,7 +91,8 @@ async def _use_own_tool(caller: Caller, menu: Menu, name: str, args: JsonObject)
     if name == WITHDRAW:
         return answers.withdrawal(await caller.withdraw(call), menu, site.url)
     seconds = float(args.get("wait_seconds", site.client.settings.mcp_hold_seconds))
-    return answers.answer(await caller.hold(call, seconds), menu, site.url)
+    call = await caller.hold(call, seconds)
+    return await files.attach(site, call, answers.answer(call, menu, site.url))
 
 
 def _refusal(error: Refused) -> types.CallToolResult:

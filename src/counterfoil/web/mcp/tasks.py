@@ -9,7 +9,7 @@ from pydantic import Field
 from counterfoil.client.views import CallView
 from counterfoil.core.errors import Refused
 from counterfoil.core.values import JsonObject
-from counterfoil.web.mcp import answers
+from counterfoil.web.mcp import answers, files
 from counterfoil.web.mcp.caller import Caller, Context
 from counterfoil.web.mcp.menu import Menu
 from counterfoil.web.site import Site
@@ -64,7 +64,7 @@ def add_tasks(server: Server[Any], site: Site, menu: Menu) -> None:
         if answers.was_withdrawn(call):
             return _task(call, "cancelled") | {"statusMessage": call.message}
         # The extension keeps `failed` for faults of the protocol. A call that failed is marked in its result.
-        result = answers.answer(call, menu, site.url)
+        result = await files.attach(site, call, answers.answer(call, menu, site.url))
         return _task(call, "completed") | {
             "result": result.model_dump(mode="json", exclude_none=True, by_alias=True)
         }
