@@ -87,7 +87,7 @@ class Counters:
                 if facts["attempt"] > 1:
                     self._retries.labels(tool).inc()
             case "call_ended":
-                usual = "pending" if facts["state"] == State.PENDING else "ok"
+                usual = "ok" if facts["state"] == State.SUCCEEDED else facts["state"]
                 self._calls.labels(tool, facts["state"], facts.get("code", usual)).inc()
                 self._call_time.labels(tool).observe(facts["seconds"])
             case "call_settled":
