@@ -40,7 +40,7 @@ def run_each(
     wait: bool,
     as_json: bool,
 ) -> None:
-    """Exits 1 if a row has changed. With `wait`, 3 if a run ended badly, or else 5 if one is parked."""
+    """Exits 1 if a row has changed. With `wait`, 3 if a run ended badly, else 5 if one has more to come."""
     from counterfoil.cli.screen.live import QUEUED
     from counterfoil.cli.screen.text import Screen
     from counterfoil.client import batches
@@ -80,7 +80,7 @@ def run_each(
         raise typer.Exit(1)
     if wait and any(row["status"] in ("failed", "cancelled") for row in rows):
         raise typer.Exit(FAILED)
-    if wait and any(row["status"] != "completed" for row in rows):
+    if wait and any(row["status"] != "completed" or row["pending_writes"] for row in rows):
         raise typer.Exit(PARKED)
 
 
@@ -155,8 +155,13 @@ def _summarise(rows: Sequence["JsonObject"]) -> None:
     )
     if missed := sum(row["unsuccessful_writes"] for row in rows):
         screen.say(f"Writes that did not succeed: {missed}. `counterfoil show RUN` says why.")
+    if pending := sum(row["pending_writes"] for row in rows):
+        screen.say(
+            f"Writes that are not yet final: {pending}. `counterfoil calls --state pending` lists them."
+        )
 
 
 def _note(row: "JsonObject") -> str:
     missed = row["unsuccessful_writes"] and f"writes that did not succeed: {row['unsuccessful_writes']}"
-    return "; ".join(filter(None, [_NOTES.get(row["outcome"]), missed]))
+    pending = row["pending_writes"] and f"writes that are pending: {row['pending_writes']}"
+    return "; ".join(filter(None, [_NOTES.get(row["outcome"]), missed, pending]))

@@ -53,7 +53,7 @@ def reverse(
     reason: Reason,
     roles: Roles = None,
 ) -> None:
-    """Record that a write was undone outside, as by a bounce."""
+    """Record that a write was undone outside, as by hand in the back end."""
     with_client(lambda client: client.reverse(call, by=person(name, roles), reason=reason))
     report(f"Recorded {call} as reversed. Its business key and its amount are free again.")
 

@@ -36,7 +36,9 @@ commands = typer.Typer()
 Wait = Annotated[
     bool,
     typer.Option(
-        "--wait", help="Show each step until the run ends. Exits 0 if completed, 3 failed, 4 cancelled."
+        "--wait",
+        help="Show each step until the run ends. Exits 0 if completed, 3 failed, 4 cancelled, "
+        "5 if a write is pending.",
     ),
 ]
 UntilParked = Annotated[
@@ -188,7 +190,8 @@ async def _watch(client: "Client", run_id: str, until_parked: bool, as_json: boo
         print_json(view)
     else:
         show_outcome(screen, view)
-    raise typer.Exit(_EXIT_CODES.get(view.status, PARKED))
+    not_final = view.status == "completed" and view.pending_writes
+    raise typer.Exit(PARKED if not_final else _EXIT_CODES.get(view.status, PARKED))
 
 
 @commands.command()

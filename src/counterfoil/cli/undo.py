@@ -26,7 +26,7 @@ commands = typer.Typer()
 def undo(run_id: RunId, name: AsOrUser = None, roles: Roles = None, as_json: AsJson = False) -> None:
     """Undo a run's writes, last first.
 
-    Exits 0 if all are undone, 3 if some could not be, and 5 while it waits for a person or a worker.
+    Exits 0 if all are undone, 3 if some could not be, and 5 while it waits for a person, a worker or a bank.
     """
     by = person(name, roles)
 
@@ -39,7 +39,9 @@ def undo(run_id: RunId, name: AsOrUser = None, roles: Roles = None, as_json: AsJ
         print_json(view)
     else:
         _show(view)
-    raise typer.Exit(PARKED if view.ended_at is None else 0 if view.code == "completed" else FAILED)
+    left = len(view.output["not_undone"]) if view.output else 0
+    goes_on = view.ended_at is None or 0 < left == len(view.pending_writes)
+    raise typer.Exit(PARKED if goes_on else 0 if view.code == "completed" else FAILED)
 
 
 def _show(view: "RunView") -> None:

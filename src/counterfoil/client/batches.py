@@ -21,6 +21,7 @@ from counterfoil.client.spellings import (
     unspelt,
     whole_number,
 )
+from counterfoil.core.calls import State
 from counterfoil.core.errors import Refused
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run
@@ -217,6 +218,8 @@ async def standing(client: Client, entry: Entry) -> JsonObject:
         unfinished = listing.unfinished_writes(tx)
         missed = sum(call.ended and call.unsuccessful for call in unfinished)
         missed += len(summaries.only_previewed(tx, unfinished))
-        return {"status": tx.run.status, "unsuccessful_writes": missed}
+        missed += sum(call.state is State.REVERSED and bool(call.reports) for call in unfinished)  # returned
+        pending = sum(call.state is State.PENDING for call in unfinished)
+        return {"status": tx.run.status, "unsuccessful_writes": missed, "pending_writes": pending}
 
     return await client.db.look(entry.run_id, look)

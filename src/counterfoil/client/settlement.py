@@ -23,6 +23,7 @@ class Settled(BaseModel):
 
     state: Literal["recorded", "repeated", "kept"]
     call: CallView | None
+    contradicted: bool = False  # reports on it disagree, and an item is open
 
 
 class Settlement(Connections):
@@ -48,7 +49,7 @@ class Settlement(Connections):
         if type(succeeded) is not bool:
             raise Refused(f"succeeded is True or False; got {succeeded!r:.60}.")
         if at is not None and (not isinstance(at, datetime) or at.tzinfo is None):
-            raise Refused("at is a datetime with a time zone.")
+            raise Refused("The time of a report needs its zone, as in 2027-01-31T09:30Z.")
         with collected() as files:
             note = checked_note(reason=reason, result=result)
         if files:
@@ -72,6 +73,10 @@ class Settlement(Connections):
         def record(tx: RunTransaction) -> Settled:
             new = settlement.settle(tx, found, report)
             tx.flush()
-            return Settled(state="recorded" if new else "repeated", call=whole_call_view(tx, tx.call(found)))
+            return Settled(
+                state="recorded" if new else "repeated",
+                call=whole_call_view(tx, tx.call(found)),
+                contradicted=any(item.unsettled == "contradicted" for item in tx.open_items(found)),
+            )
 
         return await self._change(run_of(found), record)

@@ -35,6 +35,13 @@ class LookupView(BaseModel):
     finding: Finding
 
 
+class ReportView(BaseModel):
+    succeeded: bool
+    reason: str
+    by: str | None  # None from the tool's own hook
+    at: datetime | None  # by the back end's clock
+
+
 class WaitView(BaseModel):
     kind: WaitKind
     why: str
@@ -61,6 +68,7 @@ class CallView(BaseModel):
     key: str | None
     attempts: list[AttemptView]
     lookups: list[LookupView]
+    reports: list[ReportView]  # of its settlement
     echo_of: str | None
     duplicate_of: str | None  # the call that had already done this, if the viewer may see it
     undoes: str | None
@@ -68,6 +76,7 @@ class CallView(BaseModel):
     ended_at: datetime | None
     reference: str | None  # the back end's name for a write that is or was pending
     accepted_at: datetime | None
+    settled_at: datetime | None
     reversed_at: datetime | None
 
 
@@ -157,6 +166,7 @@ def call_view(run: Run, call: Call, answer: str | None = None) -> CallView:
         "result": told.get("result") if told and not (cut or call.failure) else None,
         "result_omitted": cut,
         "waiting": waiting and vars(waiting),
+        "reports": [vars(each) | {"by": each.by and each.by.id} for each in call.reports],
         "attempts": [vars(each) for each in call.attempts],
         "lookups": [vars(each) for each in call.lookups],
     }

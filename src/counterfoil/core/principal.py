@@ -19,6 +19,11 @@ DELEGATE = "delegate"  # may say on whose behalf it acts
 
 FROM_STORE = "store"  # the context in which a stored record is validated
 
+_NOT_FOR_WORK: dict[tuple[str, ...], str] = {
+    (AUDITOR,): f"the role {AUDITOR} only reads",
+    (SETTLEMENT,): f"the role {SETTLEMENT} only settles",
+}
+
 
 class Principal(BaseModel):
     """A person or service. `via` says how the identity was established: `asserted`, `oidc`, `token`..."""
@@ -66,14 +71,12 @@ class Principal(BaseModel):
     def why_not_admitted(self, name: str, roles: Collection[str]) -> str | None:
         """Why this person may not use the agent or gateway that is for these roles. None if they may.
 
-        With no role named anyone may, except someone who has signed in as an auditor and nothing else.
+        With no role named anyone may, except someone who has signed in only to audit or to settle.
         """
         if not self.has_one_of(roles):
             return f"{self.id} cannot use {name}: that is for the role {' or '.join(roles)}."
-        if not roles and self.roles == (AUDITOR,) and self.via != SELF_ASSERTED:
-            return (
-                f"{self.id} cannot use {name}: the role {AUDITOR} only reads. Use a token with another role."
-            )
+        if not roles and self.roles in _NOT_FOR_WORK and self.via != SELF_ASSERTED:
+            return f"{self.id} cannot use {name}: {_NOT_FOR_WORK[self.roles]}. Use a token with another role."
         return None
 
     @property

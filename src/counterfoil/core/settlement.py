@@ -5,6 +5,14 @@ from enum import Enum, auto
 from typing import Any
 
 from counterfoil.core.calls import Call, Report, State
+from counterfoil.core.items import Unsettled
+
+HEADLINES: dict[Unsettled, str] = {
+    "bounced": "Bounced",
+    "returned": "Came back",
+    "overdue": "Overdue",
+    "contradicted": "Reports disagree",
+}
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def open_item(tx: RunTransaction, kind: Kind, about: Call | str, why: str, **fie
     tx.address(item, [f"role:{role}" for role in (*item.roles, *(n.role for n in item.requirements))])
     if kind == "question":
         tx.address(item, [f"person:{tx.run.person}", f"role:{OPERATOR}"])
-    announce(tx, item, ItemOpened(fault=item.fault, detail=shown(tx, item)))
+    announce(tx, item, ItemOpened(fault=item.fault, unsettled=item.unsettled, detail=shown(tx, item)))
     return item
 
 

@@ -8,7 +8,7 @@ from counterfoil.core.events.calls import CallReversed, CallSettled, SettlementR
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.items import Unsettled
 from counterfoil.core.lifecycle import Event, Outcome, Situation
-from counterfoil.core.principal import OPERATOR, SETTLEMENT
+from counterfoil.core.principal import OPERATOR, SETTLEMENT, Principal
 from counterfoil.core.settlement import Meaning, meaning_of
 from counterfoil.core.values import Json, compact, digest
 from counterfoil.ledger import answers, lookups, outcomes, reservations, reversals, runs
@@ -37,12 +37,15 @@ def reference_key(tx: RunTransaction, reference: str) -> str:
     return digest(["reference", reference], tx.identity.salt)
 
 
-def route(tx: RunTransaction, reference: str, report: Report) -> str | None:
-    """The id of the call with this reference. If none has it yet, the report is kept until one does."""
-    by = report.by
-    assert by
+def require_reporter(tx: RunTransaction, by: Principal) -> None:
     if not by.has_one_of((SETTLEMENT, OPERATOR)) or tx.revoked([by]):
         raise Forbidden(f"{by.id} cannot settle a call: that is for the role {SETTLEMENT} or {OPERATOR}.")
+
+
+def route(tx: RunTransaction, reference: str, report: Report) -> str | None:
+    """The id of the call with this reference. If none has it yet, the report is kept until one does."""
+    assert report.by
+    require_reporter(tx, report.by)
     settlement.lock(tx, key := reference_key(tx, reference))
     found = [call.id for call in settlement.with_reference(tx, key) if _is_about(report, call)]
     if len(found) > 1:

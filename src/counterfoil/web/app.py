@@ -11,7 +11,18 @@ from starlette.middleware.sessions import SessionMiddleware
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from counterfoil.web import access, api, call_api, codec, health, item_pages, problems, run_pages, sign_in
+from counterfoil.web import (
+    access,
+    api,
+    call_api,
+    codec,
+    health,
+    item_pages,
+    problems,
+    run_pages,
+    settlement_api,
+    sign_in,
+)
 from counterfoil.web.rates import RateLimit
 from counterfoil.web.render import CONTENT_SECURITY_POLICY
 from counterfoil.web.site import Site
@@ -48,7 +59,7 @@ def build(site: Site, gateway_routes: Sequence[Route] = ()) -> ASGIApp:
     )
     app.state.site = site
     app.openapi_version = "3.2.0"  # the first that can describe a stream of events
-    for module in (item_pages, run_pages, api, call_api, codec, health, sign_in):
+    for module in (item_pages, run_pages, api, call_api, settlement_api, codec, health, sign_in):
         app.include_router(module.router)
     app.add_middleware(codec.ForTemporalUi, site)
     if site.settings.oidc_issuer:

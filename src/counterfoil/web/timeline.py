@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from counterfoil.core.settlement import HEADLINES
 from counterfoil.core.values import plural
 from counterfoil.store.chain import Record
 from counterfoil.web.readable import span, words
@@ -11,6 +12,7 @@ from counterfoil.web.readable import span, words
 EFFECTS = {
     "succeeded": "succeeded",
     "previewed": "was a dry run, and changed nothing",
+    "pending": "was accepted",
     "partial": "was only partly applied",
     "none": "had no effect",
     "unknown": "ended with its outcome unknown",
@@ -60,6 +62,8 @@ _SENTENCES = {
     "call_received": "{who} called {tool}",
     "call_withdrawn": "{who} withdrew {tool}",
     "call_ended": "{tool} ended: {state}",
+    "settlement_reported": "{reporter} reported that {tool} {reported}",
+    "call_settled": "{tool} now stands as {state}",
     "call_reversed": "{who} recorded that {tool} was reversed",
     "item_revised": "The request for {tool} changed, so revision {revision} needs new votes",
     "item_reminded": "Approvers of {tool} were due a reminder",
@@ -72,7 +76,15 @@ _SENTENCES = {
 _TONES = {
     "good": ("succeeded", "completed", "approved", "approve", "found"),
     "bad": ("failed", "rejected", "expired", "partial", "reject", "deny"),
-    "wait": ("unknown", "needs_approval", "item_opened", "item_revised", "item_escalated", "run_paused"),
+    "wait": (
+        "unknown",
+        "pending",
+        "needs_approval",
+        "item_opened",
+        "item_revised",
+        "item_escalated",
+        "run_paused",
+    ),
 }
 
 
@@ -98,9 +110,15 @@ def entry(record: Record) -> Entry:
         "finding": FINDINGS.get(str(body.get("finding"))),
         "done": DONE.get(str(body.get("verb"))),
         "subject": "the question" if body.get("kind") == "question" else body.get("tool", "the turn"),
+        "reporter": actor["id"] if isinstance(actor, dict) else "The back end",
+        "reported": "succeeded" if body.get("succeeded") else "failed",
         "took": span(body.get("seconds", 0)),
     }
     sentence = _WAITS[body["kind"]] if record.event == "item_opened" else _SENTENCES.get(record.event)
+    if "unsettled" in body:
+        sentence = f"Told an operator about {{tool}}: {HEADLINES[body['unsettled']].lower()}"
+    elif (record.event, body.get("state")) == ("call_ended", "pending"):
+        sentence = "{tool} is pending, and may still fail"
     notes = [*detail.get("reasons", ()), detail.get("reason"), detail.get("why")]
     if "applied" in body:
         notes.insert(0, "It was applied." if body["applied"] else "It was not applied.")

@@ -39,6 +39,12 @@ _TITLES = {
     "question": "A run has a question",
     "stuck": "A run is stuck",
 }
+_UNSETTLED = {
+    "bounced": "A write has bounced",
+    "returned": "A write has come back",
+    "overdue": "A write has not settled in time",
+    "contradicted": "Reports on a write disagree",
+}
 _PREFIXES = {"item_reminded": "Reminder: ", "item_escalated": "Escalated: ", "item_revised": "Changed: "}
 
 
@@ -141,7 +147,8 @@ async def _send(rt: Runtime, channel: Channel, message: Message) -> bool:
     item = await rt.db.read(lambda tx: tx.get(Item, message.subject))
     if not (item and channel.wants(item)):
         return True
-    title = _PREFIXES.get(message.data["event"], "") + _TITLES[item.kind]
+    subject = _UNSETTLED[item.unsettled] if item.unsettled else _TITLES[item.kind]
+    title = _PREFIXES.get(message.data["event"], "") + subject
     body = _body(item, rt.settings.inbox_url)
     if not (sent := await asyncio.to_thread(channel.apprise.notify, body, title, body_format="text")):
         about = {"run_id": item.run_id, "channel": channel.number, "tries": message.tries}

@@ -26,14 +26,21 @@ def list_items(screen: Screen, items: Sequence[ItemView]) -> None:
     def row(item: ItemView) -> list[Part]:
         what = f"{item.tool} {arguments(item.args)}" if item.kind in ("approval", "uncertain") else ""
         needs = missing_votes(item) or " and ".join(item.roles) or item.requester.id
-        return [item.id, state(item.kind), item.run_id, needs, when(item.opened_at), what or brief(item.why)]
+        return [
+            item.id,
+            state(item.unsettled or item.kind),
+            item.run_id,
+            needs,
+            when(item.opened_at),
+            what or brief(item.why),
+        ]
 
     screen.table(["item", "kind", "run", "needs", "opened", "what"], map(row, items))
 
 
 def show_item(screen: Screen, item: ItemView) -> None:
     """Arguments and preview are never cut: they are what a person agrees to."""
-    screen.say((item.id, "bold"), "  ", state(item.kind), "  ", state(item.state))
+    screen.say((item.id, "bold"), "  ", state(item.unsettled or item.kind), "  ", state(item.state))
     screen.field("Run", f"{item.run_id} ({item.agent}), {asked_by(item.requester, item.on_behalf_of)}")
     screen.field("Why", item.why)
     for need in item.needs:
@@ -80,6 +87,13 @@ def _evidence(screen: Screen, call: CallView) -> None:
         screen.field(f"Attempt {number}", f"{sent} at {at}; effect: {effect}")
     for lookup in call.lookups:
         screen.field("Look-up", f"{lookup.finding} at {lookup.began:%Y-%m-%d %H:%M:%S} UTC")
+    if call.reference:
+        screen.field("Reference", call.reference, ("  (the back end's name for it)", "dim"))
+    for report in call.reports:
+        said = f"{report.by or 'the back end'} says that it {'succeeded' if report.succeeded else 'failed'}"
+        screen.field("Report", f"{said}. {report.reason}".rstrip())
+    if call.accepted_at or call.reports:
+        screen.field("Stands as", state(call.state))
     if call.answer:
         screen.field("Answer", compact(call.answer))
 
@@ -96,8 +110,12 @@ def _commands(item: ItemView) -> Iterator[list[str]]:
         case "approval":
             yield ["approve", item.id, *who]
             yield ["reject", item.id, *who, "--reason", "TEXT"]
+        case "uncertain" if item.unsettled in ("bounced", "returned"):
+            yield ["resolve", item.id, "--not-applied", *who, "--reason", "TEXT"]
         case "uncertain":
-            for finding in ["--applied"] if item.notice else ["--applied", "--not-applied"]:
+            for finding in (
+                ["--applied"] if item.notice and not item.unsettled else ["--applied", "--not-applied"]
+            ):
                 yield ["resolve", item.id, finding, *who, "--reason", "TEXT"]
         case "question":
             yield ["answer", item.id, "TEXT", "--as", item.requester.id]

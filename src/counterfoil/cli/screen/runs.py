@@ -47,4 +47,5 @@ def show_outcome(screen: Screen, run: RunView) -> None:
     if run.output is not None:
         said = run.output if isinstance(run.output, str) else writer(indent=2, ensure_ascii=False)(run.output)
         screen.quote("Output", said)
-    screen.field("Summary", (run.summary, "yellow" if run.unsuccessful_writes else state(run.status)[1]))
+    loose_ends = run.unsuccessful_writes or run.pending_writes
+    screen.field("Summary", (run.summary, "yellow" if loose_ends else state(run.status)[1]))

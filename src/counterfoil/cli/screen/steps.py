@@ -70,12 +70,23 @@ def _step(event: str, body: JsonObject, detail: JsonObject) -> Step | None:
             return "tool", "gave no clear answer: it may or may not have taken effect", "yellow"
         case "attempt_ended" if body["effect"] == "none":
             return "tool", f"answered {body.get('code')}, and had no effect", ""
+        case "settlement_reported":
+            said = "succeeded" if body["succeeded"] else f"failed. {detail.get('reason', '')}".rstrip()
+            return "back end" if actor == "runtime" else actor, f"reported that it {said}", ""
+        case "call_settled":
+            return "outcome", *(
+                ("✓ settled", "green") if body["state"] == "succeeded" else ("✗ bounced", "red")
+            )
         case "looked_up":
             return "reconciler", *_FINDINGS[body["finding"]]
         case "resend_refused":
             return "ledger", f"will not send it again ({body['code']})", "yellow"
         case "item_opened" | "item_reopened" | "item_revised":
-            return "inbox", f"{event.removeprefix('item_')} {body['kind']} item {body['item']}", "yellow"
+            return (
+                "inbox",
+                f"{event.removeprefix('item_')} {body.get('unsettled', body['kind'])} item {body['item']}",
+                "yellow",
+            )
         case "item_escalated":
             return "inbox", f"escalated it to {body['to']}", "yellow"
         case "decision_recorded":
@@ -105,6 +116,8 @@ def _ending(body: JsonObject, detail: JsonObject) -> Step:
         return "outcome", "○ previewed: it was a dry run, and nothing was done", ""
     if body["state"] == "pending":
         return "outcome", "○ pending: it was accepted, and has not settled", "yellow"
+    if body["state"] == "pending":
+        return "outcome", "… pending: the back end has accepted it, and it may still fail", "yellow"
     if body["state"] != "succeeded":
         return "outcome", f"✗ {body['state']} ({body.get('code')}). {answer.get('message', '')}", "red"
     note = " as a repeat: nothing new was done" if body.get("echo_of") else ""

@@ -13,8 +13,8 @@ Part = str | tuple[str, str]  # text, or text and its style
 
 _STYLES = {
     "green": "completed succeeded approved resolved answered",
-    "red": "failed rejected partial stuck expired",
-    "yellow": "waiting awaiting_approval approval uncertain question retrying",
+    "red": "failed rejected partial stuck expired bounced returned contradicted",
+    "yellow": "waiting awaiting_approval approval uncertain question retrying pending overdue",
     "dim": "cancelled withdrawn previewed reversed",
 }
 _STYLE_OF = {word: style for style, words in _STYLES.items() for word in words.split()}

@@ -7,6 +7,7 @@ from counterfoil.core.values import JsonObject
 @event("item_opened")
 class ItemOpened(ItemEvent):
     fault: str | None
+    unsettled: str | None = None
     detail: JsonObject | None
 
 
