@@ -112,7 +112,7 @@ def overrule_reports(call: Call) -> None:
 
 def _enter(tx: RunTransaction, call: Call, report: Report) -> None:
     call.reports.append(report.model_copy())
-    detail = conceal(tx, call, {"reason": report.reason}) if report.reason else None
+    detail = {"reason": conceal(tx, call, report.reason)} if report.reason else None
     who = actor(report.by) if report.by else "runtime"
     tx.record_call(call, SettlementReported(actor=who, succeeded=report.succeeded, detail=detail))
 
@@ -217,7 +217,7 @@ def _fail(tx: RunTransaction, call: Call, reason: str) -> None:
         _settled(tx, call)
     else:
         reversals.mark_reversed(tx, call)
-        tx.record_call(call, CallReversed(detail=conceal(tx, call, {"reason": reason})))
+        tx.record_call(call, CallReversed(detail={"reason": conceal(tx, call, reason)}))
 
 
 def _settled(tx: RunTransaction, call: Call) -> None:

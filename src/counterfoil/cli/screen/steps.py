@@ -116,8 +116,6 @@ def _ending(body: JsonObject, detail: JsonObject) -> Step:
         return "outcome", "○ previewed: it was a dry run, and nothing was done", ""
     if body["state"] == "pending":
         return "outcome", "○ pending: it was accepted, and has not settled", "yellow"
-    if body["state"] == "pending":
-        return "outcome", "… pending: the back end has accepted it, and it may still fail", "yellow"
     if body["state"] != "succeeded":
         return "outcome", f"✗ {body['state']} ({body.get('code')}). {answer.get('message', '')}", "red"
     note = " as a repeat: nothing new was done" if body.get("echo_of") else ""
