@@ -84,6 +84,15 @@ def test_the_same_start_again_pays_nothing_more_and_another_is_refused(desk):
     assert len(desk.paid()) == 1
 
 
+def test_run_takes_files_and_names_one_that_it_cannot_read(desk, cli, tmp_path):
+    assert "Cannot read invoice.txt" in desk.start("--file", "invoice.txt").refusal()
+    (tmp_path / "invoice.txt").write_text("Pay 50.00.")
+    desk.start("--file", "invoice.txt", "--until-parked", to="filed", cents=5000)
+    item = cli("inbox", "--run", desk.id, "--json").json[0]
+    assert all("invoice.txt, 10 bytes" in ran.out for ran in (cli("inbox", item["id"]), cli("show", desk.id)))
+    cli("cancel", desk.id, "--as", "ana")
+
+
 def test_the_exit_code_tells_failed_from_cancelled_from_parked(desk, cli):
     assert desk.start("--wait", agent="miser").code == 3
     desk.id += "b"

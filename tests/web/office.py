@@ -94,9 +94,11 @@ class Office:
         self._scripts[task] = ScriptedModel(*steps, "Done.", "Done again.")
         return task
 
-    def start(self, *steps, by=ANA, id=None, task=None):
+    def start(self, *steps, by=ANA, id=None, task=None, files=()):
         """A run that takes these steps, once it has parked or ended."""
-        run = self.do(self.client.start, "payables", self.script(*steps, task=task), by=by, id=id)
+        run = self.do(
+            self.client.start, "payables", self.script(*steps, task=task), by=by, id=id, files=files
+        )
         return self.do(run.wait)
 
     def item(self, *steps, **start):

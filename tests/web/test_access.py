@@ -10,7 +10,7 @@ from counterfoil.ledger import runs
 from counterfoil.store import listing
 from counterfoil.store.tables import tokens
 from counterfoil.testing import call
-from counterfoil.web import api, call_api, codec, credentials, item_pages, run_pages
+from counterfoil.web import api, call_api, codec, credentials, files, item_pages, run_pages
 from tests.support.bank import ANA, BO, SRE, rules
 from tests.web.office import AUDITOR, FAY, OUTSIDER, Office, pay_invoice, text_of
 
@@ -53,13 +53,22 @@ def each_office(request):
 
 def requests_about(run_id, item_id):
     """Every route that needs sign-in, with these ids in its path."""
-    for router in (api.router, call_api.router, item_pages.router, run_pages.router, codec.router):
+    for router in (
+        api.router,
+        call_api.router,
+        item_pages.router,
+        run_pages.router,
+        files.router,
+        codec.router,
+    ):
         for route in router.routes:
             for form in FORMS[route.path.split("/")[1]] if "{form}" in route.path else [""]:
                 path = route.path.format(
                     run_id=run_id,
                     item_id=item_id,
                     call_id=f"{run_id}~1.1",
+                    file_id="file_" + 32 * "0",
+                    number=1,
                     form=form,
                     name="e",
                     direction="decode",

@@ -3,10 +3,11 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from counterfoil import Principal
+from counterfoil import File, Principal
 from counterfoil.programs.ports import free_port
 from counterfoil.web.paths import run_path
 from tests.support.bank import ANA, BO
+from tests.support.documents import invoice
 from tests.support.needs import needs
 from tests.web.office import FAY, pay_invoice, wait_until
 from tests.web.provider import real_provider
@@ -134,3 +135,20 @@ def test_single_sign_on_leads_back_to_the_item_and_the_vote_records_it(page, off
         expect(page.get_by_text("Your decision is")).to_be_visible()
     [vote] = wait_until(lambda: office.do(office.client.item, item.id).votes)
     assert vote.by == Principal("bo@example.com", roles=["supervisor"], via="oidc")
+
+
+def test_an_approver_sees_the_invoice_beside_the_payment_and_a_hostile_file_runs_nothing(page, office):
+    hostile = File(
+        b"<script>document.title = 'ran'; alert(1)</script>", name="scan.pdf", media_type="text/html"
+    )
+    item = office.item(pay_invoice(), files=[invoice(), hostile])
+    page.on("dialog", lambda dialog: pytest.fail("A file's script ran."))
+    page.set_viewport_size({"width": 1440, "height": 900})
+    sign_in(page, office, BO, f"/items/{item.id}")
+    picture = page.get_by_role("img", name="Page 1 of 2")
+    wait_until(lambda: picture.evaluate("image => image.naturalWidth"))
+    amount, document = page.get_by_text("6,000.00", exact=True).bounding_box(), picture.bounding_box()
+    assert amount["x"] < document["x"] and max(amount["y"], document["y"]) < 600
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").last.click()
+    assert download.value.suggested_filename == "scan.pdf" and page.title() != "ran"

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from counterfoil.client.files import FileView, file_view
 from counterfoil.client.repeats import RepeatView, may_see_call, repeat_view
 from counterfoil.core import quorum
 from counterfoil.core.budget import Spent
@@ -14,7 +15,7 @@ from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Status, WaitKind
 from counterfoil.core.values import Json, JsonObject, clip, loads
 from counterfoil.ledger import actions, answers, runs, summaries
-from counterfoil.store import listing
+from counterfoil.store import files, listing
 from counterfoil.store.run_transaction import RunTransaction
 
 _TASK_BYTES_IN_ITEM = 2_000
@@ -102,6 +103,7 @@ class RunView(RunBrief):
     calls: list[CallView]
     unsuccessful_writes: list[CallView]
     pending_writes: list[CallView]
+    files: list[FileView]
 
 
 class NeedView(BaseModel):
@@ -130,6 +132,7 @@ class ItemView(BaseModel):
     tool: str | None
     args: JsonObject
     preview: Json
+    files: list[FileView]  # those that its call names, or else the latest of its run
     previous: Shown | None
     repeats: str | None  # the earlier call that it may repeat, if the viewer may see that
     repeat: RepeatView | None
@@ -235,6 +238,7 @@ def run_view(
         "pending_writes": [
             shown.get(call.id) or call_view(run, call) for call in unfinished if call.state is State.PENDING
         ],
+        "files": list(map(file_view, files.of_run(tx))),
         "unsuccessful_writes": [
             shown.get(call.id) or call_seen_by(tx, viewer, call) for call in unfinished if call.unsuccessful
         ],
@@ -257,6 +261,7 @@ def item_view(tx: RunTransaction, item: Item, viewer: listing.Viewer | None = No
         "repeats": item.repeats if repeat and repeat.earlier else None,
         "repeat": repeat,
         "needs": needs,
+        "files": list(map(file_view, files.among(tx.open(item.run_id), item.files) if item.files else ())),
         "votes": [vars(vote) for vote in item.votes],
         "expires_at": quorum.expires_at(item),
         "call": call_view(run, call) if run and call else None,

@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request
 from starlette.datastructures import MutableHeaders
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.sessions import SessionMiddleware
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -16,6 +17,7 @@ from counterfoil.web import (
     api,
     call_api,
     codec,
+    files,
     health,
     item_pages,
     problems,
@@ -52,14 +54,13 @@ def build(site: Site, gateway_routes: Sequence[Route] = ()) -> ASGIApp:
         version=version("counterfoil"),
         openapi_url=None,  # served above, to those who have signed in
         redirect_slashes=False,
-        max_body_size=problems.BODY_BYTES,
         exception_handlers=dict.fromkeys(problems.EXPECTED, problems.explain),
         # Spans and logs would hold the paths of one-time links.
         telemetry={"tracing": False, "logs": False, "auto_configure": False},
     )
     app.state.site = site
     app.openapi_version = "3.2.0"  # the first that can describe a stream of events
-    for module in (item_pages, run_pages, api, call_api, settlement_api, codec, health, sign_in):
+    for module in (item_pages, run_pages, files, api, call_api, settlement_api, codec, health, sign_in):
         app.include_router(module.router)
     app.add_middleware(codec.ForTemporalUi, site)
     if site.settings.oidc_issuer:
@@ -97,9 +98,11 @@ def _guarded(app: ASGIApp, site: Site) -> ASGIApp:
             await send(message)
 
         # Routes match the path as it was sent, so that the %2F in a run's id is not a separator.
-        request = Request({**scope, "path": scope["raw_path"].decode("latin-1")})
-        too_large = int(request.headers.get("content-length", 0)) > problems.BODY_BYTES
-        answer = problems.problem(request, 413, problems.TOO_LARGE) if too_large else app
+        request = Request({**scope, "app": app, "path": scope["raw_path"].decode("latin-1")})
+        limit, refusal = problems.body_limit(request)
+        answer: ASGIApp = RequestBodyLimitMiddleware(app, limit)
+        if int(request.headers.get("content-length", 0)) > limit:
+            answer = problems.problem(request, 413, refusal)
         token = request.headers.get("authorization", "").partition(" ")[2].strip()
         if token and (seconds := rate.seconds_to_wait(token, time.monotonic())):
             answer = problems.problem(request, 429, rate.refusal, {"retry-after": str(seconds)})

@@ -13,6 +13,7 @@ from counterfoil.core.principal import Principal
 from counterfoil.ledger import actions
 from counterfoil.store.listing import Viewer
 from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.web import files
 from counterfoil.web.access import ItemId, Person, find_item, require_item
 from counterfoil.web.edits import edits_in, typed_json
 from counterfoil.web.lists import ItemFilter, page_of_items
@@ -93,6 +94,7 @@ def _facts(tx: RunTransaction, viewer: Viewer, reference: str, decision_id: str)
         "edited_by": call.edited_by if call else [],
         "objections": {verb: _objection(tx, item, who, verb) for verb in VERBS[item.kind]},
         "decision": decision,
+        **files.beside(tx, item),
         "following": next((other.reference for other in following if other.id != item.id), None),
     }
 

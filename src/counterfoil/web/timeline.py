@@ -47,6 +47,7 @@ _SENTENCES = {
     "run_resumed": "{who} resumed the run",
     "run_reopened": "The run carried on",
     "message_sent": "{who} sent a message",
+    "file_added": "A file came with the {entered}",
     "event_sent": "{who} sent the event {name}",
     "turn_taken": "Turn {turn} of {agent}: the model {proposed}",
     "context_compacted": "Older turns of {agent} were set aside, to fit the model's context",
@@ -119,7 +120,7 @@ def entry(record: Record) -> Entry:
         sentence = f"Told an operator about {{tool}}: {HEADLINES[body['unsettled']].lower()}"
     elif (record.event, body.get("state")) == ("call_ended", "pending"):
         sentence = "{tool} is pending, and may still fail"
-    notes = [*detail.get("reasons", ()), detail.get("reason"), detail.get("why")]
+    notes = [*detail.get("reasons", ()), detail.get("reason"), detail.get("why"), detail.get("name")]
     if "applied" in body:
         notes.insert(0, "It was applied." if body["applied"] else "It was not applied.")
     if "on_behalf_of" in body:

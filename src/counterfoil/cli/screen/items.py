@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from counterfoil.cli.screen.repeats import show_repeat
 from counterfoil.cli.screen.text import Part, Screen, arguments, brief, command, state, when
+from counterfoil.client.files import FileView
 from counterfoil.client.views import CallView, ItemView
 from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json, compact, writer
@@ -60,11 +61,17 @@ def show_item(screen: Screen, item: ItemView) -> None:
     if item.preview is not None:
         screen.say(("Preview", "dim"))
         _values(screen, item.preview, item.previous.preview if item.previous else item.preview)
+    list_files(screen, item.files)
     if item.call:
         _evidence(screen, item.call)
     if item.state == "open":
         screen.say()
         say_what_to_type(screen, item)
+
+
+def list_files(screen: Screen, files: Sequence[FileView]) -> None:
+    for file in files:
+        screen.field("File", f"{file.name}, {file.size:,} bytes", (f"  {file.id}", "dim"))
 
 
 def _values(screen: Screen, now: Json, before: Json) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from counterfoil.cli.screen.calls import standing
-from counterfoil.cli.screen.items import asked_by
+from counterfoil.cli.screen.items import asked_by, list_files
 from counterfoil.cli.screen.text import Part, Screen, arguments, brief, command, state, when
 from counterfoil.client.views import CallView, RunBrief, RunView
 from counterfoil.core.values import writer
@@ -28,6 +28,7 @@ def show_run(screen: Screen, run: RunView) -> None:
     if not run.is_session:
         screen.field("Spent", f"turns {spent.turns:,}, calls {spent.calls:,}, tokens {spent.tokens:,}{cost}")
     screen.quote("Task", brief(run.task, _TASK_CHARACTERS))
+    list_files(screen, run.files)
     if run.calls:
         if len(run.calls) < spent.calls:
             screen.field("Calls", f"the last {len(run.calls):,} of {spent.calls:,}; --last shows more")
