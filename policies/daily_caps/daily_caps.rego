@@ -1,22 +1,36 @@
-# Caps what a tool may do in any 24 hours: in all, for one principal or for one party.
+# Caps what a tool or a ledger may do in any 24 hours: in all, or for one tenant, principal or party.
 package rules
+
+import data.counterfoil.money
 
 deny contains {"code": "daily_cap", "message": message} if {
 	not daily_caps_undoing
-	some scope, cap in data.daily_caps[input.tool.name]
+	some name, scopes in data.daily_caps
+	daily_caps_covers(name)
+	some scope, cap in scopes
 	some measure, limit in cap
 	not daily_caps_within(scope, measure, limit)
-	message := sprintf("It would pass the daily cap of %v on the %s's %s.", [limit, scope, measure])
+	message := daily_caps_message(scope, measure, limit)
 }
 
 daily_caps_undoing if is_string(input.call.undoes)
 
+daily_caps_covers(name) if name in object.filter(input.tool, ["name", "ledger"])
+
 daily_caps_within(scope, "calls", limit) if input.usage[scope].day.calls + 1 <= limit
 
-daily_caps_within(scope, "amount", limit) if {
-	is_number(input.amount)
-	input.usage[scope].day.amount + abs(input.amount) <= limit
+daily_caps_within(scope, "amount", limits) if {
+	is_number(input.usage[scope].day.total)
+	input.usage[scope].day.total <= money.limit(limits)
 }
+
+daily_caps_message(scope, measure, limit) := sprintf(daily_caps_passed, [limit, scope, measure]) if {
+	measure == "calls"
+} else := sprintf(daily_caps_passed, [money.text(money.limit(limit)), scope, measure]) if {
+	is_number(money.limit(limit))
+} else := sprintf("The daily cap on the %s's amount allows nothing in %s.", [scope, money.currency])
+
+daily_caps_passed := "It would pass the daily cap of %v on the %s's %s."
 
 config_errors contains "data.daily_caps is not set" if not data.daily_caps
 
@@ -27,11 +41,19 @@ config_errors contains sprintf("data.daily_caps: %s", [problem.error]) if {
 daily_caps_schema := {"type": "object", "minProperties": 1, "additionalProperties": {
 	"type": "object",
 	"minProperties": 1,
-	"propertyNames": {"enum": ["tool", "principal", "party"]},
+	"propertyNames": {"enum": ["tool", "tenant", "principal", "party"]},
 	"additionalProperties": {
 		"type": "object",
 		"minProperties": 1,
 		"propertyNames": {"enum": ["amount", "calls"]},
-		"additionalProperties": {"type": "number", "minimum": 0},
+		"properties": {
+			"calls": {"type": "number", "minimum": 0},
+			"amount": {
+				"type": ["number", "object"],
+				"minimum": 0,
+				"minProperties": 1,
+				"additionalProperties": {"type": "number", "minimum": 0},
+			},
+		},
 	},
 }}

@@ -1,14 +1,17 @@
 # Holds a day's payments to one party, taken together, to the thresholds in the tool's contract.
 package rules
 
+import data.counterfoil.money
+
 require_approval contains object.union(terms, {"reason": reason}) if {
 	split_payments_applies
 	input.usage.party.day.calls > 0
-	is_number(input.amount)
+	is_number(input.usage.party.day.total)
 	some tier in split_payments_tiers
-	input.usage.party.day.amount + abs(input.amount) > tier.above
+	limit := money.limit(tier.above)
+	input.usage.party.day.total > limit
 	terms := {key: value | some key, value in tier; key != "above"; value != null}
-	reason := sprintf("With the last 24 hours' payments to this party, the total is over %v.", [tier.above])
+	reason := sprintf("With the last 24 hours' payments to this party, the total is over %s.", [money.text(limit)])
 }
 
 # Without a party, the earlier payments could add up to anything.
@@ -32,7 +35,7 @@ split_payments_undoing if is_string(input.call.undoes)
 
 split_payments_tiers contains tier if {
 	some tier in input.tool.approval
-	is_number(tier.above)
+	tier.above != null
 }
 
 config_errors contains "data.split_payments is not set" if not data.split_payments

@@ -22,6 +22,7 @@ from counterfoil.core.budget import Budget
 from counterfoil.core.contract import TOOL_NAME
 from counterfoil.core.conversation import Model
 from counterfoil.core.errors import ContractError, SetupError
+from counterfoil.core.ledgers import ledgers_of
 from counterfoil.core.principal import Principal
 from counterfoil.core.sessions import ListedTool, Listing
 from counterfoil.core.values import compact
@@ -192,6 +193,7 @@ class App:
         self.gateways = {gateway.name: gateway for gateway in gateways}
         self.owners = {owner.name: owner for owner in owners}  # all that `input.run.agent` may name
         self.tools = {tool.name: tool for tool in tools}  # all that policy may meet, undos included
+        self.ledgers = ledgers_of(tool.contract for tool in self.tools.values())
         self.policies = [(folder / path).resolve() for path in paths]
         self.lifespan = lifespan
 

@@ -87,35 +87,8 @@ async def test_the_database_itself_refuses_two_holders_of_a_business_key(db):
     await db.change("r", lambda tx: add_call(tx, 1, business_key="k", state=State.UNCERTAIN))
     with pytest.raises(IntegrityError):
         await db.change("r", lambda tx: add_call(tx, 2, business_key="k"))
-    holders = await db.read(lambda tx: [usage.holder_state(tx, "k", id) for id in ("r~1.2", "r~1.1")])
-    assert holders == [State.UNCERTAIN, None]
-
-
-async def test_usage_counts_other_reservations_by_scope_and_window(db):
-    def reserve(tx):
-        rows = [
-            (10, "ana", "acme", 0),
-            (20, "bo", "acme", 0),
-            (40, "ana", "zed", 7200),
-            (-500, "ana", "acme", 0),
-        ]
-        rows += [(None, "ana", None, 0), (80, "ana", "acme", 90_000), (160, "ana", "acme", 0)]
-        for number, (amount, person, party, age) in enumerate(rows, 1):
-            own = add_call(tx, number, amount=amount, person=person, party=party, reserved_at=tx.now - age)
-        add_call(tx, 8, amount=320, person="ana", party="acme")
-        add_call(tx, 9, amount=640, person="ana", reserved_at=tx.now, ledger_name="another")
-        return own
-
-    await new_run(db)
-    own = await db.change("r", reserve)
-    used = await db.read(lambda tx: usage.tally(tx, own, "ana", "acme", {"hour": 3600, "day": 86400}))
-    assert {
-        scope: [(w["calls"], w["amount"]) for w in windows.values()] for scope, windows in used.items()
-    } == {
-        "tool": [(4, 530), (5, 570)],
-        "principal": [(3, 510), (4, 550)],
-        "party": [(3, 530), (3, 530)],
-    }
+    holder = await db.look("r", lambda tx: usage.key_holder(tx, add_call(tx, 3), "k"))
+    assert holder.state is State.UNCERTAIN
 
 
 async def queued_behind_a_slow_one(db, *works):

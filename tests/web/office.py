@@ -62,9 +62,17 @@ class Browser(httpx.Client):
 class Office:
     def __init__(self, portal, policies=()):
         self.portal, self.bank, self._scripts, self._opened = portal, Bank(), {}, []
-        tiers = [Approval(above=5000, role="supervisor"), Approval(above=1_000_000, role="finance")]
+        tiers = [
+            Approval(above={"EUR": 5000, "USD": 5000}, role="supervisor"),
+            Approval(above={"EUR": 1_000_000, "USD": 1_000_000}, role="finance"),
+        ]
         invoice = self.bank.pay_tool(
-            name="pay_invoice", arguments=Invoice, amount="amount_cents", approval=tiers
+            name="pay_invoice",
+            arguments=Invoice,
+            amount="amount_cents",
+            currency="currency",
+            minor_units=True,
+            approval=tiers,
         )
 
         @invoice.preview

@@ -1,5 +1,6 @@
 """The ledger's record of one call. Times are seconds since the epoch, by the database's clock."""
 
+from decimal import Decimal
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, Field
 from counterfoil.core.contract import TOOL_NAME, Retry
 from counterfoil.core.decision import Plan
 from counterfoil.core.failures import Failure
+from counterfoil.core.money import Denomination, Money
 from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json, JsonObject
 
@@ -148,10 +150,13 @@ class Call(BaseModel):
     barred: bool = False  # the gate or the back end turned down a resend
     restores: int = 0  # the latest restore of the database that it has been doubted for
 
-    ledger_name: str | None = None
+    ledger_name: str | None = None  # its tool's lasting name
+    ledger: str | None = None  # where its key and amount are filed, which other tools may share
     person: str | None = None
     tenant: str = ""  # not None, which a unique index would not compare
-    amount: float | None = None
+    amount: Decimal | None = None  # in the unit that its tool takes, as policy last saw it
+    currency: str | None = None
+    denomination: Denomination | None = None
     party: str | None = None
     wanted_key: str | None = None
     business_key: str | None = None  # the same key, for as long as this call holds it
@@ -182,6 +187,15 @@ class Call(BaseModel):
     def unsuccessful(self) -> bool:
         """True of a write that has not had its whole effect so far, and is not pending."""
         return self.writes and self.state not in (State.SUCCEEDED, State.PENDING, State.REVERSED)
+
+    @property
+    def money(self) -> Money | None:
+        """Its amount in whole units of its currency, if that is known."""
+        if self.amount is None:
+            return None
+        return (
+            self.denomination.money(self.amount, self.currency) if self.denomination else Money(self.amount)
+        )
 
     @property
     def handed_back(self) -> bool:

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from counterfoil.core.calls import Repeat, RepeatKind
 from counterfoil.core.decision import Requirement
+from counterfoil.core.money import Denomination
 from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json, JsonObject
 
@@ -47,6 +48,7 @@ class Item(BaseModel):
     on_behalf_of: str | None = None
     tool: str | None = None
     args: JsonObject = {}
+    denomination: Denomination | None = None  # what its amount means
     revision: int = 1
     digest: str = ""  # of what a decision on this revision agrees to
 
@@ -66,8 +68,10 @@ class Item(BaseModel):
     unsettled: Unsettled | None = None  # of a notice about a write's settlement
     fault: str | None = None  # of a stuck item: model, policy, database, attempts, agent or internal
 
-    def shows(self, preview: Json, repeat: Repeat | None) -> bool:
-        """Whether its voters have seen this preview, and any earlier call that this one may repeat."""
+    def shows(self, preview: Json, repeat: Repeat | None, denomination: Denomination | None) -> bool:
+        """Whether its voters have seen this preview, this money, and any earlier call that it may repeat."""
+        if self.denomination not in (None, denomination):
+            return False
         return preview == self.preview and (repeat is None or repeat.of == self.repeats)
 
     @property

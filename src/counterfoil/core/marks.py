@@ -3,33 +3,40 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from counterfoil.core.names import loose
-from counterfoil.core.values import Json, digest
+from counterfoil.core.values import Json, digest, plain_number
 
 
 @dataclass(frozen=True)
 class BusinessKey:
     exact: str  # another call that holds this is a duplicate
     near: str  # another call that shares only this may be one, so a person is asked
-    folded: str  # how 0.1.0 stored keys; rows whose arguments were erased can only be found by it
+    folded: tuple[str, ...]  # how 0.1.0 stored it, for each tool; an erased row can only be found by that
 
 
-def business_key(ledger_name: str, parts: Sequence[Json], salt: str) -> BusinessKey:
-    """The key of a write whose `unique_by` fields have these values."""
+def business_key(tools: Sequence[str], parts: Sequence[Json], salt: str) -> BusinessKey:
+    """The key of a write whose `unique_by` fields have these values. `tools` are those of its ledger.
+
+    It is the same in every ledger, so that a tool takes its keys along when it joins or leaves one.
+    """
     exact = [unicodedata.normalize("NFC", str(part)).strip() for part in parts]
     return BusinessKey(
-        exact=digest(["exact", ledger_name, exact], salt),
-        near=digest(["near", ledger_name, [loose(part) for part in exact]], salt),
-        folded=digest([ledger_name, *map(folded, parts)], salt),
+        exact=digest(["exact", exact], salt),
+        near=digest(["near", [loose(part) for part in exact]], salt),
+        folded=tuple(digest([name, *map(folded, parts)], salt) for name in tools),
     )
 
 
-def payment_likeness(ledger_name: str, party: Json, amount: Json, args: Json, salt: str) -> str:
-    """What two payments with no business key share if one may repeat the other."""
+def payment_likeness(party: Json, amount: Decimal | None, args: Json, salt: str) -> str:
+    """What two payments with no business key share if one may repeat the other.
+
+    The currency is compared apart, as a payment that was made with none may have been in any.
+    """
     if party is None or amount is None:
-        return digest(["arguments", ledger_name, args], salt)
-    return digest(["payment", ledger_name, loose(str(party)), amount], salt)
+        return digest(["arguments", args], salt)
+    return digest(["payment", loose(str(party)), plain_number(amount)], salt)
 
 
 def party_key(party: Json, salt: str) -> str | None:

@@ -1,5 +1,6 @@
 """The record of a run. It is read at every step, so nothing in it grows with the run's length."""
 
+from decimal import Decimal
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -70,7 +71,7 @@ class ToolUse(BaseModel):
     calls: int = 0
     succeeded: int = 0  # and not reversed since
     pending: int = 0
-    amount: float = 0
+    amounts: dict[str, Decimal] = Field(default_factory=dict)  # by currency, in the unit that the tool takes
 
 
 class Run(BaseModel):

@@ -43,7 +43,7 @@ def _is_unasked(snapshot: CallSnapshot) -> bool:
 async def _open(gate: Gate, snapshot: CallSnapshot, review: Review) -> None:
     def ask(tx: RunTransaction) -> None:
         call = tx.call(snapshot.call.id)
-        if snapshot.still_holds(tx) and not intents.key_holder(tx, call, review.intent.business_key):
+        if snapshot.still_holds(tx) and not intents.key_holder(tx, call, review.intent):
             put_to_people(tx, snapshot, review)
 
     await gate.db.change(snapshot.run.id, ask)

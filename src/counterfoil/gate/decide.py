@@ -51,8 +51,8 @@ def decide(
     if decision.verdict == "deny" and not snapshot.forgotten:
         return _refuse(tx, call, review, _denial(decision))
     if intent.can_be_raced:
-        usage.lock(tx, intent.contract.ledger_name)
-    if holder := intents.key_holder(tx, call, intent.business_key):
+        usage.lock(tx, intent.ledger.name)
+    if holder := intents.key_holder(tx, call, intent):
         return intents.yield_to(tx, call, holder)
     if snapshot.forgotten:
         intents.assume_sent(tx, call, intent)

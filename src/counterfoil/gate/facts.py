@@ -4,18 +4,19 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, cast
+from typing import Any
 
-from counterfoil.core import limits, marks, quorum
+from counterfoil.core import marks, money, quorum
 from counterfoil.core.calls import Call, Repeat
 from counterfoil.core.decision import Decision, PolicyFault
 from counterfoil.core.failures import Code, Failure, ToolError
 from counterfoil.core.files import collected, files_in
+from counterfoil.core.ledgers import Ledger
 from counterfoil.core.marks import BusinessKey
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run
 from counterfoil.core.values import Json, field_at, plain
-from counterfoil.gate import files
+from counterfoil.gate import amounts, files
 from counterfoil.gate.evidence import outcome_of
 from counterfoil.gate.invocation import consult
 from counterfoil.gate.runtime import Gate
@@ -23,8 +24,7 @@ from counterfoil.gate.snapshot import CallSnapshot
 from counterfoil.gate.submit import stable_args
 from counterfoil.ledger import repeats
 from counterfoil.ledger.intents import Intent, new_token
-from counterfoil.policies.input import WINDOW_SECONDS, Person, PolicyInput, Usage, Window
-from counterfoil.store import usage
+from counterfoil.policies.input import Person, PolicyInput, Usage, Window
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool
@@ -55,7 +55,10 @@ HINDRANCES = (NoFacts, ToolChanged, SourceHeld, PolicyFault)
 class Facts:
     resource: Any  # as the hook returned it
     plain_resource: Json
-    amount: float | None
+    ledger: Ledger
+    amount: Decimal | None  # in the unit that the tool takes
+    currency: str | None
+    denomination: money.Denomination | None
     party: str | None
     party_key: str | None
     business_key: BusinessKey | None
@@ -90,8 +93,8 @@ class Review:
 
     def usage_has_grown(self, tx: RunTransaction, call: Call) -> bool:
         seen = self.intent.input["usage"]
-        windows = _in_seconds(seen.get("tool", ()))
-        return bool(windows) and usage.grew(seen, _tally(tx, call, self.facts, windows), windows)
+        windows = seen.get("tool", ())
+        return bool(windows) and amounts.grew(seen, _usage(tx, call, self.facts, windows))
 
 
 async def gather(gate: Gate, snapshot: CallSnapshot) -> Facts:
@@ -102,7 +105,8 @@ async def gather(gate: Gate, snapshot: CallSnapshot) -> Facts:
         raise SourceHeld(held)
     args = await arguments_of(gate, snapshot)
     resource, plain_resource = await ask_hook(gate, snapshot, "resource")
-    facts = facts_of(tool, snapshot.call, resource, plain_resource, gate.db.identity.salt)
+    ledger = gate.ledgers.get(tool.contract.shared_ledger)
+    facts = facts_of(tool, snapshot.call, resource, plain_resource, gate.db.identity.salt, ledger)
     # Votes were given for a preview, so it must still be the same. An effect in doubt may have changed it.
     if snapshot.item and not snapshot.call.doubts:
         await add_preview(gate, snapshot, facts)
@@ -144,41 +148,49 @@ async def ask_hook(gate: Gate, snapshot: CallSnapshot, name: str, resource: Any 
 
 
 async def add_preview(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> None:
-    """Add what a vote binds besides the arguments: the preview, and an amount or party that they lack."""
+    """Add what a vote binds besides the arguments: the preview, and money or a party that they lack."""
     tool = snapshot.tool
     assert tool
     returned, preview = await ask_hook(gate, snapshot, "preview", facts.resource)
     await files.keep(gate.db, snapshot.call, files_in(returned), "preview")
-    paths = filter(None, (tool.contract.amount, tool.contract.party) if "resource" in tool.hooks else ())
+    named = (tool.contract.amount, tool.contract.currency_field, tool.contract.party)
+    paths = filter(None, named if "resource" in tool.hooks else ())
     known = {"resource": facts.plain_resource}
     if loaded := {path: field_at(known, path) for path in paths if path.startswith("resource.")}:
         preview = ((preview or {}) if isinstance(preview, dict | None) else {"preview": preview}) | loaded
     facts.preview = preview
 
 
-def facts_of(tool: Tool, call: Call, resource: Any, plain_resource: Json, salt: str) -> Facts:
+def facts_of(
+    tool: Tool, call: Call, resource: Any, plain_resource: Json, salt: str, ledger: Ledger | None = None
+) -> Facts:
     """Pick out the fields that the contract names."""
     contract = tool.contract
     known = call.args | ({"resource": plain_resource} if "resource" in tool.hooks else {})
-    amount, party = field_at(known, contract.amount), field_at(known, contract.party)
+    ledger = ledger or Ledger(contract.shared_ledger, (contract.ledger_name,))
+    party = field_at(known, contract.party)
     parts = [field_at(known, path) for path in contract.unique_by]
     for path, part in zip(contract.unique_by, parts, strict=True):
         if part is None or not marks.folded(part):
             message = f"{path}: is needed to tell whether this was already done, and is empty."
             raise NoFacts(tool, Failure(code=Code.INVALID_ARGUMENTS, message=message))
-    amount = amount if type(amount) in (int, float, Decimal) else None
-    if amount is not None and abs(amount) >= limits.AMOUNT:
-        raise NoFacts(tool, Failure(code=Code.INVALID_ARGUMENTS, message=f"{contract.amount}: is too large."))
-    key = marks.business_key(contract.ledger_name, parts, salt) if parts else None
+    try:
+        amount, currency = amounts.read(contract, known)
+    except ValueError as error:
+        raise NoFacts(tool, Failure(code=Code.INVALID_ARGUMENTS, message=str(error))) from None
+    key = marks.business_key(ledger.tools, parts, salt) if parts else None
     likeness = key.near if key else None
     if not key and contract.side_effect == "financial" and not (contract.repeatable or call.undoes):
-        likeness = marks.payment_likeness(contract.ledger_name, party, amount, stable_args(call, tool), salt)
+        likeness = marks.payment_likeness(party, amount, stable_args(call, tool), salt)
     elif not key and call.asked and contract.retry != "idempotent" and not contract.repeatable:
         likeness = call.fingerprint  # a caller's own writes, which may be open side by side
     return Facts(
         resource=resource,
         plain_resource=plain_resource,
+        ledger=ledger,
         amount=amount,
+        currency=currency,
+        denomination=contract.denomination,
         party=None if party is None else str(party),
         party_key=marks.party_key(party, salt),
         business_key=key,
@@ -187,17 +199,12 @@ def facts_of(tool: Tool, call: Call, resource: Any, plain_resource: Json, salt: 
 
 
 def _look_alike(tx: RunTransaction, call: Call, facts: Facts) -> Repeat | None:
-    return repeats.look_alike(
-        tx, call, facts.likeness, facts.business_key.exact if facts.business_key else None
-    )
+    key = facts.business_key.exact if facts.business_key else None
+    return repeats.look_alike(tx, call, facts.ledger, facts.likeness, key, facts.currency)
 
 
-def _in_seconds(windows: Iterable[Window]) -> dict[str, int]:
-    return {window: WINDOW_SECONDS[window] for window in windows}
-
-
-def _tally(tx: RunTransaction, call: Call, facts: Facts, windows: dict[str, int]) -> Usage:
-    return cast(Usage, plain(usage.tally(tx, call, facts.party_key, windows)))
+def _usage(tx: RunTransaction, call: Call, facts: Facts, windows: Iterable[Window]) -> Usage:
+    return amounts.usage(tx, call, facts.ledger, facts.party_key, windows, facts.currency, facts.denomination)
 
 
 async def ask_policy(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> Review:
@@ -209,8 +216,8 @@ async def ask_policy(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> Review
         repeat = await gate.db.read_briefly(lambda tx: _look_alike(tx.open(call.run_id), call, facts))
     if repeat:
         input["call"]["repeats"], input["call"]["repeat_kind"] = repeat
-    if windows := _in_seconds(gate.policy.usage_windows):
-        input["usage"] = await gate.db.look(call.run_id, lambda tx: _tally(tx, call, facts, windows))
+    if windows := gate.policy.usage_windows:
+        input["usage"] = await gate.db.look(call.run_id, lambda tx: _usage(tx, call, facts, windows))
     if snapshot.item:
         input["approvals"] = [{**_person(who), "role": role} for who, role in quorum.seat(snapshot.item)]
     began = time.monotonic()
@@ -223,7 +230,9 @@ async def ask_policy(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> Review
         worker=gate.liveness.worker,
         token=new_token(),
         idempotency_key=snapshot.key,
+        ledger=facts.ledger,
         amount=facts.amount,
+        currency=facts.currency,
         party_key=facts.party_key,
         business_key=facts.business_key,
         likeness=facts.likeness,
@@ -237,7 +246,7 @@ def _votes_stand(snapshot: CallSnapshot, decision: Decision, facts: Facts, repea
     item, call, needs = snapshot.item, snapshot.call, decision.requirements
     if item is None:
         return not needs
-    same = call.doubts or item.shows(facts.preview, repeat)
+    same = call.doubts or item.shows(facts.preview, repeat, facts.denomination)
     today = item.model_copy(update={"requirements": quorum.tighten(item.requirements, needs)})
     return bool(same) and item.state == "approved" and item.args == call.args and not quorum.unmet(today)
 
@@ -247,7 +256,8 @@ def policy_input(tool: Tool, run: Run, call: Call, facts: Facts, now: float) -> 
     return {
         "tool": tool.contract.facts,
         "args": call.args,
-        "amount": facts.amount,
+        "amount": plain(facts.amount),
+        "currency": facts.currency,
         "party": facts.party,
         "resource": facts.plain_resource,
         "principal": _person(run.principal),
@@ -256,7 +266,7 @@ def policy_input(tool: Tool, run: Run, call: Call, facts: Facts, now: float) -> 
             "agent": run.threads[call.thread].agent,
             "turn": call.turn,
             "on_behalf_of": run.on_behalf_of,
-            "earlier": [plain({"tool": name, **vars(use)}) for name, use in run.used.items()],
+            "earlier": [amounts.earlier(name, use, facts.currency) for name, use in run.used.items()],
         },
         "call": {
             "id": call.id,

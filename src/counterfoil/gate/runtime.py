@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from counterfoil.core import limits
 from counterfoil.core.calls import Call
+from counterfoil.core.ledgers import Ledger
 from counterfoil.core.redaction import Redactor
 from counterfoil.core.runs import Run
 from counterfoil.core.steps import CallStep
@@ -50,6 +51,7 @@ class Gate(ABC):
     deps: Any
     redact: Redactor
     liveness: Liveness
+    ledgers: Mapping[str, Ledger] = field(default_factory=dict)  # by name
     draining: bool = False
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     # Calls that race for one limit take turns here, rather than spoil each other's decisions.

@@ -49,7 +49,7 @@ async def _review(
             raise facts.ToolChanged  # `decide` answers a repeat whatever has become of its tool
         found = None if urgent else await facts.gather(gate, snapshot)
         if call.writes and gate.policy.usage_windows:
-            await turns.enter_async_context(gate.usage_turns[tool.contract.ledger_name])
+            await turns.enter_async_context(gate.usage_turns[tool.contract.shared_ledger])
         if urgent:
             await turns.enter_async_context(gate.urgent_turns)
         if found is None or found.age > FRESH / 4:

@@ -64,6 +64,10 @@ def describe(call: Call, tool: Tool) -> None:
         contract.ledger_name,
     )
     call.writes, call.contract = contract.writes, contract.digest
+    call.ledger, call.denomination = (
+        contract.shared_ledger if contract.writes else None,
+        contract.denomination,
+    )
     call.ordered = contract.writes or (isinstance(tool, Builtin) and tool.kind != "result_read")
     call.private, call.sensitive = contract.audit == "metadata", sorted(tool.sensitive)
 

@@ -77,6 +77,14 @@ def _pages(value: Json) -> Json:
     return value
 
 
+def _threshold(value: Json) -> Json:
+    if any(
+        type(most) not in (int, float) for most in (value.values() if isinstance(value, dict) else [value])
+    ):
+        raise ValueError("it must be a number, or one for each currency: {EUR: 5000, JPY: 800000}")
+    return value
+
+
 def _no_credential(settings: dict[str, str]) -> dict[str, str]:
     for name, value in settings.items():
         if stores_credential(name, value):
@@ -157,7 +165,7 @@ class OpenApi(Section):
 
 
 class Tier(Section):
-    above: Annotated[float, Field(strict=True)] | None = None
+    above: Annotated[Any, AfterValidator(_threshold)] = None
     role: str | None = None
     quorum: Count | None = None
     expires: Duration | None = None
@@ -229,8 +237,12 @@ class Entry(Section):
     settles_within: Duration | None = None
     roles: Names = []
     amount: str | None = None
+    currency: str | None = None
+    minor_units: bool = False
+    exponents: dict[str, Annotated[int, Field(strict=True)]] = {}
     party: str | None = None
     unique_by: Names = []
+    ledger: str | None = None
     repeatable: bool = False
     max_concurrency: Count | None = None
     untrusted: bool = False

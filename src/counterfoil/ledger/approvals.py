@@ -55,7 +55,8 @@ def ask(
         item.requirements = quorum.tighten(item.requirements, requirements)
         item.why, item.stale = _why(item.requirements), False
         tx.address(item, [f"role:{need.role}" for need in item.requirements])
-        if not item.shows(preview, repeat):
+        seen, item.denomination = item.shows(preview, repeat, call.denomination), call.denomination
+        if not seen:
             item.repeats, item.repeat_kind = repeats, kind
             revise(tx, item, item.args, preview)
         elif not was_open and quorum.unmet(item):
@@ -75,7 +76,8 @@ def _why(requirements: Sequence[Requirement]) -> str:
 def _inherit_votes(tx: RunTransaction, item: Item, earlier: Item) -> None:
     """Move the unexpired votes of a handed-back call to this one. A copy would let one vote approve two."""
     lasts = min(need.expires for need in item.requirements)
-    if earlier.digest == item.digest and item.repeats in (None, earlier.repeats):
+    same = earlier.digest == item.digest and earlier.denomination in (None, item.denomination)
+    if same and item.repeats in (None, earlier.repeats):
         item.votes = [vote for vote in earlier.votes if tx.now < vote.at + lasts]
         item.escalated, earlier.votes = list(earlier.escalated), []
     if item.votes:

@@ -32,6 +32,7 @@ def open_item(tx: RunTransaction, kind: Kind, about: Call | str, why: str, **fie
         reminded_at=tx.now,
         tool=call.tool if call else None,
         args=call.args if call else {},
+        denomination=call.denomination if call else None,
         **fields,
     )
     if kind in ("uncertain", "stuck"):

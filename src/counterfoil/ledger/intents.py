@@ -2,12 +2,14 @@
 
 import secrets
 from dataclasses import dataclass
+from decimal import Decimal
 
 from counterfoil.core import lifecycle
 from counterfoil.core.calls import HOLDING, Attempt, Call, run_of
 from counterfoil.core.contract import Contract
 from counterfoil.core.decision import Decision
 from counterfoil.core.events.calls import AttemptStarted, PolicyDecided
+from counterfoil.core.ledgers import Ledger
 from counterfoil.core.marks import BusinessKey
 from counterfoil.core.steps import Again, Done, Wait
 from counterfoil.core.values import JsonObject, compact
@@ -30,7 +32,9 @@ class Intent:
     worker: str
     token: str  # tells this attempt from the call's others
     idempotency_key: str
-    amount: float | None
+    ledger: Ledger
+    amount: Decimal | None
+    currency: str | None
     party_key: str | None
     business_key: BusinessKey | None
     likeness: str | None
@@ -50,13 +54,17 @@ def record_verdict(tx: RunTransaction, call: Call, intent: Intent) -> None:
     contract, decision = intent.contract, intent.decision
     call.plan, call.hook_failures = decision.plan, 0
     call.policy, call.contract = decision.revision, contract.digest
+    if not call.doubts:  # otherwise it keeps what it reserved for the attempt in doubt
+        call.amount, call.currency, call.denomination = intent.amount, intent.currency, contract.denomination
     if call.writes and not call.doubts:
+        call.ledger = intent.ledger.name
         call.tenant, call.likeness = tx.run.tenant or "", intent.likeness
         call.wanted_key = intent.business_key.exact if intent.business_key else None
     # The contract is stored once, by its digest.
     input: JsonObject = {key: value for key, value in intent.input.items() if key != "tool"}
     input |= {key: conceal(tx, call, input[key]) for key in ("args", "resource")}
-    for key, path in (("party", contract.party), ("amount", contract.amount)):
+    named = {"party": contract.party, "amount": contract.amount, "currency": contract.currency_field}
+    for key, path in named.items():
         if path and (call.private or not set(path.split(".")).isdisjoint(call.sensitive)):
             input[key] = cover(tx, input[key])
     reasons = [] if call.discreet else [reason.message for reason in decision.reasons]
@@ -71,17 +79,17 @@ def record_verdict(tx: RunTransaction, call: Call, intent: Intent) -> None:
     tx.record_call(call, decided)
 
 
-def key_holder(tx: RunTransaction, call: Call, key: BusinessKey | None) -> Call | None:
+def key_holder(tx: RunTransaction, call: Call, intent: Intent) -> Call | None:
     """The other call that holds the business key which this one needs, if there is one."""
-    if key is None or call.dry_run or call.doubts:
+    if (key := intent.business_key) is None or call.dry_run or call.doubts:
         return None
-    return usage.key_holder(tx, call, key.exact, key.folded)
+    return usage.key_holder(tx, call, key.exact, *key.folded, ledger=intent.ledger)
 
 
 def yield_to(tx: RunTransaction, call: Call, holder: Call) -> Wait | Done | Again:
     """Refuse a call as a duplicate or, while the holder of its key may still fail, have it wait."""
     if holder.state not in HOLDING:
-        why = f"Another {call.tool} call with the same business key is not settled"
+        why = f"Another {holder.tool} call with the same business key is not settled"
         return waits.wait(tx, call.id, "business_key", why, poll=30)
     outcomes.refuse_duplicate(tx, call, holder)
     return outcomes.progress(tx, call)
@@ -120,11 +128,8 @@ def _enter(tx: RunTransaction, call: Call, intent: Intent, started: float) -> At
     contract = intent.contract
     record_verdict(tx, call, intent)
     call.key = intent.idempotency_key
-    if not call.doubts:  # otherwise it keeps what it reserved for the attempt in doubt
-        call.amount = intent.amount and float(intent.amount)  # SQLite's integers end at 2**63
-        if call.writes:
-            call.person, call.party = tx.run.person, intent.party_key
-            call.business_key = call.wanted_key
+    if call.writes and not call.doubts:
+        call.person, call.party, call.business_key = tx.run.person, intent.party_key, call.wanted_key
     if call.writes:
         call.reserved_at = tx.now  # a resend counts in the window in which it may land
     attempt = Attempt(

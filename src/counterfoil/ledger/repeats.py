@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from counterfoil.core.calls import Call, Repeat
 from counterfoil.core.contract import Contract
 from counterfoil.core.failures import Code
+from counterfoil.core.ledgers import Ledger
 from counterfoil.core.runs import Run
 from counterfoil.store import twins
 from counterfoil.store.run_transaction import RunTransaction
@@ -84,8 +85,15 @@ def _failure_stands(tx: RunTransaction, call: Call, earlier: Call) -> bool:
     return bool(remembered) and earlier.changes == tx.run.changes
 
 
-def look_alike(tx: RunTransaction, call: Call, likeness: str | None, key: str | None) -> Repeat | None:
-    """The latest write, of any run, that this one may repeat in other words.
+def look_alike(
+    tx: RunTransaction,
+    call: Call,
+    ledger: Ledger,
+    likeness: str | None,
+    key: str | None,
+    currency: str | None,
+) -> Repeat | None:
+    """The latest write of the ledger, in any run, that this one may repeat in other words.
 
     `key` is this call's exact business key. A call that holds the very same is no look-alike, but a rival.
     """
@@ -96,6 +104,8 @@ def look_alike(tx: RunTransaction, call: Call, likeness: str | None, key: str | 
         other
         for other in twins.alike(tx, likeness, since)
         if other.id != call.id
+        and ledger.has(other)
+        and (key or not currency or other.currency in (None, currency))
         and not (key and key == other.wanted_key)
         and (other.reserved_at is not None or _age(other) < _age(call))  # of two that wait, the first leads
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from counterfoil.core import money
 from counterfoil.core.calls import Call, State
 from counterfoil.core.runs import ToolUse
 from counterfoil.store import usage
@@ -17,7 +18,7 @@ def take_again(tx: RunTransaction, call: Call) -> None:
     """Reserve what a call had given up. Another call may have taken its key meanwhile, and keeps it."""
     call.reserved_at = tx.now
     if call.wanted_key:
-        usage.lock(tx, call.ledger_name)
+        usage.lock(tx, call.ledger)
         if usage.key_holder(tx, call, call.wanted_key) is None:
             call.business_key = call.wanted_key
 
@@ -27,7 +28,8 @@ def count(use: ToolUse, call: Call, sign: int = 1) -> None:
     if call.state in (State.SUCCEEDED, State.PENDING) and not call.echo_of:
         use.succeeded += sign * (call.state is State.SUCCEEDED)
         use.pending += sign * (call.state is State.PENDING)
-        use.amount += sign * abs(call.amount or 0)
+        if call.amount:
+            money.add_to(use.amounts, call.currency, call.amount.copy_sign(sign))
 
 
 @contextmanager

@@ -1,16 +1,24 @@
 """The runtime's own list of a run's writes, as a model is told of it."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
+from counterfoil.core import money
 from counterfoil.core.calls import Call, State
 from counterfoil.core.values import JsonObject, clip, compact
 
 
 class Total(BaseModel):
     calls: int = 0
-    amount: float | None = None
+    amount: Decimal | None = None  # of the calls with no currency
+    amounts: dict[str, Decimal] = {}  # by currency, in the unit that the tool takes
+
+    @model_serializer(mode="wrap")
+    def _only_what_applies(self, dump: SerializerFunctionWrapHandler) -> JsonObject:
+        unused = "amounts" if not self.amounts else "amount" if self.amount is None else None
+        return {name: value for name, value in dump(self).items() if name != unused}
 
 
 Totals = dict[str, dict[str, Total]]  # by tool, then by standing
@@ -45,6 +53,10 @@ def add_up(found: Iterable[Call], totals: Totals) -> Totals:
     for call in found:
         total = totals.setdefault(call.tool, {}).setdefault(standing(call), Total())
         total.calls += 1
-        if call.amount is not None:
-            total.amount = round((total.amount or 0) + call.amount, 6)
+        if call.amount is None or not call.attempts:
+            continue
+        if call.currency:
+            money.add_to(total.amounts, call.currency, call.amount)
+        else:
+            total.amount = money.total(total.amount or Decimal(0), call.amount)
     return totals

@@ -8,6 +8,7 @@ from counterfoil.core.errors import SetupError
 from counterfoil.core.values import JsonObject
 from counterfoil.policies.bundle import Bundle
 from counterfoil.policies.compiler import compile_rules
+from counterfoil.policies.currencies import currency_problems
 from counterfoil.policies.grammar import unknown_syntax
 from counterfoil.policies.lint import module_problems, rule_problems, stranded_in_tests
 from counterfoil.policies.problem import Problem
@@ -76,4 +77,5 @@ def _judge(catalog: Catalog, sources: Sources, trees: list[JsonObject]) -> list[
         *stranded_in_tests(sources.modules),
         *rule_problems(program),
         *type_problems(program, catalog),
+        *currency_problems(program, catalog),
     ]

@@ -1,11 +1,12 @@
 """What Rego sees as `input`. The start-up type check is built from these same types."""
 
-from typing import Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from counterfoil.core import money
 from counterfoil.core.calls import RepeatKind
-from counterfoil.core.values import Json, JsonObject
+from counterfoil.core.values import Json, JsonObject, plain
 
 Window = Literal["hour", "day", "week", "month"]
 
@@ -33,7 +34,8 @@ class Earlier(TypedDict):
     calls: int
     succeeded: int
     pending: int
-    amount: float  # of those that succeeded or are pending
+    amount: float  # of those that succeeded or are pending, in this call's currency
+    amounts: dict[str, float]  # the same, for each currency
 
 
 class RunFacts(TypedDict):
@@ -56,14 +58,24 @@ class CallFacts(TypedDict):
 
 
 class Tally(TypedDict):
-    calls: int
-    amount: float
+    calls: int  # in any currency
+    amount: float  # in this call's currency, and in the unit of its amount
+    total: NotRequired[float | None]  # with this call's amount, added exactly
+
+
+class MoneyFormat(TypedDict):
+    """How to write an amount of this call's currency."""
+
+    symbol: str
+    decimals: int  # the fewest to show
+    places: int  # by which the point moves left, for an amount in minor units
 
 
 class Usage(TypedDict, total=False):
-    """This tool's other writes that succeeded or still may, in rolling windows."""
+    """The ledger's other writes that succeeded or still may, in rolling windows."""
 
     tool: dict[Window, Tally]
+    tenant: dict[Window, Tally]
     principal: dict[Window, Tally]
     party: dict[Window, Tally]
 
@@ -72,6 +84,8 @@ class PolicyInput(TypedDict):
     tool: JsonObject  # Contract.facts
     args: JsonObject
     amount: float | None
+    currency: str | None
+    money_format: NotRequired[MoneyFormat]
     party: str | None
     resource: Json
     principal: Person
@@ -80,3 +94,35 @@ class PolicyInput(TypedDict):
     usage: Usage
     approvals: list[Approver]
     now: int  # nanoseconds, as Rego's time functions take them
+
+
+def completed(input: PolicyInput) -> JsonObject:
+    """The input with what follows from the rest of it, which the audit trail need not hold.
+
+    OPA adds in binary: for a third of the pairs of amounts that make 100.10, it finds the sum greater.
+    """
+    whole: dict[str, Any] = dict(input)
+    if isinstance(code := whole.get("currency"), str):
+        tool = input["tool"]
+        places = (
+            (tool.get("exponents") or {}).get(code, money.exponent(code)) if tool.get("minor_units") else 0
+        )
+        whole["money_format"] = {
+            "symbol": money.symbol(code),
+            "decimals": money.exponent(code),
+            "places": places,
+        }
+    if usage := whole.get("usage"):
+        whole["usage"] = {
+            scope: {window: _with_total(tally, input["amount"]) for window, tally in windows.items()}
+            for scope, windows in usage.items()
+        }
+    return whole
+
+
+def _with_total(tally: JsonObject, amount: Json) -> JsonObject:
+    try:
+        total = money.total(money.read_amount(tally.get("amount")), money.size(money.read_amount(amount)))
+    except ValueError:  # the amount is not known
+        return tally | {"total": None}
+    return tally | {"total": plain(total)}

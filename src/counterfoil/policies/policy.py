@@ -13,7 +13,7 @@ from counterfoil.policies.answers import About, DecisionReply, VisibilityReply
 from counterfoil.policies.bundle import Bundle
 from counterfoil.policies.client import Opa
 from counterfoil.policies.explain import Explanation, fired_rules
-from counterfoil.policies.input import PolicyInput, Window
+from counterfoil.policies.input import PolicyInput, Window, completed
 
 log = logging.getLogger("counterfoil.policy")
 
@@ -64,7 +64,7 @@ class Policy:
         return self._windows | self._shadow.usage_windows if self._shadow else self._windows
 
     async def decide(self, input: PolicyInput) -> Decision:
-        decision = self._decision(input, (await self._opa.ask("decide", input))["result"])
+        decision = self._decision(input, (await self._opa.ask("decide", completed(input)))["result"])
         if self._shadow and not self._for_shadow.full():
             self._for_shadow.put_nowait((input.copy(), decision))
         return decision
@@ -83,7 +83,7 @@ class Policy:
 
     async def explain(self, input: PolicyInput) -> Explanation:
         bundle = self._bundle
-        reply = await self._opa.ask("decide", input, explain="full", pretty="true")
+        reply = await self._opa.ask("decide", completed(input), explain="full", pretty="true")
         decision = self._decision(input, reply["result"])
         modules = bundle.sources.rules if decision.revision == bundle.revision else []
         return Explanation(decision, fired_rules(reply.get("explanation", ()), modules))
@@ -123,7 +123,7 @@ class Policy:
 
     async def _decide_batch(self, batch: list[PolicyInput]) -> list[Outcome]:
         try:
-            results = (await self._opa.ask("decide_many", batch))["result"]
+            results = (await self._opa.ask("decide_many", list(map(completed, batch))))["result"]
         except PolicyFault as fault:
             if fault.transient or len(batch) == 1:
                 return [fault] * len(batch)

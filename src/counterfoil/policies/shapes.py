@@ -175,6 +175,8 @@ class Catalog:
             case ["usage", "party", *_] if names and self.tools is not None:
                 if not any(self.tools[name].contract.party for name in names):
                     return Missing(route[:3], frozenset())
+        if route[1] == "usage" and route[4:] == ("total",) and isinstance(self.find(route[:4], names), list):
+            return self.find(("input", "amount"), names)  # null just when that is
         if route[1] not in _common():
             return Missing(route[:2], frozenset(_common()))
         shapes = _common()[str(route[1])]

@@ -13,7 +13,7 @@ from counterfoil.policies.shapes import ABSENT, Catalog, Missing, Shape, what_is
 Finding = tuple[str, str, str]  # code, message, fix
 
 _EQUALITY = frozenset({"equal", "eq", "neq", "may_equal"})
-_ORDER = frozenset({"gt", "gte", "lt", "lte"})
+ORDER = frozenset({"gt", "gte", "lt", "lte"})
 _TYPE_TESTS = frozenset(
     {"is_number", "is_string", "is_null", "is_boolean", "is_array", "is_object", "type_name"}
 )
@@ -45,7 +45,7 @@ def type_problems(program: Program, catalog: Catalog) -> Iterator[Problem]:
         yield from _contradiction(TOOL_NAME, top.tools)
         yield from _contradiction(AGENT_NAME, top.agents)
         for branch, conditions in top.walk():
-            if (tools := _tools_meeting(conditions, catalog)) is None:
+            if (tools := tools_meeting(conditions, catalog)) is None:
                 continue
             for use in branch.uses:
                 for code, message, fix in _Checker(program, catalog, tools, tests[use.file]).check(use):
@@ -55,7 +55,7 @@ def type_problems(program: Program, catalog: Catalog) -> Iterator[Problem]:
                         absent_data.add(message)
 
 
-def _tools_meeting(conditions: Sequence[Use], catalog: Catalog) -> tuple[str, ...] | None:
+def tools_meeting(conditions: Sequence[Use], catalog: Catalog) -> tuple[str, ...] | None:
     """Empty when any tool may, and None when none can."""
     named = [[name for name in use.operands[0].options if isinstance(name, str)] for use in conditions]
     if not (known := [names for names in named if set(names) & set(catalog.tools or ())]):
@@ -117,8 +117,8 @@ class _Checker:
                 yield from self.data_field(value.route)
             case "key", [key, keys] if _is_named_by_us(key.route) or not keys.route:
                 yield from self.choices(key, Value(options=tuple(filter(_is_name, keys.options))))
-            case operator, [left, right] if operator in _EQUALITY | _ORDER:
-                yield from self.kinds_agree(left, right, ordered=operator in _ORDER)
+            case operator, [left, right] if operator in _EQUALITY | ORDER:
+                yield from self.kinds_agree(left, right, ordered=operator in ORDER)
                 for subject, given in ((left, right), (right, left)) if operator in _EQUALITY else ():
                     yield from self.choices(subject, given)
                     yield from self.literals_fit(subject, given)

@@ -7,7 +7,7 @@ Values pass to the driver and back unconverted, so a boolean column reads as 0 o
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
-from sqlalchemy import ClauseElement, Connection, Dialect
+from sqlalchemy import ClauseElement, ColumnElement, Connection, Dialect, bindparam
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 
@@ -29,6 +29,15 @@ class Prepared:
             fixed = {name: bind.value for bind, name in compiled.bind_names.items() if not bind.required}
             self._compiled[key] = compiled.string, fixed
         return self._compiled[key]
+
+
+def one_of(column: ColumnElement[Any], name: str, count: int) -> ColumnElement[bool]:
+    """An `IN` of so many values, which `spread` names. SQLAlchemy's own would be compiled anew each time."""
+    return column.in_([bindparam(f"{name}{index}") for index in range(count)])
+
+
+def spread(name: str, values: Sequence[Any]) -> dict[str, Any]:
+    return {f"{name}{index}": value for index, value in enumerate(values)}
 
 
 class Cursor:

@@ -90,9 +90,11 @@ calls = _table(
     Column("caller_key", Text),
     Column("reference_key", Text),
     Column("ledger_name", Text),
+    Column("ledger", Text),
     Column("person", Text),
     Column("party", Text),
-    Column("amount", Double),
+    Column("amount", Text),  # exact, and in whole units where it has a currency
+    Column("currency", Text),
     Column("business_key", Text),
     Column("reserved_at", Double),
     Column("ended_at", Double),
@@ -106,22 +108,27 @@ calls = _table(
     Index("calls_by_person", "person", "proposed_at"),
     _partial("calls_by_state", "state != 'succeeded'", "state", "proposed_at"),
     _partial("calls_open", "ended_at IS NULL", "state", "run_id"),
-    _partial("calls_by_business_key", "business_key IS NOT NULL", "business_key", "tenant", unique=True),
+    _partial(
+        "calls_by_business_key",
+        "business_key IS NOT NULL",
+        "business_key",
+        "tenant",
+        "ledger_name",
+        unique=True,
+    ),
     _partial("calls_by_proposal", "proposed_as IS NOT NULL", "proposed_as"),
     _partial("calls_by_caller_key", "caller_key IS NOT NULL", "caller_key", unique=True),
     _partial("calls_by_reference", "reference_key IS NOT NULL", "reference_key"),
     _partial("calls_by_likeness", "likeness IS NOT NULL", "likeness"),
-    _partial(
-        "calls_usage",
-        "reserved_at IS NOT NULL",
-        "ledger_name",
-        "reserved_at",
-        "person",
-        "party",
-        "amount",
-        "tenant",
+    _partial("calls_usage", "reserved_at IS NOT NULL", "ledger", "reserved_at", "currency", "amount"),
+    *(
+        _partial(f"calls_usage_by_{scope}", "reserved_at IS NOT NULL", "ledger", scope, "reserved_at")
+        for scope in ("tenant", "person", "party")
     ),
 )
+
+# Sums of usage that would be slow to add up again, and for each ledger a stamp that outdates them.
+tallies = _table("tallies", _key("name"), _required("data"))
 
 # The attempts that count against a `max_concurrency`.
 slots = _table("slots", _key("token"), _required("ledger_name"), _required("worker"))

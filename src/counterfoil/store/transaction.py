@@ -1,6 +1,7 @@
 """One transaction: records loaded in it are saved, if they changed, together with their audit records."""
 
 import json
+import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -49,6 +50,9 @@ _INSERT = {table: Prepared(table.insert().inline()) for table in tables.metadata
 _LOCK = Prepared(select(func.pg_advisory_xact_lock(func.hashtextextended(bindparam("name"), 0))))
 _SETTING = Prepared(select(tables.settings.c.data).where(tables.settings.c.name == bindparam("name")))
 
+SETTLING = 60  # seconds for which a reservation stays out of the sums that `tallies` keeps
+_TALLIED = ("reserved_at", "ledger", "amount", "currency", "party")
+
 CLOCK = {
     "sqlite": literal_column("(julianday('now') - 2440587.5) * 86400", Double),
     "postgresql": literal_column("extract(epoch from clock_timestamp())::float8", Double),
@@ -83,6 +87,8 @@ class _Tracked:
 
 def _columns(record: BaseModel) -> JsonObject:
     columns = {name: getattr(record, name) for name in _COPIED[type(record)]}
+    if isinstance(record, Call) and (money := record.money):
+        columns["amount"] = f"{money.amount:f}"
     return columns | {"open_to": quorum.open_to(record)} if isinstance(record, Item) else columns
 
 
@@ -191,6 +197,19 @@ class Transaction:
         self._rows[tables.audit].append(chain.append(self.identity.keys, head, record))
         self.recorded.append(record)
 
+    def outdate_tallies(self, ledger: str) -> None:
+        """Have the ledger's kept sums added up anew."""
+        self.upsert(tables.tallies, name=ledger, data=secrets.token_hex(8))
+
+    def _note_old_reservations(self, before: JsonObject, after: JsonObject) -> None:
+        """A change to a reservation that a kept sum may hold, or may have passed, outdates that sum."""
+        old = [
+            row for row in (before, after) if (row.get("reserved_at") or self.now) < self.now - SETTLING / 2
+        ]
+        if old and any(before.get(name) != after[name] for name in _TALLIED):
+            for ledger in sorted({row["ledger"] or "" for row in old}):
+                self.outdate_tallies(ledger)
+
     def flush(self) -> None:
         """Write what has changed so far. Queries do not see changes before this."""
         _ = self.now  # checks the schema, unless that has been done
@@ -199,6 +218,8 @@ class Transaction:
             if data == tracked.stored and not tracked.extra:
                 continue
             columns = _columns(tracked.record)
+            if kind is Call:
+                self._note_old_reservations(tracked.columns, columns)
             if tracked.stored is None:
                 blank = {"answer": None} if kind is Call else {}
                 self._rows[_HOMES[kind]].append(columns | {"data": data} | blank | tracked.extra)

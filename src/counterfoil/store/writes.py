@@ -8,7 +8,7 @@ from counterfoil.core.calls import Call
 from counterfoil.core.events.calls import CallReversed, CallSettled
 from counterfoil.store import records
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.tables import audit, calls
+from counterfoil.store.tables import audit, calls, tallies
 from counterfoil.store.transaction import Transaction
 
 _AT_ONCE = 200
@@ -68,3 +68,4 @@ def all_writes(tx: Transaction) -> Iterator[Call]:
 def free_every_reservation(tx: Transaction) -> None:
     """Forget all business keys and usage. This is only for an evaluation's own database, between trials."""
     tx.execute(calls.update().values(business_key=None, reserved_at=None))
+    tx.execute(tallies.delete())

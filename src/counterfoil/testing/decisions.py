@@ -15,7 +15,7 @@ from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Thread
 from counterfoil.core.values import compact, plain
-from counterfoil.gate.facts import facts_of, policy_input
+from counterfoil.gate.facts import NoFacts, facts_of, policy_input
 from counterfoil.gate.submit import submit
 from counterfoil.policies.engine import open_policy
 from counterfoil.policies.input import WINDOW_SECONDS, PolicyInput
@@ -43,9 +43,12 @@ async def decide(
     call = new_call(thread.id, 1, 1, tool)
     if failure := submit(run, call, agent.catalog, compact(given)):
         raise ContractError(f"These arguments would never reach policy. {failure.message}")
-    facts = facts_of(declared, call, resource, plain(resource), salt="")
+    try:
+        facts = facts_of(declared, call, resource, plain(resource), salt="")
+    except NoFacts as error:
+        raise ContractError(f"These arguments would never reach policy. {error.failure.message}") from None
     unused = {window: {"calls": 0, "amount": 0} for window in WINDOW_SECONDS}
-    usage = dict.fromkeys(["tool", "principal"] + ["party"] * (facts.party is not None), unused)
+    usage = dict.fromkeys(["tool", "tenant", "principal"] + ["party"] * (facts.party is not None), unused)
     whole = {
         **policy_input(declared, run, call, facts, now.timestamp() if now else time.time()),
         "usage": usage,

@@ -16,6 +16,7 @@ from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json
 from counterfoil.tools.arguments import Arguments, ModelArguments, subschemas
+from counterfoil.tools.currency import currency_mistakes
 from counterfoil.tools.signature import adapt, refuse_generator, return_type, underlying
 
 Function = Callable[[Any, "ToolContext"], Any]
@@ -56,8 +57,12 @@ class Options(TypedDict, total=False):
     settles_within: timedelta
     roles: Sequence[str]
     amount: str
+    currency: str
+    minor_units: bool
+    exponents: Mapping[str, int]
     party: str
     unique_by: str | Sequence[str]
+    ledger: str
     repeatable: bool
     max_concurrency: int
     untrusted: bool
@@ -178,7 +183,11 @@ class Tool:
             refuse(f'retry="reconcile" has no reconciler. Add one with @{self.name}.reconcile.')
         if "preview" in self.hooks and DRY_RUN in properties:
             refuse("a preview adds the argument dry_run by itself. Remove yours.")
-        for path in filter(None, (contract.amount, contract.party, *contract.unique_by)):
+        for mistake in currency_mistakes(contract, self.arguments.schema):
+            refuse(mistake)
+        for path in filter(
+            None, (contract.amount, contract.currency_field, contract.party, *contract.unique_by)
+        ):
             head = path.partition(".")[0]
             if head in properties or (head == "resource" and "resource" in self.hooks):
                 continue

@@ -36,6 +36,10 @@ class Undo(Tool):
             renamed_from=own.renamed_from and undo_name(own.renamed_from),
             retry="never",  # that the write is safe to repeat says nothing about its undo
             amount=None if stale else own.amount,
+            currency=None if stale else own.currency,
+            minor_units=own.minor_units and not stale,
+            exponents=None if stale else own.exponents,
+            ledger=None,  # an undo uses up none of what its write's ledger may do
             approval=tuple(replace(tier, above=None) for tier in own.approval) if stale else own.approval,
             unique_by=(),
             repeatable=False,

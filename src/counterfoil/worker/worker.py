@@ -57,6 +57,7 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
             undos=UndoProposer(app),
             deps=await stack.enter_async_context(app.lifespan()) if app.lifespan else None,
             redact=redact,
+            ledgers=app.ledgers,
             liveness=Liveness(client.db, settings.task_queue),
         )
         await agreement.check(client)

@@ -45,8 +45,9 @@ class Recorded:
         if not (self.concealed and self.input):
             return []
         paths = list(reads)
-        if any(tier["above"] is not None for tier in self.input["tool"]["approval"]):
-            paths.append(("amount",))  # the base policy's
+        thresholds = any(tier["above"] is not None for tier in self.input["tool"]["approval"])
+        if thresholds or any(path[:1] == ("usage",) and path[3:] in ((), ("total",)) for path in paths):
+            paths += [("amount",), ("currency",)]  # the base policy reads these, and a total holds the amount
         return sorted(
             {
                 ".".join(own)
@@ -92,7 +93,9 @@ def _recorded(row: Stored, body: JsonObject, contract: JsonObject | None) -> Rec
 def _complete(input: JsonObject) -> JsonObject:
     """A recorded input, with the fields that 0.1.0 did not have. It knew only one kind of repeat."""
     call = {"repeat_kind": "identical" if input["call"]["repeats"] else None} | input["call"]
-    return input | {"call": call, "run": {"on_behalf_of": None} | input["run"]}
+    earlier = [{"amounts": {}} | use for use in input["run"]["earlier"]]
+    run = {"on_behalf_of": None} | input["run"] | {"earlier": earlier}
+    return {"currency": None} | input | {"call": call, "run": run}
 
 
 def _covered(value: Json, path: InputPath) -> Iterator[InputPath]:

@@ -19,6 +19,7 @@ from counterfoil.policies.engine import open_policy
 from counterfoil.policies.policy import Policy
 from counterfoil.quality.backtest import recorded
 from counterfoil.quality.backtest.recorded import Recorded
+from counterfoil.quality.backtest.terms import Terms
 from counterfoil.quality.backtest.usage import PastUsage
 from counterfoil.quality.report import Report
 from counterfoil.store.decisions import count_decisions, last_plans
@@ -100,7 +101,7 @@ async def backtest(
     report = BacktestReport(allowed=[kind for kind in KINDS if kind in allow], changes=[])
     changes: dict[tuple[str, Kind], Change] = {}
     async with own_opa(app, folders, client) as policy:
-        replay = _Replay(client, policy, await recorded.paths_read(folders))
+        replay = _Replay(client, app, policy, await recorded.paths_read(folders))
         total, done = await client.db.read(count_decisions), 0
         async for page in _pages(client):
             recent = [each for each in page if since is None or each.at >= since.timestamp()]
@@ -129,12 +130,15 @@ async def _pages(client: Client) -> AsyncIterator[list[Recorded]]:
 
 
 class _Replay:
-    def __init__(self, client: Client, policy: Policy, reads: set[recorded.InputPath]) -> None:
+    def __init__(self, client: Client, app: App, policy: Policy, reads: set[recorded.InputPath]) -> None:
         self.usage_rebuilt = 0
         self.retried: dict[str, Change] = {}  # by call; only its last decision counts
         self._client, self._policy, self._reads = client, policy, reads
         by_party = any(path[:2] in ((), ("usage",), ("usage", "party")) for path in reads)
         self._reads_to_rebuild = reads | {("party",)} if by_party else reads
+        by_tenant = any(path[:2] in ((), ("usage",), ("usage", "tenant")) for path in reads)
+        self._scopes = ["tool", "tenant"] if by_tenant else ["tool"]  # 0.1.0 recorded no tenant's usage
+        self._terms = Terms(app)
         self._usage: PastUsage | None = None
 
     async def changes(self, page: list[Recorded]) -> list[tuple[Recorded, Kind, str]]:
@@ -165,11 +169,13 @@ class _Replay:
         if old.input is None:
             return "Its run has been erased."
         windows = self._policy.usage_windows
-        lacks_usage = not windows <= old.input["usage"].get("tool", {}).keys()
+        self._terms.apply_to(old.input)
+        seen: JsonObject = dict(old.input["usage"])
+        lacks_usage = any(not windows <= seen.get(scope, {}).keys() for scope in self._scopes)
         if hidden := old.hidden_from(self._reads_to_rebuild if lacks_usage else self._reads):
             return f"The rules can read {', '.join(hidden)}, which the audit trail holds only as a digest."
         if lacks_usage:
-            self._usage = self._usage or await self._client.db.read(PastUsage)
+            self._usage = self._usage or await self._client.db.read(lambda tx: PastUsage(tx, self._terms))
             self._usage.fill(old.input, old.at, windows)
             self.usage_rebuilt += old.input["tool"]["side_effect"] != "read"
         return None

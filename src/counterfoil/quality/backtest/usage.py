@@ -4,20 +4,21 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import accumulate
 from typing import Any
 
+from counterfoil.core import money
 from counterfoil.core.calls import Call
 from counterfoil.core.marks import party_key
-from counterfoil.core.values import plain
+from counterfoil.gate.amounts import as_seen
 from counterfoil.policies.input import WINDOW_SECONDS, PolicyInput, Window
+from counterfoil.quality.backtest.terms import Terms
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.writes import all_writes
 
-# The tool's ledger name; tool, principal or party; which one; and the tenant, or None for all of them.
-Scope = tuple[str | None, str, str | None, str | None]
-
-_MILLIONTHS = 1_000_000  # amounts are summed as integers, as differences of large float sums would drift
+Scope = tuple[str, str, str | None]  # a ledger's name; tool, tenant, principal or party; which one
+Part = tuple[str, str]  # a tenant and a currency
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +26,9 @@ class _Reservation:
     began: float
     renewed: float  # a window runs from the last send
     freed: float
-    amount: int
+    amount: Decimal  # its size, in whole units
+    currency: str
+    party: str | None
 
     def ends(self, window: Window) -> float:
         return min(self.freed, self.renewed + WINDOW_SECONDS[window])
@@ -34,66 +37,80 @@ class _Reservation:
 class _Steps:
     """The count and the sum of the events up to any time."""
 
-    def __init__(self, events: list[tuple[float, int]]) -> None:
+    def __init__(self, events: list[tuple[float, Decimal]]) -> None:
         events.sort()
         self._times = [time for time, _ in events]
-        self._sums = [0, *accumulate(amount for _, amount in events)]
+        self._sums = list(accumulate((amount for _, amount in events), money.EXACT.add, initial=Decimal(0)))
 
-    def until(self, time: float) -> tuple[int, int]:
+    def until(self, time: float) -> tuple[int, Decimal]:
         count = bisect_right(self._times, time)
         return count, self._sums[count]
 
 
 class PastUsage:
-    def __init__(self, tx: RunTransaction) -> None:
-        self._tx = tx  # only for its salt
-        self._by_scope: defaultdict[Scope, list[_Reservation]] = defaultdict(list)
-        self._by_call: dict[str, tuple[_Reservation, str | None]] = {}
-        self._steps: dict[tuple[Scope, Window], tuple[_Steps, _Steps]] = {}
+    def __init__(self, tx: RunTransaction, terms: Terms) -> None:
+        self._salt, self._terms = tx.identity.salt, terms
+        self._by_scope: defaultdict[Scope, dict[Part, list[_Reservation]]] = defaultdict(dict)
+        self._by_call: dict[str, _Reservation] = {}
+        self._steps: dict[tuple[Scope, Part, Window], tuple[_Steps, _Steps]] = {}
         for call in all_writes(tx):
             if call.attempts:
                 self._add(call)
 
     def _add(self, call: Call) -> None:
         began = round(call.attempts[0].started, 3)  # as the audit trail rounds its times
-        freed = (
-            float("inf")
-            if call.reserved_at
-            else call.reversed_at or call.settled_at or call.ended_at or began
+        ended = call.reversed_at or call.settled_at or call.ended_at or began
+        freed = float("inf") if call.reserved_at else ended
+        moved = self._terms.money_of(call)
+        self._by_call[call.id] = reservation = _Reservation(
+            began=began,
+            renewed=max(call.reserved_at or began, began),
+            freed=max(freed, began),
+            amount=money.size(moved.amount),
+            currency=moved.currency or money.NO_CURRENCY,
+            party=call.party,
         )
-        amount = round(abs(call.amount or 0) * _MILLIONTHS)
-        reservation = _Reservation(began, max(call.reserved_at or began, began), max(freed, began), amount)
-        self._by_call[call.id] = reservation, call.party
+        ledger, part = self._terms.ledger_of(call), (call.tenant, reservation.currency)
         for scope, who in (("tool", None), ("principal", call.person), ("party", call.party)):
             if scope == "tool" or who is not None:
-                for tenant in (None, call.tenant):
-                    self._by_scope[call.ledger_name, scope, who, tenant].append(reservation)
+                self._by_scope[ledger, scope, who].setdefault(part, []).append(reservation)
 
     def fill(self, input: PolicyInput, at: float, windows: Collection[Window]) -> None:
         """Add the windows that the input lacks. Those that it has are what policy really saw."""
-        name = input["tool"]["renamed_from"] or input["tool"]["name"]
-        scopes = {"tool": None, "principal": input["principal"]["id"].casefold()}
+        ledger, denomination = self._terms.of_input(input)
+        scopes: dict[str, Scope] = {
+            "tool": (ledger, "tool", None),
+            "tenant": (ledger, "tool", None),
+            "principal": (ledger, "principal", input["principal"]["id"].casefold()),
+        }
         if input["party"] is not None:
-            scopes["party"] = party_key(input["party"], self._tx.identity.salt)
-        own, own_party = self._by_call.get(input["call"]["id"], (None, None))
+            scopes["party"] = ledger, "party", party_key(input["party"], self._salt)
+        own = self._by_call.get(input["call"]["id"])
         usage: Any = input["usage"]
-        tenant = input["principal"]["tenant"]
-        for scope, who in scopes.items():
-            tenants = [None] if scope == "tool" or not tenant else [tenant, ""]  # as the gate counts them
-            tallies = usage.setdefault(scope, {})
+        for name, scope in scopes.items():
+            tallies = usage.setdefault(name, {})
+            tenant = None if name == "tool" else input["principal"]["tenant"]
             for window in (window for window in windows if window not in tallies):
-                held = [self._held((name, scope, who, each), window, at) for each in tenants]
-                count, amount = map(sum, zip(*held, strict=True))
-                if own and own.began <= at < own.ends(window) and (scope != "party" or who == own_party):
-                    count, amount = count - 1, amount - own.amount
-                tallies[window] = {"calls": count, "amount": plain(amount / _MILLIONTHS)}
+                count, amounts = self._held(scope, tenant, window, at)
+                if own and own.began <= at < own.ends(window) and (name != "party" or scope[2] == own.party):
+                    count -= 1
+                    money.add_to(amounts, own.currency, own.amount.copy_negate())
+                tallies[window] = as_seen(count, amounts, input["currency"], denomination)
 
-    def _held(self, scope: Scope, window: Window, at: float) -> tuple[int, int]:
-        if (scope, window) not in self._steps:
-            held = self._by_scope.get(scope, [])
-            self._steps[scope, window] = (
-                _Steps([(each.began, each.amount) for each in held]),
-                _Steps([(each.ends(window), each.amount) for each in held]),
-            )
-        (begun, added), (ended, freed) = (steps.until(at) for steps in self._steps[scope, window])
-        return begun - ended, added - freed
+    def _held(
+        self, scope: Scope, tenant: str | None, window: Window, at: float
+    ) -> tuple[int, dict[str, Decimal]]:
+        count = 0
+        amounts: dict[str, Decimal] = {}
+        for part, held in self._by_scope.get(scope, {}).items():
+            if tenant and part[0] not in (tenant, ""):
+                continue
+            if (scope, part, window) not in self._steps:
+                self._steps[scope, part, window] = (
+                    _Steps([(each.began, each.amount) for each in held]),
+                    _Steps([(each.ends(window), each.amount) for each in held]),
+                )
+            (begun, added), (ended, freed) = (steps.until(at) for steps in self._steps[scope, part, window])
+            count += begun - ended
+            money.add_to(amounts, part[1], money.EXACT.subtract(added, freed))
+        return count, amounts

@@ -1,15 +1,16 @@
 """From 0.1.0 to 0.2.0, as a list of small steps. All run in one transaction."""
 
 import json
-import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from itertools import takewhile
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
 
-from counterfoil.core import marks
+from counterfoil.core import marks, money
 from counterfoil.core.values import field_at, loads
 
 revision = "0002"
@@ -69,9 +70,8 @@ def add_what_ties_calls_together() -> None:
     op.add_column("calls", sa.Column("tenant", sa.Text(), nullable=False, server_default=""))
     op.drop_index("calls_by_business_key", "calls")
     op.drop_index("calls_usage", "calls")
-    _index_calls("calls_by_business_key", "business_key", ["business_key", "tenant"], unique=True)
     _index_calls(
-        "calls_usage", "reserved_at", ["ledger_name", "reserved_at", "person", "party", "amount", "tenant"]
+        "calls_by_business_key", "business_key", ["business_key", "tenant", "ledger_name"], unique=True
     )
     _index_calls("calls_by_proposal", "proposed_as", ["proposed_as"])
     _index_calls("calls_by_likeness", "likeness", ["likeness"])
@@ -80,6 +80,21 @@ def add_what_ties_calls_together() -> None:
         sa.Column("token", sa.Text(), primary_key=True),
         *(sa.Column(name, sa.Text(), nullable=False) for name in ("ledger_name", "worker")),
     )
+
+
+def make_room_for_money() -> None:
+    """Amounts become exact text, and calls gain a ledger. `bring_calls_up_to_date` fills both in."""
+    op.drop_column("calls", "amount")
+    for name in ("ledger", "amount", "currency"):
+        op.add_column("calls", sa.Column(name, sa.Text()))
+    op.create_table(
+        "tallies",
+        sa.Column("name", sa.Text(), primary_key=True),
+        sa.Column("data", sa.Text(), nullable=False),
+    )
+    _index_calls("calls_usage", "reserved_at", ["ledger", "reserved_at", "currency", "amount"])
+    for scope in ("tenant", "person", "party"):
+        _index_calls(f"calls_usage_by_{scope}", "reserved_at", ["ledger", scope, "reserved_at"])
 
 
 def _index_calls(name: str, present: str, columns: list[str], *, unique: bool = False) -> None:
@@ -96,24 +111,37 @@ def _pages(query: str) -> Iterator[Sequence[Any]]:
 
 
 def bring_calls_up_to_date() -> None:
-    """Give each call its tenant, its exact business key and likeness, and the states that are new."""
+    """Give each call its tenant, ledger, exact amount, business key and likeness, and the new states."""
     bind = op.get_bind()
     identity = bind.scalar(sa.text("SELECT data FROM settings WHERE name = 'identity'"))
     salt = json.loads(identity)["salt"] if identity else ""
     contracts = {
         id: json.loads(data) for id, data in bind.execute(sa.text("SELECT digest, data FROM contracts"))
     }
-    copied = ("state", "tenant", "item_id", "business_key", "likeness", "handed_back", "data")
+    copied = (
+        "state",
+        "tenant",
+        "ledger",
+        "amount",
+        "item_id",
+        "business_key",
+        "likeness",
+        "handed_back",
+        "data",
+    )
     update = sa.text(f"UPDATE calls SET {', '.join(f'{name} = :{name}' for name in copied)} WHERE id = :id")
     query = "SELECT calls.id, calls.data, runs.tenant FROM calls JOIN runs ON runs.id = run_id"
     for rows in _pages(f"{query} WHERE calls.id > :after"):
         changes = []
         for id, data, tenant in rows:
             call = json.loads(data)
+            contract = contracts.get(call.get("contract"))
+            known = _with_resource(call, contract) if call.get("writes") else call
+            if (amount := _amount(known, contract)) is not None:
+                call["amount"] = f"{amount:f}"
             if call.get("writes"):
-                call["tenant"] = tenant or ""
-                contract = contracts.get(call.get("contract"))
-                call |= _marks(_with_resource(call, contract), contract, salt)
+                call |= {"tenant": tenant or "", "ledger": call.get("ledger_name")}
+                call |= _marks(known, contract, amount, salt)
             if call.get("reversed_at"):
                 call["state"] = "reversed"
             elif call.get("dry_run") and call.get("state") == "succeeded":
@@ -149,39 +177,50 @@ def _with_resource(call: dict[str, Any], contract: dict[str, Any] | None) -> dic
     return call
 
 
-def _marks(call: dict[str, Any], contract: dict[str, Any] | None, salt: str) -> dict[str, str]:
+def _amount(call: dict[str, Any], contract: dict[str, Any] | None) -> Decimal | None:
+    """The amount as its arguments have it. 0.1.0 stored a float, and nothing for one written as text."""
+    path = contract["amount"] if contract else None
+    for written in (field_at(call.get("args"), path), call.get("amount")):
+        with suppress(ValueError):
+            return money.read_amount(written)
+    return None
+
+
+def _marks(
+    call: dict[str, Any], contract: dict[str, Any] | None, amount: Decimal | None, salt: str
+) -> dict[str, str]:
     """What the call's arguments still give. An erased call keeps the folded key that it has."""
     args, name = call.get("args"), call.get("ledger_name", "")
     if not (args and contract) or call.get("undoes"):
         return {}
     if parts := [field_at(args, path) for path in contract["unique_by"]]:
-        key = marks.business_key(name, parts, salt)
-        if call.get("wanted_key", key.folded) != key.folded or None in parts:
+        key = marks.business_key([name], parts, salt)
+        if call.get("wanted_key") not in (None, *key.folded) or None in parts:
             return {}
         held = {"business_key": key.exact} if call.get("business_key") else {}
         return {"wanted_key": key.exact, "likeness": key.near} | held
     if contract["side_effect"] != "financial" or contract["repeatable"]:
         return {}
-    party, amount = field_at(args, contract["party"]), field_at(args, contract["amount"])
-    return {"likeness": marks.payment_likeness(name, party, amount, args, salt)}
+    return {"likeness": marks.payment_likeness(field_at(args, contract["party"]), amount, args, salt)}
 
 
 def count_what_still_stands() -> None:
-    """Take reversed writes out of their runs' totals, and mend any total that overflowed to null."""
+    """Add up each run's totals anew. They were floats, which could overflow, and counted reversed writes."""
     bind = op.get_bind()
-    reversed_in = sa.text("SELECT data FROM calls WHERE run_id = :id AND state = 'reversed'")
-    touched = "(id IN (SELECT run_id FROM calls WHERE state = 'reversed') OR data LIKE '%\"amount\"\\:null%')"
-    for rows in _pages(f"SELECT id, data FROM runs WHERE id > :after AND {touched}"):
+    standing = sa.text("SELECT data FROM calls WHERE run_id = :id AND state = 'succeeded'")
+    touched = "SELECT 1 FROM calls WHERE run_id = runs.id AND (state = 'reversed' OR amount IS NOT NULL)"
+    for rows in _pages(f"SELECT id, data FROM runs WHERE id > :after AND EXISTS ({touched})"):
         for id, data in rows:
             run = json.loads(data)
-            for use in run["used"].values():
-                if use.get("amount", 0) is None:
-                    use["amount"] = sys.float_info.max
-            for call in map(json.loads, bind.scalars(reversed_in, {"id": id}).all()):
-                if "failure" not in call:  # a partial write was never counted
-                    use = run["used"][call["tool"]]
-                    use["succeeded"] -= 1
-                    use["amount"] = use.get("amount", 0) - abs(call.get("amount", 0))
+            made = [
+                call for call in map(json.loads, bind.scalars(standing, {"id": id})) if "echo_of" not in call
+            ]
+            for tool, use in run.get("used", {}).items():
+                sizes = [money.size(Decimal(call.get("amount", 0))) for call in made if call["tool"] == tool]
+                use.pop("amount", None)
+                use["succeeded"] = len(sizes)
+                if any(sizes):
+                    use["amounts"] = {money.NO_CURRENCY: f"{money.total(*sizes):f}"}
             mended = json.dumps(run, separators=(",", ":"))
             bind.execute(sa.text("UPDATE runs SET data = :data WHERE id = :id"), {"id": id, "data": mended})
 
@@ -249,6 +288,7 @@ STEPS = [
     rebuild_the_outbox,
     index_retention_by_app,
     add_what_ties_calls_together,
+    make_room_for_money,
     bring_calls_up_to_date,
     count_what_still_stands,
     add_sessions,

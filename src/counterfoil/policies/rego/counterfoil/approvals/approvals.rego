@@ -2,6 +2,8 @@
 # description: Who must approve a call, and whether they have.
 package counterfoil.approvals
 
+import data.counterfoil.money
+
 day := 86400
 
 requirements := [] if {
@@ -25,12 +27,18 @@ from_contract contains once_more("The back end asked for an approval.") if input
 
 # Undefined when the amount is within the threshold. A negative amount moves as much money as a positive one.
 why(above) := sprintf("%s always needs approval.", [input.tool.name]) if {
-	not is_number(above)
-} else := sprintf("The amount is not known, so it counts as over %v.", [above]) if {
-	not amount_known
-} else := sprintf("%v is over %v.", [object.get(input.tool, "amount", "The amount"), above]) if {
-	abs(input.amount) > above
+	not type_name(above) in {"number", "object"}
+} else := sprintf("No threshold is set for %s, so any amount counts as over it.", [money.currency]) if {
+	not money.limit(above)
+} else := sprintf("The amount is not known, so it counts as over %s.", [money.text(money.limit(above))]) if {
+	not money.size
+} else := sprintf("%v is over %s.", [amount_name, money.text(money.limit(above))]) if {
+	money.size > money.limit(above)
 }
+
+amount_name := "The amount" if {
+	is_string(input.currency)
+} else := object.get(input.tool, "amount", "The amount")
 
 # A look-alike may be in a run that the reader cannot see, so its id is not in these words.
 likeness := "Its business key is nearly that of another call, which may be the same thing." if {
@@ -44,14 +52,16 @@ likeness := "Its business key is nearly that of another call, which may be the s
 	input.call.repeat_kind == "rejected"
 } else := sprintf("It repeats %v, which was already made.", [input.call.repeats])
 
-amount_known if is_number(input.amount)
-
 once_more(reason) := object.union(first_tier, {"quorum": 1, "reason": reason})
 
 default first_tier := {"role": "approver"}
 
 # The tier with the lowest threshold. Null sorts before every number.
-first_tier := min([[tier.above, i, tier] | some i, tier in input.tool.approval])[2]
+first_tier := min([[rank(tier.above), i, tier] | some i, tier in input.tool.approval])[2]
+
+rank(above) := most if {
+	most := money.limit(above)
+} else := above
 
 merged(role, entries) := {
 	"role": role,
