@@ -167,7 +167,7 @@ async def test_a_vote_binds_the_currency(changed):
             return [item for item in await stack.client.inbox() if item.revision > 1]
 
         [item] = await until(asked_again)
-        assert (item.votes, bank.payments) == ([], [])
+        assert (item.votes, item.money.text, bank.payments) == ([], "KWD 100.000", [])
         await stack.client.approve(item.id, by=BO)
         assert (await stack.client.call_result(call.id)).state == "succeeded"
 

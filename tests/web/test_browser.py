@@ -61,7 +61,7 @@ def press(page, target):
 def test_an_approver_finds_and_approves_a_payment_by_keyboard(page, office):
     item = office.item(pay_invoice(supplier="Keys Ltd"))
     sign_in(page, office, BO)
-    press(page, page.get_by_role("link", name="6,000.00 EUR Supplier Keys Ltd"))
+    press(page, page.get_by_role("link", name="€6,000.00 Supplier Keys Ltd"))
     press(page, page.get_by_role("button", name="Approve", exact=True))
     expect(page.get_by_role("status").filter(has_text="Your decision is")).to_be_visible()
     office.ended(item.run_id)
@@ -147,7 +147,7 @@ def test_an_approver_sees_the_invoice_beside_the_payment_and_a_hostile_file_runs
     sign_in(page, office, BO, f"/items/{item.id}")
     picture = page.get_by_role("img", name="Page 1 of 2")
     wait_until(lambda: picture.evaluate("image => image.naturalWidth"))
-    amount, document = page.get_by_text("6,000.00", exact=True).bounding_box(), picture.bounding_box()
+    amount, document = page.get_by_text("€6,000.00", exact=True).last.bounding_box(), picture.bounding_box()
     assert amount["x"] < document["x"] and max(amount["y"], document["y"]) < 600
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").last.click()

@@ -19,7 +19,7 @@ def test_an_approval_shows_all_that_a_decision_needs(office):
     text = text_of(office.browser(FAY).get(f"/items/{item.id}"))
     for fact in (
         "Supplier Harbour Freight Ltd",
-        "Amount 18,400.00 1,840,000 cents",
+        "Amount €18,400.00 1,840,000 minor units",
         "Balance after 73,100.00",
         "ana clerk · self-asserted Pay the December freight.",
         f"finance 0 of 1 vote {item.needs[0].reasons[0]}",
@@ -158,6 +158,16 @@ def test_a_decision_made_while_no_worker_is_up_is_shown_as_queued(open_office):
     assert "Your decision is queued" in text_of(reply)
     assert "/approve" not in reply.text
     assert office.paid(item.run_id) == []
+
+
+def test_money_is_shown_in_its_own_currency_before_and_after_an_edit(office):
+    item = office.item(pay_invoice(amount_cents=5_000_000, currency="kwd"))
+    assert "Amount KWD 5,000.000" in text_of(office.browser(BO).get("/"))
+    office.do(office.client.approve, item.id, by=BO, edits={"currency": "EUR"})
+    wait_until(lambda: "The amount is over €50.00." in text_of(office.browser(BO).get(f"/items/{item.id}")))
+    shown = text_of(office.browser(BO).get(f"/items/{item.id}"))
+    assert "Amount KWD 5,000.000 5,000,000 minor units €50,000.00 5,000,000 minor units" in shown
+    assert "€50,000.00" in text_of(office.browser(ANA).get(f"/runs/{item.run_id}"))
 
 
 @pytest.mark.parametrize(

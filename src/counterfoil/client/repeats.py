@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
+from counterfoil.client.amounts import MoneyView, money_of
 from counterfoil.core.calls import Call, RepeatKind, State, run_of
 from counterfoil.core.decision import Visibility
 from counterfoil.core.differences import Compared, compare
@@ -37,6 +38,8 @@ class EarlierCall(BaseModel):
     proposed_at: datetime
     args: JsonObject  # as it was made, or would be; empty once it is erased
     proposed_args: JsonObject | None  # if approvers have edited it
+    money: MoneyView | None
+    proposed_money: MoneyView | None
     edited_by: list[str]
     erased: bool
     run_is_visible: bool  # false for someone who sees this call only to decide on the item
@@ -57,9 +60,12 @@ def repeat_view(tx: RunTransaction, item: Item, viewer: Viewer | None) -> Repeat
     call, run = tx.get(Call, item.repeats), tx.get(Run, run_of(item.repeats))
     visible = may_see_call(tx, viewer or item.requester, item.repeats)
     if call and run and (visible or (viewer and _decides(viewer, item, run))):
+        proposed = approvals.first_proposal(tx, call.id) if call.edited_by else None
         facts = {
             "requester": run.principal.id,
-            "proposed_args": approvals.first_proposal(tx, call.id) if call.edited_by else None,
+            "proposed_args": proposed,
+            "money": money_of(call),
+            "proposed_money": money_of(call, proposed) if proposed else None,
             "erased": run.erased_at is not None,
             "run_is_visible": visible,
         }

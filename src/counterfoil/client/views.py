@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from counterfoil.client.amounts import MoneyView, money_of, money_view
 from counterfoil.client.files import FileView, file_view
 from counterfoil.client.repeats import RepeatView, may_see_call, repeat_view
 from counterfoil.core import quorum
@@ -56,6 +57,7 @@ class CallView(BaseModel):
     run_id: str
     tool: str
     args: JsonObject
+    money: MoneyView | None
     state: State
     code: str | None
     message: str | None  # of its failure or, while it is unsettled, of its latest
@@ -133,7 +135,9 @@ class ItemView(BaseModel):
     args: JsonObject
     preview: Json
     files: list[FileView]  # those that its call names, or else the latest of its run
+    money: MoneyView | None
     previous: Shown | None
+    previous_money: MoneyView | None
     repeats: str | None  # the earlier call that it may repeat, if the viewer may see that
     repeat: RepeatView | None
     revision: int
@@ -164,6 +168,7 @@ def call_view(run: Run, call: Call, answer: str | None = None) -> CallView:
     fields = {
         "code": call.failure.code if call.failure and call.ended else None,
         "message": call.failure.message if call.failure and call.state is not State.SUCCEEDED else None,
+        "money": money_of(call),
         "answer": told,
         "duplicate_of": None,
         "result": told.get("result") if told and not (cut or call.failure) else None,
@@ -260,6 +265,9 @@ def item_view(tx: RunTransaction, item: Item, viewer: listing.Viewer | None = No
         "task": clip(runs.task_of(tx, item.run_id) or "", _TASK_BYTES_IN_ITEM),
         "repeats": item.repeats if repeat and repeat.earlier else None,
         "repeat": repeat,
+        "money": money_of(call) if call else money_view(item.denomination, item.args, item.preview),
+        "previous_money": item.previous
+        and money_view(item.denomination, item.previous.args, item.previous.preview),
         "needs": needs,
         "files": list(map(file_view, files.among(tx.open(item.run_id), item.files) if item.files else ())),
         "votes": [vars(vote) for vote in item.votes],

@@ -69,6 +69,8 @@ async def order_list(args: OrderQuery, ctx: ToolContext) -> Orders:
 @tool(
     side_effect="financial",
     amount="amount_cents",
+    currency="USD",
+    minor_units=True,
     approval=Approval(above=5000, role="supervisor"),
     unique_by="order_id",  # one refund an order, however many runs ask for it
     timeout=timedelta(seconds=20),

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 
+from counterfoil.client.amounts import MoneyView
 from counterfoil.client.files import FileView
+from counterfoil.core.money import read_amount
 from counterfoil.core.redaction import each_leaf
 from counterfoil.core.values import Json, canonical, plural
 
@@ -58,17 +60,39 @@ def naming(value: Json, files: Sequence[FileView]) -> Json:
     return each_leaf(value, lambda leaf: names.get(leaf, leaf)) if names else value
 
 
-def fields(value: Json) -> list[Field]:
-    return [] if value is None or value == {} else list(_flatten(value, (), ""))
+def fields(value: Json, money: MoneyView | None = None) -> list[Field]:
+    """Each value within this one. `money` is the amount that a contract names, so its unit is no guess."""
+    found = [] if value is None or value == {} else _flatten(value, (), "")
+    return [_as_money(field, money) if money and _holds(field, money) else field for field in found]
 
 
-def by_path(value: Json) -> dict[Path, Field]:
-    return {field.path: field for field in fields(value)}
+def _holds(field: Field, money: MoneyView) -> bool:
+    return ".".join(map(str, field.path)) == money.field
 
 
-def headline(value: Json, most: int = 3) -> list[Field]:
+def _as_money(field: Field, money: MoneyView) -> Field:
+    try:
+        written = read_amount(field.value)
+    except ValueError:  # something else under the same name, as in a preview
+        return field
+    note = "" if written == money.amount else f"{written:,f} minor units"
+    return replace(field, text=money.text, note=note, style="amount")
+
+
+def by_path(value: Json, money: MoneyView | None = None) -> dict[Path, Field]:
+    return {field.path: field for field in fields(value, money)}
+
+
+def headline(value: Json, money: MoneyView | None = None, most: int = 3) -> list[Field]:
     """The fields that say most in a list: an amount, with the currency beside it, then the first others."""
     found = {field.path: field for field in fields(value) if field.style != "blank"}
+    if money:
+        others = [
+            field
+            for field in found.values()
+            if not _holds(field, money) and field.text.upper() != money.currency
+        ]
+        return [Field(("amount",), money.amount, money.text, style="amount"), *others][:most]
     amount = next((field for field in found.values() if field.style == "amount"), None)
     if amount is None:
         return list(found.values())[:most]
@@ -78,13 +102,19 @@ def headline(value: Json, most: int = 3) -> list[Field]:
     return [amount, *found.values()][:most]
 
 
-def changes(before: Json, after: Json) -> list[Change]:
-    old, new = by_path(before), by_path(after)
+def changes(
+    before: Json, after: Json, was: MoneyView | None = None, now: MoneyView | None = None
+) -> list[Change]:
+    old, new = by_path(before, was), by_path(after, now)
     return [
         Change(old.get(path), new.get(path))
         for path in old | new
-        if not (path in old and path in new and canonical(old[path].value) == canonical(new[path].value))
+        if not (path in old and path in new and _is_same(old[path], new[path]))
     ]
+
+
+def _is_same(one: Field, other: Field) -> bool:
+    return canonical(one.value) == canonical(other.value) and one.text == other.text
 
 
 def _flatten(value: Json, path: Path, currency: str) -> Iterator[Field]:

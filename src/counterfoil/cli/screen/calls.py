@@ -10,7 +10,13 @@ from counterfoil.core.values import writer
 
 def list_calls(screen: Screen, calls: Sequence[CallView]) -> None:
     def row(call: CallView) -> list[Part]:
-        return [call.id, brief(call.tool, 64), standing(call), when(call.proposed_at), arguments(call.args)]
+        return [
+            call.id,
+            brief(call.tool, 64),
+            standing(call),
+            when(call.proposed_at),
+            arguments(call.args, call.money),
+        ]
 
     screen.table(["call", "tool", "state", "made", "arguments"], map(row, calls))
 
@@ -25,6 +31,8 @@ def standing(call: CallView) -> Part:
 
 def show_call(screen: Screen, call: CallView) -> None:
     screen.say((call.id, "bold"), "  ", call.tool, "  ", standing(call))
+    if call.money:
+        screen.field("Amount", call.money.text)
     screen.field("Outcome", in_a_line(call))
     if edited := (call.answer or {}).get("edited_arguments"):
         screen.field("Edited", (f"An approver changed the arguments to {arguments(edited)}", "yellow"))

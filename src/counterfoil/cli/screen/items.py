@@ -25,7 +25,11 @@ def missing_votes(item: ItemView) -> str:
 
 def list_items(screen: Screen, items: Sequence[ItemView]) -> None:
     def row(item: ItemView) -> list[Part]:
-        what = f"{item.tool} {arguments(item.args)}" if item.kind in ("approval", "uncertain") else ""
+        what = (
+            f"{item.tool} {arguments(item.args, item.money)}"
+            if item.kind in ("approval", "uncertain")
+            else ""
+        )
         needs = missing_votes(item) or " and ".join(item.roles) or item.requester.id
         return [
             item.id,
@@ -55,6 +59,9 @@ def show_item(screen: Screen, item: ItemView) -> None:
     if item.repeat:
         show_repeat(screen, item.repeat)
     screen.quote("Task", item.task)
+    if item.money:
+        was = item.previous_money if item.previous_money != item.money else None
+        screen.field("Amount", (item.money.text, "bold"), (f"  (was {was.text})" if was else "", "yellow"))
     if item.tool:
         screen.field("Call", (item.tool, "bold"), (f"  {item.call_id}", "dim"))
         _values(screen, item.args, item.previous.args if item.previous else item.args)

@@ -40,7 +40,7 @@ def show_run(screen: Screen, run: RunView) -> None:
 
 
 def _call_row(call: CallView) -> list[Part]:
-    return [call.id, brief(call.tool, 64), standing(call), arguments(call.args)]
+    return [call.id, brief(call.tool, 64), standing(call), arguments(call.args, call.money)]
 
 
 def show_outcome(screen: Screen, run: RunView) -> None:

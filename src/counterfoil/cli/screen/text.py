@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from rich.console import Console
 from rich.text import Text
 
+from counterfoil.client.amounts import MoneyView
 from counterfoil.core.values import Json, compact, visible
 
 Part = str | tuple[str, str]  # text, or text and its style
@@ -34,10 +35,11 @@ def state(word: str) -> Part:
     return word, _STYLE_OF.get(word, "")
 
 
-def arguments(args: Json) -> str:
+def arguments(args: Json, money: MoneyView | None = None) -> str:
     if not isinstance(args, Mapping):  # the audit trail holds only a digest of these
         return ""
-    return brief(" ".join(f"{name}={brief(compact(value), 60)}" for name, value in args.items()))
+    pairs = [f"{name}={brief(compact(value), 60)}" for name, value in args.items()]
+    return brief(" ".join([money.text, *pairs] if money else pairs))
 
 
 def command(*words: str) -> Part:

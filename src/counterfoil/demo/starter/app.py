@@ -59,6 +59,8 @@ async def invoice_get(args: InvoiceId, ctx: ToolContext) -> Invoice:
 @tool(
     side_effect="financial",
     amount="amount_cents",
+    currency="USD",
+    minor_units=True,
     approval=Approval(above=50_000, role="approver"),
     unique_by="invoice_id",  # one payment an invoice, however many runs ask for it
 )
