@@ -16,10 +16,10 @@ def respond(prompt):
     invoices, tried = answers[0]["result"]["invoices"], answers[1:]
     if len(tried) < len(invoices):
         due = invoices[len(tried)]
-        return call(
-            "invoice_pay", invoice_id=due["invoice_id"], amount_cents=due["billed_cents"], dry_run=False
-        )
-    return f"Paid {sum(answer['status'] == 'succeeded' for answer in tried)} of {len(invoices)} invoices."
+        rail = "sepa_pay" if due["currency"] == "EUR" and not due["urgent"] else "wire_pay"
+        return call(rail, invoice_id=due["invoice_id"], amount_minor=due["billed_minor"], dry_run=False)
+    ends = [answer["status"] for answer in tried]
+    return f"Of {len(invoices)} invoices, {ends.count('succeeded')} paid and {ends.count('pending')} pending."
 
 
 model = ScriptedModel.from_function(respond)

@@ -3,10 +3,10 @@
 from datetime import timedelta
 from typing import Annotated
 
-from books import Invoice
+from books import Invoice, Payment
 from pydantic import BaseModel, Field
 
-from counterfoil import Approval, NotApplied, Sensitive, ToolContext, ToolError, tool
+from counterfoil import Approval, Declined, NotApplied, Pending, Sensitive, ToolContext, ToolError, tool
 
 InvoiceId = Annotated[str, Field(pattern=r"^inv_\w+$", max_length=40, description="From invoice_search.")]
 
@@ -19,7 +19,9 @@ class Search(BaseModel):
 class Unpaid(BaseModel):
     invoice_id: str
     supplier_id: str
-    billed_cents: int
+    billed_minor: int
+    currency: str
+    urgent: bool
 
 
 class Found(BaseModel):
@@ -44,65 +46,98 @@ class Lookup(BaseModel):
 @tool(side_effect="read")
 async def invoice_get(args: Lookup, ctx: ToolContext) -> Invoice:
     """Shows an invoice beside its purchase order and goods receipt. Use it before paying, or to explain a
-    mismatch. Do not use it to find invoices. Returns the amounts billed, ordered and received, in cents."""
+    mismatch. Do not use it to find invoices. Returns the amounts billed, ordered and received."""
     if invoice := ctx.deps.invoices.get(args.invoice_id):
         return invoice
     raise ToolError("not_found", f"There is no invoice {args.invoice_id}.", suggested_tool="invoice_search")
 
 
 class Pay(Lookup):
-    amount_cents: int = Field(ge=1, le=100_000_000, description="The invoice's billed_cents.")
+    amount_minor: int = Field(ge=1, le=100_000_000, description="The invoice's billed_minor.")
 
 
 class Receipt(BaseModel):
     payment_id: str
-    amount_cents: int
+    amount_minor: int
+    currency: str
 
 
 class PaymentPreview(BaseModel):
-    supplier_id: str
     number: str
-    amount_cents: int
     account_ends_in: str
 
 
-@tool(
+payment_tool = tool(
     side_effect="financial",
     roles=["payables"],
-    amount="amount_cents",
+    amount="amount_minor",
+    currency="resource.currency",  # the invoice's, whatever the model thinks
+    minor_units=True,
     party="resource.supplier_id",
     unique_by=["resource.supplier_id", "resource.number"],  # not our id, which a second copy gets anew
-    approval=Approval(above=500_000, role="controller"),
+    ledger="payments",  # so that an invoice is paid once, whichever the rail
+    approval=Approval(above={"EUR": 500_000, "GBP": 400_000, "JPY": 800_000}, role="controller"),
     timeout=timedelta(seconds=20),
+    settles_within=timedelta(days=3),
 )
-async def invoice_pay(args: Pay, ctx: ToolContext) -> Receipt:
-    """Pays an invoice in full, to the supplier's account on file. Use it when the amounts billed, ordered and
-    received agree. Do not use it for part of an invoice. Returns the payment's id and amount."""
-    return Receipt(**ctx.deps.pay(ctx.resource, args.amount_cents, ctx.idempotency_key).model_dump())
 
 
-@invoice_pay.resource
+@payment_tool
+async def sepa_pay(args: Pay, ctx: ToolContext) -> Receipt | Pending:
+    """Sends a SEPA transfer, which is free and takes a day. Use it for an invoice in euros that can wait.
+    Do not use it for other currencies or part of an invoice. Returns pending until the bank clears it."""
+    if ctx.resource.currency != "EUR":
+        raise ToolError("business_rule_failed", "SEPA carries only euros.", suggested_tool="wire_pay")
+    return standing(ctx.deps.pay("sepa", ctx.resource, args.amount_minor, ctx.idempotency_key))
+
+
+@payment_tool
+async def wire_pay(args: Pay, ctx: ToolContext) -> Receipt:
+    """Wires the money at once, in any currency, for a fee. Use it when a bill is urgent or foreign.
+    Do not use it where sepa_pay would do. Returns the payment's id and amount."""
+    return Receipt(**ctx.deps.pay("wire", ctx.resource, args.amount_minor, ctx.idempotency_key).model_dump())
+
+
+def standing(payment: Payment) -> Receipt | Declined | Pending:
+    match payment.status:
+        case "paid":
+            return Receipt(**payment.model_dump())
+        case "bounced":
+            return Declined("AC04: the account has been closed.")
+    return Pending(payment.payment_id)
+
+
+@sepa_pay.settlement
+async def ask_after(args: Pay, ctx: ToolContext) -> Receipt | Declined | Pending:
+    return standing(ctx.deps.payments[ctx.reference])
+
+
+@sepa_pay.resource
+@wire_pay.resource
 async def load_invoice(args: Pay, ctx: ToolContext) -> Invoice:
     return await invoice_get(args, ctx)
 
 
-@invoice_pay.preview
+@sepa_pay.preview
+@wire_pay.preview
 async def preview_payment(args: Pay, ctx: ToolContext) -> PaymentPreview:
     invoice = ctx.resource
     account = ctx.deps.ibans[invoice.supplier_id][-4:]  # if this changes, approvers are asked again
-    return PaymentPreview(**invoice.model_dump(), amount_cents=args.amount_cents, account_ends_in=account)
+    return PaymentPreview(**invoice.model_dump(), account_ends_in=account)
 
 
-@invoice_pay.reconcile
-async def find_payment(args: Pay, ctx: ToolContext) -> Receipt | NotApplied:
+@sepa_pay.reconcile
+@wire_pay.reconcile
+async def find_payment(args: Pay, ctx: ToolContext) -> Receipt | Declined | Pending | NotApplied:
     payment = ctx.deps.find(ctx.idempotency_key)
-    return Receipt(**payment.model_dump()) if payment else NotApplied()
+    return standing(payment) if payment else NotApplied()
 
 
-@invoice_pay.undo
+@sepa_pay.undo
+@wire_pay.undo
 async def recall_payment(args: Pay, ctx: ToolContext) -> Receipt:
     payment = ctx.deps.payments[ctx.result["payment_id"]]
-    if payment.status != "sent":
+    if payment.status != "paid":
         raise ToolError("precondition_failed", f"{payment.payment_id} has already been {payment.status}.")
     payment.status = "recalled"
     return Receipt(**payment.model_dump())

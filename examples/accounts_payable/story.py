@@ -10,7 +10,7 @@ from counterfoil.testing import Stack
 
 CLERK = Principal("ana", roles=["payables"])
 CONTROLLERS = [Principal("bo", roles=["controller"]), Principal("cy", roles=["controller"])]
-BANK_FEED = Principal("bank-feed", roles=["operator"])
+OPERATOR = Principal("sam", roles=["operator"])
 NIGHTLY = "Pay the invoices that are due."
 
 
@@ -25,27 +25,35 @@ async def work(stack, task):
         print(f"  {controller.id} approves {item.tool}: {item.preview}")
     writes = [call for call in view.calls if call.writes]
     for call in writes:
-        subject = call.args.get("invoice_id", call.tool)
-        print(f"  {subject} {call.state}. {call.answer.get('message', '')}".rstrip())
-    return writes
+        subject = call.args.get("invoice_id") or call.args["supplier_id"]
+        print(f"  {subject} {call.tool} {call.state}. {call.message or ''}".rstrip())
+    return view.pending_writes
+
+
+async def next_day(stack, books, pending):
+    """The bank clears its transfers, and the `.settlement` hook finds out."""
+    print("\nThe next day")
+    books.clear()
+    for sent in pending:
+        call = await stack.client.call_result(sent.id)
+        print(f"  {call.args['invoice_id']} {call.state}. {call.message or ''}".rstrip())
+    for item in await stack.client.inbox(who=OPERATOR):
+        await stack.client.resolve(item.id, applied=False, reason="Asked for new details.", by=OPERATOR)
+        print(f"  {OPERATOR.id} is told that it {item.unsettled}, and asks the supplier.")
 
 
 async def main():
     books = Books()
     async with Stack(app, deps=books) as stack:
-        stack.lose_reply("invoice_pay")  # of the first payment, which its reconciler then finds
-        first, *_ = await work(stack, NIGHTLY)
-
-        print("\nDays later the bank returns the first payment: the account has been closed.")
-        books.payments[first.result["payment_id"]].status = "returned"
-        await stack.client.reverse(first.id, by=BANK_FEED, reason="Returned by the bank: account closed.")
-
-        await work(stack, "Supplier sup_acme now banks at GB82WEST12345698765432.")
-        await work(stack, NIGHTLY)
+        stack.lose_reply("sepa_pay")  # of the first payment, which its reconciler then finds
+        await next_day(stack, books, await work(stack, NIGHTLY))
+        await work(stack, "Supplier sup_acme now banks at BE68539007547034.")
+        await next_day(stack, books, await work(stack, NIGHTLY))
 
     print("\nThe bank's statement")
     for payment in books.payments.values():
-        print(f"  {payment.invoice_id} {payment.amount_cents} to ...{payment.iban[-4:]} {payment.status}")
+        what = f"{payment.invoice_id} {payment.rail} {payment.amount_minor} {payment.currency}"
+        print(f"  {what} to ...{payment.iban[-4:]} {payment.status}")
 
 
 if __name__ == "__main__":

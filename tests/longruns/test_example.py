@@ -21,20 +21,24 @@ async def test_the_payables_story_pays_each_sound_invoice_once(story, capsys):
     await story.main()
     told = capsys.readouterr().out
     assert told.partition("The bank's statement\n")[2].splitlines() == [
-        "  inv_1 120000 to ...6819 returned",
-        "  inv_4 900000 to ...4300 sent",
-        "  inv_1 120000 to ...5432 sent",
+        "  inv_1 sepa 120000 EUR to ...4300 bounced",
+        "  inv_4 wire 900000 GBP to ...6819 paid",
+        "  inv_5 wire 640000 JPY to ...2957 paid",
+        "  inv_1 sepa 120000 EUR to ...7034 paid",
     ]
-    assert len(re.findall(r"inv_2 rejected. Call \S+ has already done this", told)) == 2
-    assert told.count("inv_3 rejected. The invoice, its order and the goods received do not agree") == 2
-    assert told.count("inv_5 rejected. It would pass the daily cap") == 2
+    assert len(re.findall(r"inv_2 wire_pay rejected. Call \S+ has already sent this", told)) == 2
+    assert (
+        told.count("inv_3 sepa_pay rejected. The invoice, its order and the goods received do not agree") == 2
+    )
+    assert told.count("inv_6 sepa_pay rejected. It would pass the daily cap") == 2
+    assert (told.count("approves wire_pay"), told.count("is told that it bounced")) == (1, 1)
     assert "bo approves supplier_update" in told
     assert "cy approves supplier_update" in told
 
 
 async def test_a_night_of_payments_can_be_recalled(story):
     books = story.Books()
-    del books.invoices["inv_4"], books.invoices["inv_5"]
+    books.invoices = {"inv_5": books.invoices["inv_5"]}
     async with story.Stack(story.app, deps=books) as stack:
         night = await (await stack.start(story.NIGHTLY, by=story.CLERK)).result()
         await (await stack.client.undo(night.id, by=story.CLERK)).result()

@@ -1,3 +1,3 @@
 daily_caps:
-  invoice_pay:
-    tool: {amount: 2000000}
+  payments:  # the ledger, so both rails together
+    tool: {amount: {EUR: 2000000, GBP: 1500000, JPY: 3000000}}

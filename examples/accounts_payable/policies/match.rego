@@ -2,12 +2,12 @@
 package rules
 
 deny contains {"code": "no_match", "message": "The invoice, its order and the goods received do not agree."} if {
-	input.tool.name == "invoice_pay"
+	input.tool.ledger == "payments"
 	not three_way_match
 }
 
 three_way_match if {
-	input.args.amount_cents == input.resource.billed_cents
-	input.resource.billed_cents == input.resource.ordered_cents
-	input.resource.billed_cents == input.resource.received_cents
+	input.args.amount_minor == input.resource.billed_minor
+	input.resource.billed_minor == input.resource.ordered_minor
+	input.resource.billed_minor == input.resource.received_minor
 }
