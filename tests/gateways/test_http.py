@@ -1,7 +1,10 @@
 """Calls through a gateway over HTTP. The bank is scripted, and payments are counted there."""
 
+import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +13,7 @@ from counterfoil.web.rates import RateLimit
 from tests.durability.kit import Gate
 from tests.gateways.desk import CALLS, DEE, ERP, party
 from tests.support.bank import ANA, BO, CY
+from tests.support.needs import needs
 from tests.web.office import AUDITOR
 
 
@@ -155,6 +159,15 @@ def test_a_delegate_names_the_person_for_calls_and_starts_and_that_person_cannot
     start = {"agent": "payables", "task": "Look.", "on_behalf_of": "bo"}
     assert erp.get(erp.post("/api/runs", json=start).headers["location"]).json()["on_behalf_of"] == "bo"
     assert desk.api(ANA).post("/api/runs", json=start).status_code == 403
+
+
+def test_the_guides_request_pays_through_curl(desk):
+    guide = (Path(__file__).parents[2] / "docs/gateways.md").read_text()
+    script = next(block for block in re.findall(r"```sh\n(.*?)```", guide, re.S) if "curl" in block)
+    script = re.sub(r'"invoice_pay", "args": \{.*?\}', '"pay", "args": {"to": "the guide"}', script)
+    variables = {"URL": desk.inbox.url, "TOKEN": desk.token(ANA), "PATH": str(needs("curl").parent)}
+    subprocess.run(["/bin/sh", "-ec", script], env=variables, capture_output=True, check=True)
+    assert len(desk.payments_to("the guide")) == 1
 
 
 def test_an_auditors_token_only_reads(desk):

@@ -1,10 +1,12 @@
+from datetime import timedelta
+
 from opentelemetry import trace
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 
-from counterfoil import Agent, App, ToolError, tool
+from counterfoil import Agent, App, Gateway, ToolError, tool
 from counterfoil.testing import ScriptedModel, Stack, call
 from tests.ops.kit import closed
-from tests.support.bank import ANA, BO, Payment, app_of, pay
+from tests.support.bank import ANA, BO, Bank, Payment, app_of, pay
 from tests.support.running import next_item
 
 
@@ -61,6 +63,15 @@ async def test_a_run_is_one_trace_across_workers_with_a_tools_spans_under_its_at
     assert chat["gen_ai.usage.input_tokens"] > 0
     assert (executed["gen_ai.tool.name"], executed["gen_ai.tool.call.id"]) == ("pay", item.call_id)
     assert executed["gen_ai.conversation.id"] == run.id
+
+
+async def test_a_session_is_one_trace_with_no_agent_in_it(spans):
+    gateway = Gateway("payments", tools=[Bank().pay_tool()], idle=timedelta(seconds=0.1))
+    async with Stack(App(gateways=[gateway])) as stack:
+        made = await stack.client.call("payments", "pay", {}, by=ANA, key="k")
+        await closed(stack.client.run(made.run_id))
+    paid = ("execute_tool pay", ("attempt",), ("decide",), ("validate",))
+    assert outline(spans()) == [("session payments", paid)]
 
 
 async def test_a_sub_agents_spans_are_under_the_call_that_began_it(spans):

@@ -21,7 +21,8 @@ TOOLS = [
     *(payment_tool(retry, "called") for retry in MODES),
     payment_tool("reconcile", "called_and_approved", approval="always"),
 ]
-_PATIENCE = (0.05, 0.3, 1, 10)  # seconds for which one try waits
+_PATIENCE = (0.05, 0.3, 1, 10)  # seconds for which a first try waits. Each further one waits twice as long
+_LONGEST = 30
 _ENDS = ("succeeded", "failed", "rejected")
 
 
@@ -48,13 +49,15 @@ async def play(soak, id, dice):
         return issue_token(tx, Principal(id), timedelta(days=1))
 
     async def insist(tool, ref):
+        patience = dice.choice(_PATIENCE)
         while True:
             with suppress(httpx.TransportError, TimeoutError):
-                async with asyncio.timeout(dice.choice(_PATIENCE)):
+                async with asyncio.timeout(patience):
                     told = await send(web, dice.choice(soak.web_servers).url, tool, ref)
                 if told and told[1] in _ENDS:
                     return told
-            await asyncio.sleep(0.3)
+            await asyncio.sleep(min(patience, 1))
+            patience = min(patience * 2, _LONGEST)
 
     token, send = (
         await patiently(lambda: soak.client.db.write(sign_up)),

@@ -29,6 +29,7 @@ from counterfoil.store.run_transaction import RunTransaction
 FINAL = tuple(state for state in ENDED if state is not State.PENDING)
 
 _FIRST_LOOK = 0.004  # seconds
+_ANNOUNCE_SECONDS = 3
 
 
 class Calls(Connections):
@@ -98,12 +99,13 @@ class Calls(Connections):
 
     async def _announce(self, call: Call, launch: runs.Launch | None) -> None:
         """Tell the session's workflow of a call. If that fails the call stands, and a worker does it."""
-        with suppress(SetupError):
-            workflows = await self.workflows()
-            if launch:
-                await workflows.start(launch)
-            else:
-                await workflows.signal(call.run_id, wire.CALL, {"id": call.id, "tool": call.tool})
+        with suppress(SetupError, TimeoutError):
+            async with asyncio.timeout(_ANNOUNCE_SECONDS):
+                workflows = await self.workflows()
+                if launch:
+                    await workflows.start(launch)
+                else:
+                    await workflows.signal(call.run_id, wire.CALL, {"id": call.id, "tool": call.tool})
 
     async def show_call(self, call_id: str) -> CallView:
         """A call of any run, as it stands now."""

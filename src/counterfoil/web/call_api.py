@@ -88,7 +88,7 @@ async def make_call(
     except Refused as refusal:  # here, 409 would tell the caller to send it again
         raise HTTPException(422, str(refusal)) from None
     response.headers["location"] = f"/api{call_path(call_id)}"
-    return _answer(site, await _held(site, call_id, wait, parked=True), response)
+    return _answer(site, await _held(request, site, call_id, wait, parked=True), response)
 
 
 @router.get("/calls")
@@ -110,12 +110,16 @@ async def list_calls(site: Here, viewer: Caller, wanted: Annotated[CallFilter, Q
 
 @router.get("/calls/{call_id}", responses=_OUTCOMES)
 async def show_call(
-    site: Here, call_id: SeenCall, response: Response, wait: Annotated[float | None, _WAIT] = None
+    request: Request,
+    site: Here,
+    call_id: SeenCall,
+    response: Response,
+    wait: Annotated[float | None, _WAIT] = None,
 ) -> Outcome:
     """The call as it stands. With `wait`, wait for its end, and give its outcome as the status too."""
     if wait is None:
         return _outcome(site, await site.client.show_call(call_id))
-    return _answer(site, await _held(site, call_id, wait, parked=False), response)
+    return _answer(site, await _held(request, site, call_id, wait, parked=False), response)
 
 
 @router.get("/keyed-call")
@@ -142,16 +146,21 @@ def _key_in(header: str | None) -> str | None:
         raise Refused("The Idempotency-Key is not UTF-8. Send it in UTF-8, or keep to ASCII.") from None
 
 
-async def _held(site: Site, call_id: str, seconds: float, *, parked: bool) -> CallView:
-    """The call once it has ended or, if the time runs out or the server stops first, as it stands."""
+async def _held(request: Request, site: Site, call_id: str, seconds: float, *, parked: bool) -> CallView:
+    """The call once it has ended or, if the time runs out or either side hangs up first, as it stands."""
     result = asyncio.create_task(site.client.call_result(call_id, parked=parked))
-    closing = asyncio.create_task(site.closing.wait())
+    ends = [result, asyncio.create_task(site.closing.wait()), asyncio.create_task(_hung_up(request))]
     try:
-        await asyncio.wait([result, closing], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         return result.result() if result.done() else await site.client.show_call(call_id)
     finally:
-        result.cancel()
-        closing.cancel()
+        for each in ends:
+            each.cancel()
+
+
+async def _hung_up(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
 
 
 def _answer(site: Site, call: CallView, response: Response) -> Outcome:

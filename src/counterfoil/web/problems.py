@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from counterfoil.core.decision import PolicyFault
 from counterfoil.core.errors import Refused, SetupError
@@ -24,7 +25,15 @@ log = logging.getLogger("counterfoil.web")
 BODY_BYTES = 2_000_000
 TOO_LARGE = f"The request is over {BODY_BYTES:,} bytes. Send less, and let a tool fetch the bulk."
 NO_TOKEN = "Send a valid token as `Authorization: Bearer TOKEN`. `counterfoil token create` makes one."
-EXPECTED = (NotSignedIn, Refused, SetupError, PolicyFault, HTTPException, RequestValidationError)
+EXPECTED = (
+    NotSignedIn,
+    Refused,
+    SetupError,
+    PolicyFault,
+    HTTPException,
+    RequestValidationError,
+    ClientDisconnect,
+)
 
 _INVALID_REQUEST, _INTERNAL_ERROR = -32600, -32603  # JSON-RPC's codes
 _UNAVAILABLE = "A service that this needs is unavailable; the server's log says which. Try again shortly."
@@ -78,6 +87,8 @@ async def explain(request: Request, error: Exception) -> Response:
         case HTTPException():
             text = body_limit(request)[1] if error.status_code == 413 else error.detail
             return problem(request, error.status_code, text, error.headers)
+        case ClientDisconnect():  # callers time out and retry all day, which is no fault to log
+            return Response(status_code=400)
         case RequestValidationError():
             first = error.errors()[0]
             return problem(request, 422, f"{'.'.join(map(str, first['loc']))[:200]}: {first['msg']}.")

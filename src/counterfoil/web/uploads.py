@@ -8,7 +8,6 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 from starlette.datastructures import MutableHeaders, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
-from starlette.types import Message
 
 from counterfoil.core import files
 from counterfoil.core.errors import Refused
@@ -18,6 +17,7 @@ from counterfoil.tools.arguments import subschemas
 from counterfoil.tools.tool import Tool
 from counterfoil.web import access
 from counterfoil.web.paths import MCP
+from counterfoil.web.replay import replay
 
 MULTIPART = "multipart/form-data"
 BODY_BYTES = files.BYTES_A_CALL + 2**21  # the files, and the fields beside them
@@ -79,11 +79,7 @@ async def as_json(request: Request) -> Request:
     fields, request.state.uploads = await read(request)
     scope = {**request.scope}
     MutableHeaders(scope=scope)["content-type"] = "application/json"
-
-    async def receive() -> Message:
-        return {"type": "http.request", "body": compact(fields).encode(errors="backslashreplace")}
-
-    return Request(scope, receive)
+    return Request(scope, replay(compact(fields).encode(errors="backslashreplace"), request.receive))
 
 
 async def read(request: Request) -> tuple[JsonObject, list[tuple[str, File]]]:

@@ -8,7 +8,7 @@ from fastapi import HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.routing import Route
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from counterfoil.core.errors import NotFound
 from counterfoil.core.principal import Principal
@@ -18,6 +18,7 @@ from counterfoil.web.mcp.access_tokens import METADATA, AccessTokens
 from counterfoil.web.mcp.server import build_server
 from counterfoil.web.paths import MCP, is_loopback, origin_of
 from counterfoil.web.problems import NO_TOKEN
+from counterfoil.web.replay import replay
 from counterfoil.web.site import Site
 from counterfoil.web.uploads import INLINE_BODY_BYTES
 
@@ -54,7 +55,7 @@ class _Endpoint:
         body = await request.body()
         # An event stream costs more than plain JSON, and only progress needs one.
         streams = b"progressToken" in body and "text/event-stream" in request.headers.get("accept", "")
-        await self._transports[name, streams].handle_request(scope, _replay(body, receive), send)
+        await self._transports[name, streams].handle_request(scope, replay(body, receive), send)
 
     async def describe(self, request: Request) -> Response:
         """It answers for any name, so as not to tell a stranger which gateways there are."""
@@ -84,13 +85,3 @@ class _Endpoint:
                 details.append(f'resource_metadata="{self._site.url}{METADATA}{quote(path)}"')
             raise HTTPException(401, NO_TOKEN, {"www-authenticate": f"Bearer {', '.join(details)}".strip()})
         return who
-
-
-def _replay(body: bytes, receive: Receive) -> Receive:
-    """Give the body that has been read once more, and then whatever follows it, such as a disconnect."""
-    unread = [{"type": "http.request", "body": body}]
-
-    async def again() -> Message:
-        return unread.pop() if unread else await receive()
-
-    return again
