@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from counterfoil.core.files import File
     from counterfoil.core.principal import Principal
     from counterfoil.core.settlement import Pending
+    from counterfoil.core.statements import Period, Statement, StatementEntry
     from counterfoil.imports.load import load_tools
     from counterfoil.tools.arguments import Sensitive
     from counterfoil.tools.builtin import ask_user, wait
@@ -30,9 +31,12 @@ __all__ = [
     "Gateway",
     "NotApplied",
     "Pending",
+    "Period",
     "Principal",
     "Refused",
     "Sensitive",
+    "Statement",
+    "StatementEntry",
     "ToolContext",
     "ToolError",
     "ask_user",
@@ -54,9 +58,12 @@ _HOMES = {
     "Gateway": "app",
     "NotApplied": "core.failures",
     "Pending": "core.settlement",
+    "Period": "core.statements",
     "Principal": "core.principal",
     "Refused": "core.errors",
     "Sensitive": "tools.arguments",
+    "Statement": "core.statements",
+    "StatementEntry": "core.statements",
     "ToolContext": "tools.tool",
     "ToolError": "core.failures",
     "ask_user": "tools.builtin",

@@ -10,7 +10,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from counterfoil import NotApplied, Pending, Refused, ToolError, load_tools, tool
+from counterfoil import NotApplied, Pending, Refused, Statement, StatementEntry, ToolError, load_tools, tool
 from counterfoil.core.errors import ContractError
 from counterfoil.imports.importing import import_openapi
 from counterfoil.quality.probe.codes import FIXES
@@ -156,7 +156,25 @@ def by_reference(answer):
     return lambda args, ctx: answer if ctx.reference in [paid["key"] for paid in ctx.deps] else None
 
 
+def listed(change=lambda entry: [entry], cursor=None):
+    """Its statement has what `change` makes of each true entry."""
+
+    def statement(period, ctx):
+        said = [{"key": paid["key"], "amount": paid["cents"], "args": paid} for paid in ctx.deps]
+        entries = [StatementEntry(str(n), at=period.start, **each) for n, each in enumerate(said)]
+        return Statement([each for entry in entries for each in change(entry)], cursor=cursor)
+
+    declared = made(pays, amount="cents", unique_by="invoice")
+    declared.statement(statement)
+    return declared
+
+
 LIES = [
+    (["statement-fails"], listed(cursor="the first page again")),
+    (["statement-lacks"], listed(lambda entry: [replace(entry, key=entry.key[:18])])),
+    (["statement-differs"], listed(lambda entry: [replace(entry, amount="1.00")])),
+    (["statement-differs"], listed(lambda entry: [entry, replace(entry, id=f"fee {entry.id}")])),
+    (["statement-no-restore"], listed(lambda entry: [replace(entry, args=None)])),
     (["pending-lost"], made(lambda args, ctx: Pending(result=pays(args, ctx)))),
     (["settlement-fails"], settling(by_reference({"status": "processing"}))),
     (["settlement-twin"], settling(lambda args, ctx: {"paid": True})),
@@ -300,3 +318,7 @@ def test_the_command_takes_the_environment_from_beside_the_app(counterfoil, tmp_
     assert (code, list(json.loads(out)["probed"])) == (0, ["order_search", "order_get", "order_refund"])
     (tmp_path / "bare.py").write_text("from tests.quality.shop import app\n")
     assert "needs a test back end" in counterfoil("probe", tmp_path / "bare.py")[0]
+
+
+async def test_a_true_statement_has_no_finding():
+    assert await codes(listed()) == []

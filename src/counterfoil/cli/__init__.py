@@ -18,8 +18,8 @@ _PANELS = {
     "Runs": "run runs show explain message event pause resume cancel undo schedule",
     "Calls": "call calls withdraw settle",
     "Inbox": "inbox approve reject answer resolve retry login",
-    "Operate": "worker serve mcp migrate doctor hold release holds reverse revoke reinstate restored audit "
-    "erase policy token",
+    "Operate": "worker serve mcp migrate doctor hold release holds reverse revoke reinstate "
+    "restored reconcile audit erase policy token",
     "Tools": "check probe eval backtest import",
 }
 _SERVERS = {"dev", "worker", "serve"}

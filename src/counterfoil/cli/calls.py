@@ -15,13 +15,13 @@ from counterfoil.cli.common import (
     OnBehalfOf,
     Roles,
     parse_json,
+    parse_time,
     person,
     print_json,
     report,
     report_more,
     with_client,
 )
-from counterfoil.core.errors import Refused
 
 if TYPE_CHECKING:
     from counterfoil.client import Client
@@ -110,15 +110,10 @@ def calls(
     as_json: AsJson = False,
 ) -> None:
     """List calls across runs, newest first."""
-    from datetime import datetime
-
     from counterfoil.cli.screen.calls import list_calls
     from counterfoil.cli.screen.text import Screen
 
-    try:
-        start = None if since is None else datetime.fromisoformat(since)
-    except ValueError:
-        raise Refused("--since is not a time. Write it as 2027-01-31, or 2027-01-31T09:30+01:00.") from None
+    start = parse_time(since, "--since")
     found = with_client(
         lambda client: client.calls(tool=tool, state=state, since=start, after=after, limit=limit + 1)
     )

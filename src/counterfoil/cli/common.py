@@ -8,6 +8,8 @@ import typer
 from counterfoil.core.errors import Refused, SetupError
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from counterfoil.client import Client
     from counterfoil.core.principal import Principal
     from counterfoil.settings import Settings
@@ -95,6 +97,15 @@ def parse_json(text: str | None, what: str) -> Any:
         return None if text is None else loads(text, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise Refused(f"""{what} is not JSON ({error}). Write it as '{{"name": "value"}}'.""") from None
+
+
+def parse_time(text: str | None, what: str) -> "datetime | None":
+    from datetime import datetime
+
+    try:
+        return None if text is None else datetime.fromisoformat(text)
+    except ValueError:
+        raise Refused(f"{what} is not a time. Write it as 2027-01-31, or 2027-01-31T09:30+01:00.") from None
 
 
 def print_json(value: Any) -> None:

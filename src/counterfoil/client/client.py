@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
 from counterfoil.client.base import patience
+from counterfoil.client.books import Books
 from counterfoil.client.calls import Calls
 from counterfoil.client.decisions import Decisions
 from counterfoil.client.files import Files, examine_given
@@ -28,7 +29,7 @@ from counterfoil.store.run_transaction import RunTransaction
 _PAGE = 500
 
 
-class Client(Calls, Decisions, Files, Operations, Schedules, Settlement):
+class Client(Books, Calls, Decisions, Files, Operations, Schedules, Settlement):
     """`await Client.connect()`. It trusts the principals that it is given, as it holds the secret."""
 
     async def start(

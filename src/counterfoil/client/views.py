@@ -11,7 +11,7 @@ from counterfoil.client.repeats import RepeatView, may_see_call, repeat_view
 from counterfoil.core import quorum
 from counterfoil.core.budget import Spent
 from counterfoil.core.calls import Call, Effect, Finding, State
-from counterfoil.core.items import Item, ItemState, Kind, Shown, Unsettled
+from counterfoil.core.items import Discrepancy, Item, ItemState, Kind, Shown, Unsettled
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Status, WaitKind
 from counterfoil.core.values import Json, JsonObject, clip, loads
@@ -146,6 +146,7 @@ class ItemView(BaseModel):
     roles: list[str]
     notice: bool
     unsettled: Unsettled | None
+    discrepancy: Discrepancy | None
     fault: str | None
     opened_at: datetime
     expires_at: datetime | None

@@ -142,6 +142,8 @@ class Call(BaseModel):
     policy: str | None = None
     plan: Plan | None = None
     key: str | None = None
+    bare_key: bool = False  # 0.1.0 proposed it, and may have sent it with a key that has no mark
+    recovered: bool = False  # a restore had lost its sending, which a statement then showed
     attempts: list[Attempt] = Field(default_factory=list)
     lookups: list[Lookup] = Field(default_factory=list)
     forgiven: int = 0  # attempts that no longer count, as an operator asked for more
@@ -207,6 +209,15 @@ class Call(BaseModel):
         if not self.writes:
             return []
         return [a for a in self.attempts if a.effect in (None, "unknown") and not a.ruled_out]
+
+    @property
+    def sent_at(self) -> int | None:
+        """The second in which a write was first sent."""
+        return int(self.attempts[0].started) if self.writes and self.attempts else None
+
+    @property
+    def sent_key(self) -> str | None:
+        return self.key if self.writes and self.attempts else None
 
     @property
     def resolver_roles(self) -> tuple[str, ...]:

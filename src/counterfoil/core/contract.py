@@ -173,7 +173,10 @@ class Contract:
                 f'retry="{self.retry}"': self.retry in ("idempotent_with_key", "reconcile"),
                 "unique_by": bool(self.unique_by),
                 "ledger": bool(self.ledger),
-                **{f".{hook}": hook in self.hooks for hook in ("reconcile", "preview", "undo", "settlement")},
+                **{
+                    f".{hook}": hook in self.hooks
+                    for hook in ("reconcile", "preview", "undo", "settlement", "statement")
+                },
             }
             for option in (option for option, used in for_writes.items() if used):
                 yield f"{option} is for writes, and this is a read. Drop it, or change side_effect."

@@ -13,6 +13,8 @@ from counterfoil.core.values import Json, JsonObject
 Kind = Literal["approval", "uncertain", "question", "stuck"]
 ItemState = Literal["open", "approved", "rejected", "expired", "resolved", "answered", "retried", "withdrawn"]
 Unsettled = Literal["bounced", "returned", "overdue", "contradicted"]
+# How a write differs from the books. `forgotten`: the ledger had lost it. `not_failed`: it had it as failed.
+Discrepancy = Literal["paid_twice", "forgotten", "not_failed", "missing", "other_amount"]
 Verb = Literal["approve", "reject", "resolve", "answer", "retry"]
 
 VERBS: dict[Kind, tuple[Verb, ...]] = {
@@ -66,6 +68,7 @@ class Item(BaseModel):
     roles: tuple[str, ...] = ()  # whoever resolves or retries it needs all of these
     notice: bool = False  # the call has ended; a person must still look at it
     unsettled: Unsettled | None = None  # of a notice about a write's settlement
+    discrepancy: Discrepancy | None = None  # of a notice from a check of the books
     fault: str | None = None  # of a stuck item: model, policy, database, attempts, agent or internal
 
     def shows(self, preview: Json, repeat: Repeat | None, denomination: Denomination | None) -> bool:

@@ -8,10 +8,11 @@ from typing import Any, NoReturn
 from counterfoil.core import lifecycle, quorum
 from counterfoil.core.calls import Call, State
 from counterfoil.core.failures import Code, ToolError
+from counterfoil.core.idempotency import key_of
 from counterfoil.core.items import Item
 from counterfoil.core.lifecycle import Situation, Step
 from counterfoil.core.runs import Run
-from counterfoil.core.values import Json, digest, loads
+from counterfoil.core.values import Json, loads
 from counterfoil.gate.runtime import Gate, Offer
 from counterfoil.ledger import answers, intents, repeats, restores, undoing, waits
 from counterfoil.store.run_transaction import RunTransaction
@@ -38,6 +39,7 @@ class _NotKept:
 class CallSnapshot:
     run: Run
     call: Call
+    salt: str
     offer: Offer
     tool: Tool | None  # None if it can no longer carry out this call
     situation: Situation
@@ -64,7 +66,7 @@ class CallSnapshot:
     @property
     def key(self) -> str:
         """The idempotency key, which every attempt of the call shares."""
-        return self.call.key or digest([self.call.id, self.call.fingerprint], self.run.nonce)
+        return key_of(self.call, self.run, self.salt)
 
     def args(self) -> Any:
         """A fresh copy of the arguments, so that no function can change what the next one sees."""
@@ -129,6 +131,7 @@ def take_snapshot(gate: Gate, tx: RunTransaction, call: Call) -> CallSnapshot:
     return CallSnapshot(
         run=run,
         call=call,
+        salt=tx.identity.salt,
         offer=offer,
         tool=tool,
         situation=situation,

@@ -15,11 +15,13 @@ from counterfoil.ledger.trail import conceal, cover
 from counterfoil.store.run_transaction import RunTransaction
 
 
-def open_item(tx: RunTransaction, kind: Kind, about: Call | str, why: str, **fields: Any) -> Item:
+def open_item(
+    tx: RunTransaction, kind: Kind, about: Call | str, why: str, *, id: str = "", **fields: Any
+) -> Item:
     """`about` is a call, or the id of a thread."""
     call, thread = (about, about.thread) if isinstance(about, Call) else (None, about)
     item = Item(
-        id=f"it_{secrets.token_hex(6)}",
+        id=id or f"it_{secrets.token_hex(6)}",
         kind=kind,
         run_id=tx.run.id,
         thread=thread,

@@ -12,6 +12,7 @@ from counterfoil.core.errors import Forbidden, NotFound, Refused
 from counterfoil.core.events.calls import CallReceived, CallWithdrawn
 from counterfoil.core.events.runs import RunRequested
 from counterfoil.core.failures import Code, Failure
+from counterfoil.core.idempotency import marked
 from counterfoil.core.principal import OPERATOR, Principal, check_name
 from counterfoil.core.sessions import CallRequest, ListedTool, Listing
 from counterfoil.core.values import compact, digest, size_of, storable
@@ -60,7 +61,7 @@ def receive(tx: RunTransaction, request: CallRequest, task_queue: str) -> Receiv
     call.unread, call.writes, call.asked, call.caller_key = arguments, writes, asked, key
     call.keyless = request.key is None
     if key and request.key:  # so that the back end knows a resend even if a restore has made us forget it
-        call.key = digest(["idempotency", key], salt)
+        call.key = marked(digest(["idempotency", key], salt), salt, task_queue, call.tool)
     call = turns.add_lone_call(tx, call)
     tx.run.active_at = tx.now
     tx.record_call(call, CallReceived(actor=actor(by)))

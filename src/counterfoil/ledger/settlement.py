@@ -238,7 +238,7 @@ def _settled(tx: RunTransaction, call: Call) -> None:
 def _tell(tx: RunTransaction, call: Call, what: Unsettled, more: str = "") -> None:
     """Open an item about the write, in place of any earlier one."""
     for item in tx.open_items(call.id):
-        if item.unsettled:
+        if item.unsettled and not item.discrepancy:
             close_item(tx, item, "withdrawn")
     why = f"{_WHY[what]} {more}".rstrip()
     open_item(tx, "uncertain", call, why, notice=True, unsettled=what, roles=call.resolver_roles)

@@ -66,6 +66,8 @@ def hindrance(tx: RunTransaction, write: Call) -> str | None:
         return "Its outcome is not known. Resolve it in the inbox, then undo again."
     if write.state is State.PENDING:
         return "It has not yet settled. Undo again once it has."
+    if write.recovered:
+        return "Its result was lost in a restore. Undo it in the back end."
     if write.state is State.PARTIAL:
         return "Only some of its steps were done. Undo those in the back end."
     if (undo := latest_undo(tx, write)) is None or undo.state in (*_NO_EFFECT, State.REVERSED):

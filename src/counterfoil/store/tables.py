@@ -3,6 +3,7 @@
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     Column,
     Double,
@@ -89,6 +90,8 @@ calls = _table(
     Column("likeness", Text),
     Column("caller_key", Text),
     Column("reference_key", Text),
+    Column("sent_key", Text),
+    Column("sent_at", BigInteger),
     Column("ledger_name", Text),
     Column("ledger", Text),
     Column("person", Text),
@@ -119,6 +122,8 @@ calls = _table(
     _partial("calls_by_proposal", "proposed_as IS NOT NULL", "proposed_as"),
     _partial("calls_by_caller_key", "caller_key IS NOT NULL", "caller_key", unique=True),
     _partial("calls_by_reference", "reference_key IS NOT NULL", "reference_key"),
+    _partial("calls_by_sent_key", "sent_key IS NOT NULL", "sent_key"),
+    _partial("calls_by_sending", "sent_at IS NOT NULL", "ledger_name", "sent_at"),
     _partial("calls_by_likeness", "likeness IS NOT NULL", "likeness"),
     _partial("calls_usage", "reserved_at IS NOT NULL", "ledger", "reserved_at", "currency", "amount"),
     *(
@@ -142,6 +147,19 @@ early_reports = _table(
     _required("data"),
     Index("early_reports_by_reference", "reference_key"),
     Index("early_reports_by_age", "received_at"),
+)
+
+# The entries of back ends' statements that are about our writes.
+bookings = _table(
+    "bookings",
+    _key("sent_at", BigInteger),
+    _key("sent_key"),
+    _key("entry"),
+    _required("status"),
+    Column("amount", Text),
+    Column("currency", Text),
+    Column("to_judge", Text),  # the account whose check has yet to compare it with the ledger
+    _partial("bookings_to_judge", "to_judge IS NOT NULL", "to_judge", "sent_at", "sent_key"),
 )
 
 items = _table(

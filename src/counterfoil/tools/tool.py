@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cached_property
-from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from functools import cached_property, partial
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel, TypeAdapter
 
@@ -14,6 +14,7 @@ from counterfoil.core.contract import DRY_RUN, Approval, Audit, Contract, Retry,
 from counterfoil.core.conversation import ToolSpec
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
+from counterfoil.core.statements import LAG
 from counterfoil.core.values import Json
 from counterfoil.tools.arguments import Arguments, ModelArguments, subschemas
 from counterfoil.tools.currency import currency_mistakes
@@ -101,6 +102,7 @@ class Tool:
         self.source = source
         self.waive = dict(waive or {})
         self.hooks: dict[str, Function] = {}
+        self.statement_lag = LAG
         self._retry_is_stated = "retry" in options
         self.contract = _contract(name, side_effect, options)
 
@@ -126,6 +128,20 @@ class Tool:
     def settlement(self, hook: F) -> F:
         """Asks after a pending write: its result, `Declined` if it bounced, or `Pending`. It only reads."""
         return self._attach("settlement", hook)
+
+    @overload
+    def statement(self, hook: F, *, lag: timedelta = LAG) -> F: ...
+    @overload
+    def statement(self, *, lag: timedelta) -> Callable[[F], F]: ...
+    def statement(self, hook: Function | None = None, *, lag: timedelta = LAG) -> Any:
+        """Lists what the back end did in a period, one `Statement` a page. It only reads.
+
+        `lag` is the most by which an entry may be dated before its write, or be dated or listed after it.
+        """
+        if not isinstance(lag, timedelta) or lag < timedelta(0):
+            raise ContractError(f"Tool {self.name}: lag={lag!r} is not a length of time. Use timedelta(...).")
+        self.statement_lag = lag
+        return self._attach("statement", hook) if hook else partial(self._attach, "statement")
 
     def undo(self, hook: F) -> F:
         """Compensates for a call that succeeded, whose result is in `ctx.result`."""

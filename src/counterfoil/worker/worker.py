@@ -23,7 +23,7 @@ from counterfoil.store import sessions
 from counterfoil.store.catalog import put_contract
 from counterfoil.store.setup import deployment_secrets
 from counterfoil.store.transaction import Transaction
-from counterfoil.worker import agreement, notifier, retention, settlement, sweeper, telemetry
+from counterfoil.worker import agreement, books, notifier, retention, settlement, sweeper, telemetry
 from counterfoil.worker.chores import repeating
 from counterfoil.worker.polling import polling
 
@@ -70,6 +70,7 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
             *notifier.chores(rt, queues),
             *retention.chores(rt),
             *settlement.chores(rt),
+            *books.chores(rt),
         ]
         await stack.enter_async_context(repeating(client.db, chores))
         yield Worker(client, rt, await stack.enter_async_context(polling(rt, client)))

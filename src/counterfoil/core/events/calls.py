@@ -50,6 +50,13 @@ class AttemptAssumed(CallEvent):
     attempt: int
 
 
+@event("call_recovered")
+class CallRecovered(CallEvent):
+    """A statement has shown a write that the ledger had no record of sending."""
+
+    key: str
+
+
 @event("attempt_ended")
 class AttemptEnded(CallEvent):
     attempt: int

@@ -29,6 +29,18 @@ class HoldReleased(DeploymentEvent):
     target: str
 
 
+@event("books_checked")
+class BooksChecked(DeploymentEvent):
+    """A tool's writes were compared with its back end's statement for this period."""
+
+    app: str  # its task queue
+    tool: str
+    since: float
+    until: float
+    entries: int
+    complete: bool
+
+
 @event("person_revoked")
 class PersonRevoked(DeploymentEvent):
     actor: Actor

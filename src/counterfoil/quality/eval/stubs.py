@@ -72,7 +72,7 @@ def _raised(error: Error, args: JsonObject) -> ToolError:
 def stubbed(app: App, max_turns: int) -> App:
     def stub(tool: Tool) -> None:
         tool.source, tool.function = None, _stand_in(tool.name, None)
-        tool.hooks = {hook: _stand_in(tool.name, hook) for hook in tool.hooks}
+        tool.hooks = {hook: _stand_in(tool.name, hook) for hook in tool.hooks if hook != "statement"}
 
     return copy_of(app, lambda agent: replace(agent, budget=Budget(turns=max_turns)), stub, lifespan=None)
 

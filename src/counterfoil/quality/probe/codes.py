@@ -20,5 +20,9 @@ FIXES = {
     "pending-lost": "Give Pending the back end's reference, for its webhook, or add a .settlement hook.",
     "settlement-fails": "Return Pending() while it is under way, then its result, or Declined if it bounced.",
     "settlement-twin": "Ask the back end about ctx.reference or ctx.idempotency_key, not about a look-alike.",
+    "statement-fails": "Return Statement(entries, cursor=...), with no cursor on the last page.",
+    "statement-lacks": "List every entry from period.start up to period.end, each with the whole key.",
+    "statement-differs": "Give a payment one entry, with its amount in the unit that the tool takes.",
+    "statement-no-restore": "Give each entry its key, and the fields of unique_by in args=.",
     "undo-fails": "Undo the call from its arguments and ctx.result, which is its result as JSON.",
 }

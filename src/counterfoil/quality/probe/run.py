@@ -17,6 +17,7 @@ from counterfoil.quality.probe.codes import FIXES
 from counterfoil.quality.probe.environment import TestEnvironment
 from counterfoil.quality.probe.fuzzing import fuzz
 from counterfoil.quality.probe.retries import lose_a_reply, overlap
+from counterfoil.quality.probe.statements import read_the_statement
 from counterfoil.quality.report import Finding, Report, own_tools, place_of, waives
 from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool
@@ -95,6 +96,7 @@ async def _faults(
         if tool.source and (held := await tool.source.hold(tool.name)):
             raise SetupError(held)
         tests = [lose_a_reply, overlap] if tool.contract.retry in REPEAT_SAFE else [lose_a_reply]
+        tests += [read_the_statement] if "statement" in tool.hooks else []
         for test in tests if tool.contract.writes else ():
             async with environment.lifespan() as deps:
                 bench = Bench(tool, environment, deps)

@@ -283,6 +283,36 @@ def list_calls_across_runs() -> None:
     )
 
 
+def add_the_books() -> None:
+    """Let a statement find each write by its key. One not yet sent keeps the key that it would have."""
+    op.add_column("calls", sa.Column("sent_key", sa.Text()))
+    op.add_column("calls", sa.Column("sent_at", sa.BigInteger()))
+    sent = sa.text("UPDATE calls SET sent_key = :key, sent_at = :at WHERE id = :id")
+    unsent = sa.text("UPDATE calls SET data = :data WHERE id = :id")
+    for rows in _pages("SELECT id, data FROM calls WHERE writes AND id > :after"):
+        calls = [json.loads(data) for _, data in rows]
+        if keys := [
+            {"id": call["id"], "key": call.get("key"), "at": int(call["attempts"][0]["started"])}
+            for call in calls
+            if call.get("attempts")
+        ]:
+            op.get_bind().execute(sent, keys)
+        for call in (call for call in calls if not (call.get("key") or call.get("ended_at"))):
+            data = json.dumps(call | {"bare_key": True}, separators=(",", ":"))
+            op.get_bind().execute(unsent, {"id": call["id"], "data": data})
+    _index_calls("calls_by_sent_key", "sent_key", ["sent_key"])
+    _index_calls("calls_by_sending", "sent_at", ["ledger_name", "sent_at"])
+    op.create_table(
+        "bookings",
+        sa.Column("sent_at", sa.BigInteger(), primary_key=True),
+        *(sa.Column(name, sa.Text(), primary_key=True) for name in ("sent_key", "entry")),
+        sa.Column("status", sa.Text(), nullable=False),
+        *(sa.Column(name, sa.Text()) for name in ("amount", "currency", "to_judge")),
+    )
+    due, columns = sa.text("to_judge IS NOT NULL"), ["to_judge", "sent_at", "sent_key"]
+    op.create_index("bookings_to_judge", "bookings", columns, sqlite_where=due, postgresql_where=due)
+
+
 STEPS = [
     shut_out_the_first_release,
     rebuild_the_outbox,
@@ -295,6 +325,7 @@ STEPS = [
     list_calls_across_runs,
     add_files,
     add_late_settlement,
+    add_the_books,
 ]
 
 

@@ -1,0 +1,63 @@
+"""How far each account has been checked against its statement, and whose turn it is to check it next."""
+
+from counterfoil.core.books import Account
+from counterfoil.core.errors import Refused
+from counterfoil.core.events.deployment import BooksChecked
+from counterfoil.core.values import JsonObject
+from counterfoil.ledger.books import Reading
+from counterfoil.store.transaction import Transaction
+
+DAY = 86_400
+_FIRST_PERIOD = 7 * DAY  # besides the lag at either end
+_LONGEST_DOUBT = 30 * DAY  # for which one unsettled write has its part of the statement read again
+
+
+def _progress(tx: Transaction, account: Account) -> JsonObject:
+    if tx.writing:
+        tx.lock(account.name)
+    return dict(tx.setting(account.name, {"since": int(tx.now - _FIRST_PERIOD - 2 * account.lag), "due": 0}))
+
+
+def period(
+    tx: Transaction, account: Account, since: float | None, until: float | None
+) -> tuple[float, float]:
+    """By default, from where the checks have got to, until now."""
+    start = _progress(tx, account)["since"] if since is None else since
+    end = tx.now if until is None else min(until, tx.now)
+    if start >= end:
+        raise Refused("The period is empty. Give a start that is in the past, and before its end.")
+    return start, end
+
+
+def is_due(tx: Transaction, account: Account) -> bool:
+    return bool(_progress(tx, account)["due"] <= tx.now)
+
+
+def take_turn(tx: Transaction, account: Account, seconds: float) -> bool:
+    """Keep other workers from a check that is due, for so long. Returns whether it was due."""
+    if due := is_due(tx, account):
+        put_off(tx, account, seconds)
+    return due
+
+
+def put_off(tx: Transaction, account: Account, seconds: float) -> None:
+    tx.put_setting(account.name, _progress(tx, account) | {"due": tx.now + seconds})
+
+
+def finish(tx: Transaction, reading: Reading, oldest_in_doubt: float, entries: int) -> None:
+    """Record a check. If it leaves no gap, the next starts as late as still covers every write in doubt."""
+    account, progress = reading.account, _progress(tx, reading.account)
+    if reading.whole and reading.since <= progress["since"]:
+        longest = max(_LONGEST_DOUBT, reading.contract.settles_within.total_seconds()) + account.lag
+        first = max(min(oldest_in_doubt, reading.until - account.lag), reading.until - longest)
+        progress["since"] = max(progress["since"], int(first - account.lag) - 1)
+    tx.put_setting(account.name, progress)
+    checked = BooksChecked(
+        app=account.task_queue,
+        tool=reading.contract.name,
+        since=round(reading.since, 3),
+        until=round(reading.until, 3),
+        entries=entries,
+        complete=reading.whole,
+    )
+    tx.record_deployment(checked)
