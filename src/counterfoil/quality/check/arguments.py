@@ -99,7 +99,11 @@ def _no_format(field: Field, tool: Tool) -> bool:
 
 @_rule("no-unit", "the name gives no unit.", "End the name with it, as in amount_cents or timeout_seconds.")
 def _no_unit(field: Field, tool: Tool) -> bool:
-    if _said_in_prose(field, tool, _UNIT):
+    contract = tool.contract
+    whole_units = (
+        contract.currency_field and not contract.minor_units and ".".join(field.path) == contract.amount
+    )
+    if whole_units or _said_in_prose(field, tool, _UNIT):
         return False
     return _in_reach(field, tool) and field.words[-1] in _MEASURES and field.may_be("integer", "number")
 
