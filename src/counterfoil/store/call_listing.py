@@ -55,6 +55,7 @@ def _grounds(tx: Transaction, viewer: Viewer) -> list[ColumnElement[bool]]:
         return [of_a_run()]
     concerned = listing.concerned_if_few(tx, viewer)
     own, *others = map(of_a_run, listing.grounds(viewer, concerned))
-    if concerned is not None:
-        others[-1] &= calls.c.run_id.in_(concerned)
+    if concerned is not None:  # then the last ground is that, and the calls can be fetched by their runs
+        addressed = others.pop() & calls.c.run_id.in_(concerned)
+        others += [addressed] if concerned else []
     return [own & (calls.c.person == viewer.who.person), *others]
