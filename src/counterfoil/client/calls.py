@@ -93,7 +93,7 @@ class Calls(Connections):
 
         received, launch, wakes = await self.db.write(receive)
         await self._try_to_deliver(wakes)
-        if received.call.unread is not None and not (wakes or received.call.ended):
+        if not (wakes or received.known):  # a signal for each retry would fill the history in an outage
             await self._announce(received.call, launch)
         return received.call.id
 

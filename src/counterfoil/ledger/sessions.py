@@ -30,6 +30,7 @@ WITHDRAWN = "withdrawn"  # the reason in such a call's failure
 class Received(NamedTuple):
     call: Call
     opened: bool  # whether it began a new session
+    known: bool = False  # whether it had been received before
 
 
 def receive(tx: RunTransaction, request: CallRequest, task_queue: str) -> Received:
@@ -81,7 +82,7 @@ def keyed_call(tx: RunTransaction, by: Principal, key: str, task_queue: str) -> 
 
 def _again(tx: RunTransaction, call: Call) -> Received:
     tx.open(call.run_id)
-    return Received(call, opened=False)
+    return Received(call, opened=False, known=True)
 
 
 def _checked_arguments(request: CallRequest) -> str:
