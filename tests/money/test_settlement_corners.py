@@ -6,10 +6,13 @@ from datetime import timedelta
 import pytest
 
 from counterfoil import Agent, App, File, Gateway, Pending, Refused, ToolError
+from counterfoil.programs import free_port
 from counterfoil.store import files
 from counterfoil.store.settlement import count_pending
 from counterfoil.testing import ScriptedModel, Stack, call
+from tests.audit.test_notifications import hooks as hooks
 from tests.money.test_settlement import WEBHOOK, SlowBank, desk, send, troubles
+from tests.ops.kit import Scrape
 from tests.support.bank import ANA, SRE, Bank, app_of, pay, until
 
 
@@ -123,3 +126,18 @@ async def test_reports_that_race_their_tools_returns_on_postgresql_each_count_on
         await asyncio.gather(*reports)
         assert {(await client.show_call(each.id)).state for each in sent} == {"failed"}
         assert await troubles(client) == ["bounced"] * 12 and await backlog(client) == (0, 0)
+
+
+async def test_an_overdue_write_and_its_bounce_are_announced_and_gauged_as_what_they_are(hooks):
+    (hook, posts), address = hooks, f"127.0.0.1:{free_port()}"
+    app = desk(SlowBank().pay_tool(settles_within=timedelta(milliseconds=1)))
+    async with Stack(app, notify=f"operator={hook}/pager", metrics_address=address) as stack:
+        late = await send(stack.client, "acme")
+        await until(lambda: posts)
+        waiting = await Scrape.of(address)
+        await stack.client.settle(late.id, succeeded=False, reason="CANARY", by=WEBHOOK)
+        await until(lambda: posts[1:])
+        ended = await Scrape.of(address)
+    assert [(each("pending_writes"), each("overdue_writes")) for each in (waiting, ended)] == [(1, 1), (0, 0)]
+    assert [post["title"] for _, post in posts] == ["A write has not settled in time", "A write has bounced"]
+    assert "CANARY" not in str(posts)

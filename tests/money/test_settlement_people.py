@@ -1,12 +1,14 @@
 """Late settlement as a webhook, a terminal and a browser meet it. The model and the bank are scripted."""
 
 import secrets
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
 from counterfoil import Pending, Principal
+from counterfoil.quality.eval.from_run import as_yaml, case_from_run
 from counterfoil.web.paths import item_path, run_path
 from tests.cli.conftest import cli as cli
 from tests.money.test_settlement import WEBHOOK
@@ -72,6 +74,10 @@ def test_the_terminal_never_calls_a_pending_write_done(office, cli, monkeypatch)
     monkeypatch.setenv("TEMPORAL_ADDRESS", settings.temporal_address)
     ran = cli("run", "payables", office.script(invoice()), "--id", "typed", "--as", "ana", "--wait")
     assert ran.code == 5 and "○ pending" in ran.out and not set("✓✗") & set(ran.out)
+    Path("rows.csv").write_text(f"task\n{office.script(invoice())}\n")
+    batch = cli("run", "payables", "{task}", "--each", "rows.csv", "--as", "ana", "--wait")
+    assert batch.code == 5 and "Writes that are not yet final: 1." in batch.out
+    assert "pending: true" in as_yaml(office.do(case_from_run, office.client, "typed"))
     [call] = cli("show", "typed", "--json").json["pending_writes"]
     assert "--succeeded or --failed" in cli("settle", call["id"], *BANK).refusal()
     assert cli("settle", "--reference", "mistyped", "--failed", *BANK).code == 1
