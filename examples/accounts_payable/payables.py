@@ -6,7 +6,18 @@ from typing import Annotated
 from books import Invoice, Payment
 from pydantic import BaseModel, Field
 
-from counterfoil import Approval, Declined, NotApplied, Pending, Sensitive, ToolContext, ToolError, tool
+from counterfoil import (
+    Approval,
+    Declined,
+    NotApplied,
+    Pending,
+    Sensitive,
+    Statement,
+    StatementEntry,
+    ToolContext,
+    ToolError,
+    tool,
+)
 
 InvoiceId = Annotated[str, Field(pattern=r"^inv_\w+$", max_length=40, description="From invoice_search.")]
 
@@ -131,6 +142,27 @@ async def preview_payment(args: Pay, ctx: ToolContext) -> PaymentPreview:
 async def find_payment(args: Pay, ctx: ToolContext) -> Receipt | Declined | Pending | NotApplied:
     payment = ctx.deps.find(ctx.idempotency_key)
     return standing(payment) if payment else NotApplied()
+
+
+@sepa_pay.statement
+@wire_pay.statement
+async def bank_statement(period, ctx) -> Statement:
+    """The account is small, so one page holds it all."""
+    statuses = {"accepted": "pending", "paid": "succeeded", "bounced": "failed", "recalled": "failed"}
+    return Statement(
+        [
+            StatementEntry(
+                payment.payment_id,
+                at=payment.made_at,
+                key=payment.key,
+                amount=payment.amount_minor,
+                currency=payment.currency,
+                status=statuses[payment.status],
+            )
+            for payment in ctx.deps.payments.values()
+            if period.start <= payment.made_at < period.end
+        ]
+    )
 
 
 @sepa_pay.undo

@@ -50,6 +50,10 @@ async def main():
         await work(stack, "Supplier sup_acme now banks at BE68539007547034.")
         await next_day(stack, books, await work(stack, NIGHTLY))
 
+        print("\nThe ledger beside the bank's books")
+        for check in await stack.client.reconcile(stack.worker.runtime.app):
+            print(f"  {check.tool}: {check.ours} entries, {check.open_findings} findings")
+
     print("\nThe bank's statement")
     for payment in books.payments.values():
         what = f"{payment.invoice_id} {payment.rail} {payment.amount_minor} {payment.currency}"

@@ -32,6 +32,7 @@ async def test_the_payables_story_pays_each_sound_invoice_once(story, capsys):
     )
     assert told.count("inv_6 sepa_pay rejected. It would pass the daily cap") == 2
     assert (told.count("approves wire_pay"), told.count("is told that it bounced")) == (1, 1)
+    assert told.count("_pay: 2 entries, 0 findings") == 2
     assert "bo approves supplier_update" in told
     assert "cy approves supplier_update" in told
 

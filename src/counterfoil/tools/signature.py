@@ -2,14 +2,16 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from inspect import Parameter
-from types import SimpleNamespace
-from typing import Any, get_type_hints
+from operator import or_
+from types import SimpleNamespace, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, PydanticUserError, create_model
 
 from counterfoil.core.errors import ContractError
+from counterfoil.core.settlement import Pending
 
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
@@ -87,6 +89,13 @@ def _type_of(parameter: Parameter, function: Callable[..., Any], name: str) -> A
 def return_type(function: Callable[..., Any]) -> Any:
     """Any if it is not stated. Raises NameError or TypeError if it cannot be resolved."""
     return _resolved(inspect.get_annotations(underlying(function)).get("return", Any), function)
+
+
+def result_types(function: Callable[..., Any]) -> tuple[Any, bool]:
+    """What a function says that it returns besides `Pending`, or else Any, and whether it may return that."""
+    returned = return_type(inspect.unwrap(function))
+    kinds = get_args(returned) if get_origin(returned) in (Union, UnionType) else (returned,)
+    return reduce(or_, [kind for kind in kinds if kind is not Pending] or [Any]), Pending in kinds
 
 
 def _resolved(annotation: Any, function: Callable[..., Any], *, include_extras: bool = False) -> Any:

@@ -1,20 +1,15 @@
 """What a tool returns, which the model must read on every later turn."""
 
-import inspect
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import reduce
-from operator import or_
-from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from counterfoil.core.settlement import Pending
 from counterfoil.imports.remote import Remote
 from counterfoil.imports.service import Service
 from counterfoil.quality.check.fields import fields, forms_of, takes_anything
-from counterfoil.tools.signature import return_type
+from counterfoil.tools.signature import result_types
 from counterfoil.tools.tool import Tool
 
 FIXES = {
@@ -30,16 +25,8 @@ def may_be_pending(tool: Tool) -> bool:
     if isinstance(remote := getattr(tool.function, "__self__", None), Remote):
         return bool(remote.entry.pending)
     with suppress(NameError, TypeError):
-        return Pending in _choices(return_type(inspect.unwrap(tool.declared)))
+        return result_types(tool.declared)[1]
     return False
-
-
-def _choices(annotation: Any) -> tuple[Any, ...]:
-    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-
-
-def _without_pending(annotation: Any) -> Any:
-    return reduce(or_, [each for each in _choices(annotation) if each is not Pending] or [Pending])
 
 
 def faults(tool: Tool) -> Iterator[tuple[str, str]]:
@@ -49,8 +36,8 @@ def faults(tool: Tool) -> Iterator[tuple[str, str]]:
             yield "untyped-result", "The model gets the service's whole response."
         return
     try:
-        returned = _without_pending(return_type(inspect.unwrap(tool.declared)))
-        if returned is Pending:
+        returned, pending = result_types(tool.declared)
+        if pending and returned is Any:  # its result comes from its settlement
             return
         schema = TypeAdapter(returned).json_schema(mode="serialization")
     except (NameError, TypeError, PydanticUserError):

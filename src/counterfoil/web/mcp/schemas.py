@@ -1,18 +1,12 @@
 """The JSON Schemas that an MCP client is given for a tool's arguments and for its answer."""
 
-import inspect
 from copy import deepcopy
-from functools import reduce
-from operator import or_
-from types import UnionType
-from typing import Any, Union, get_args, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from counterfoil.core.settlement import Pending
 from counterfoil.core.values import JsonObject
 from counterfoil.tools.arguments import subschemas
-from counterfoil.tools.signature import return_type
+from counterfoil.tools.signature import result_types
 from counterfoil.tools.tool import Tool
 from counterfoil.web.mcp.files import take_inline
 
@@ -36,7 +30,7 @@ def input_schema(tool: Tool) -> JsonObject:
 def result_schema(tool: Tool) -> JsonObject:
     """The schema of what the tool says that it returns. It is empty, and so fits all, if it does not say."""
     try:
-        declared = TypeAdapter(_once_settled(return_type(inspect.unwrap(tool.declared))))
+        declared = TypeAdapter(result_types(tool.declared)[0])
         schema = declared.json_schema(mode="serialization")
     except (NameError, TypeError, PydanticUserError):
         return {}
@@ -50,12 +44,6 @@ def answer_schema(result: JsonObject) -> JsonObject:
     own = {name: part for name, part in result.items() if name != "$defs"}
     properties = _AROUND_THE_RESULT | {"result": own}
     return {"type": "object", "properties": properties, "required": ["status"], **shared}
-
-
-def _once_settled(returned: Any) -> Any:
-    """`Pending` is never a result. A tool that returns nothing else does not say what its result is."""
-    kinds = get_args(returned) if get_origin(returned) in (Union, UnionType) else (returned,)
-    return reduce(or_, [kind for kind in kinds if kind is not Pending] or [Any])
 
 
 def _without(schema: JsonObject, *keywords: str) -> JsonObject:
