@@ -19,18 +19,19 @@ daily_caps_covers(name) if name in object.filter(input.tool, ["name", "ledger"])
 
 daily_caps_within(scope, "calls", limit) if input.usage[scope].day.calls + 1 <= limit
 
-daily_caps_within(scope, "amount", limits) if {
+daily_caps_within(scope, "amount", limit) if {
 	is_number(input.usage[scope].day.total)
-	input.usage[scope].day.total <= money.limit(limits)
+	input.usage[scope].day.total <= money.limit(limit)
 }
 
-daily_caps_message(scope, measure, limit) := sprintf(daily_caps_passed, [limit, scope, measure]) if {
-	measure == "calls"
-} else := sprintf(daily_caps_passed, [money.text(money.limit(limit)), scope, measure]) if {
-	is_number(money.limit(limit))
+daily_caps_message(scope, measure, limit) := message if {
+	cap := daily_caps_text(measure, limit)
+	message := sprintf("It would pass the daily cap of %v on the %s's %s.", [cap, scope, measure])
 } else := sprintf("The daily cap on the %s's amount allows nothing in %s.", [scope, money.currency])
 
-daily_caps_passed := "It would pass the daily cap of %v on the %s's %s."
+daily_caps_text("calls", limit) := limit
+
+daily_caps_text("amount", limit) := money.text(money.limit(limit))
 
 config_errors contains "data.daily_caps is not set" if not data.daily_caps
 

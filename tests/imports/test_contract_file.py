@@ -51,6 +51,17 @@ def test_the_file_can_say_all_that_the_decorator_can(shop):
     assert "sku" in tool.sensitive
 
 
+def test_the_file_can_give_a_currency_its_thresholds_and_a_ledger(shop):
+    rewrite(
+        shop,
+        "side_effect: financial\namount: amount_cents\ncurrency: ISK\nminor_units: true\n"
+        "exponents: {ISK: 2}\nledger: refunds\napproval: {above: {isk: 5000}}",
+    )
+    contract = by_name(shop)["refund_create"].contract
+    assert (contract.approval, contract.ledger) == ((Approval({"ISK": 5000}),), "refunds")
+    assert str(contract.denomination.money_in({"amount_cents": 5000})) == "ISK 50"
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [

@@ -118,6 +118,8 @@ def test_a_currency_is_found_beside_a_nested_amount(name):
     order = create_model("Order", price=(price | None, None))
     with pytest.raises(ContractError, match=f'currency="price.{name}"'):
         app_of(declared(arguments=order, amount="price.value", approval=Approval(above=50)))
+    with pytest.raises(ContractError, match=f"Under price there are: value, {name}"):
+        app_of(declared(arguments=order, amount="price.value", currency="price.curency"))
 
 
 def test_an_argument_that_allows_one_currency_needs_no_more():

@@ -2,18 +2,23 @@
 
 import asyncio
 import itertools
+import re
 from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
 
 from counterfoil import App, Approval, Gateway, Principal
+from counterfoil.core.calls import Call, State
+from counterfoil.core.values import plain
+from counterfoil.ledger import writes
 from counterfoil.policies.check import check_rules
 from counterfoil.quality.backtest.run import backtest
 from counterfoil.testing import Stack, decide
 from tests.support.bank import ANA, BO, Bank, rules, until
 
-READY = Path(__file__).parents[2] / "policies"
+ROOT = Path(__file__).parents[2]
+READY = ROOT / "policies"
 _keys = itertools.count()
 
 
@@ -228,3 +233,30 @@ async def test_a_rule_that_holds_every_currency_to_one_number_refuses_start_up(c
     folder = rules(tmp_path, f'deny contains {{"code": "x", "message": "y"}} if {{ {condition} }}')
     problems = await check_rules([payer(Bank())], [folder])
     assert [problem.code for problem in problems] == ["ignored-currency"] * refused
+
+
+def test_the_totals_that_a_model_is_told_keep_currencies_apart():
+    place = {"id": "", "run_id": "", "thread": "", "turn": 1, "number": 1, "proposed_at": 0, "tool": "pay"}
+    made = [
+        Call(**place, state=State.SUCCEEDED, amount=amount, currency=currency).model_copy(
+            update={"attempts": [1]}
+        )
+        for amount, currency in [("0.1", "EUR"), ("0.2", "EUR"), ("900", "JPY")]
+    ]
+    told = plain(writes.add_up(made, {}))
+    assert told == {"pay": {"succeeded": {"calls": 3, "amounts": {"EUR": 0.3, "JPY": 900}}}}
+
+
+async def test_the_guides_tools_caps_and_rule_work_as_it_says(tmp_path):
+    guide = (ROOT / "docs/money.md").read_text().partition("## Payments that settle later")[0]
+    code, *files = re.findall(r"```\w+\n(.*?)```", guide, re.DOTALL)
+    exec(code, names := {})
+    for text in files:
+        (tmp_path / re.match(r"# policies/(\S+)", text)[1]).write_text(text)
+    app = app_of(names["pay_sepa"], names["pay_wire"], policies=[tmp_path, READY / "daily_caps"])
+    args = {"invoice_id": "inv_1", "iban": "DE02", "amount": "5000.01", "currency": "EUR"}
+    [need] = (await decide(app, "pay_wire", args, by=ANA)).requirements
+    assert need.reasons[0] in guide
+    spent = {"tenant": {"week": {"amount": 895_000}}, "party": {"day": {"amount": 15_000}}}
+    denied = await decide(app, "pay_sepa", args, by=ANA, usage=spent)
+    assert {reason.code for reason in denied.reasons} == {"daily_cap", "weekly_cap"}

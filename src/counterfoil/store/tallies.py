@@ -11,7 +11,17 @@ from functools import cache
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import ClauseElement, Text, bindparam, func, literal_column, or_, select, union_all
+from sqlalchemy import (
+    ClauseElement,
+    ColumnElement,
+    Text,
+    bindparam,
+    func,
+    literal_column,
+    or_,
+    select,
+    union_all,
+)
 
 from counterfoil.core import money
 from counterfoil.core.calls import Call
@@ -146,11 +156,14 @@ def _stored(count: int) -> Prepared:
 @cache
 def _reserved(names: int, spans: tuple[tuple[str, ...], ...]) -> Prepared:
     """For each span of time, with its filters: the count and the amounts of its reservations, by currency."""
-    conditions = {
-        "tenant": or_(calls.c.tenant == bindparam("tenant", type_=Text), calls.c.tenant == ""),
-        "person": calls.c.person == bindparam("person"),
-        "party": calls.c.party == bindparam("party"),
-    }
+
+    def matches(name: str, filters: tuple[str, ...]) -> ColumnElement[bool]:
+        if name != "tenant":
+            return calls.c[name] == bindparam(name)
+        # Beside a person or a party, an expression keeps SQLite from choosing the tenant's much wider index.
+        tenant = calls.c.tenant.concat("") if len(filters) > 1 else calls.c.tenant
+        return or_(tenant == bindparam("tenant", type_=Text), tenant == "")
+
     in_ledger = one_of(calls.c.ledger, "ledger", names)
 
     def build(dialect: str) -> ClauseElement:
@@ -159,7 +172,7 @@ def _reserved(names: int, spans: tuple[tuple[str, ...], ...]) -> Prepared:
         return union_all(
             *(
                 select(literal_column(str(index)), *figures)
-                .where(in_ledger, *(conditions[name] for name in filters))
+                .where(in_ledger, *(matches(name, filters) for name in filters))
                 .where(calls.c.reserved_at > bindparam(f"after{index}"))
                 .where(calls.c.reserved_at <= bindparam(f"by{index}"))
                 .group_by(calls.c.currency)

@@ -13,6 +13,9 @@ _CURRENCY = re.compile(r"(.*(?<!con)currency|ccy)_?(code|iso_?code)?", re.IGNORE
 def currency_mistakes(contract: Contract, schema: JsonObject) -> Iterator[str]:
     if contract.denomination and contract.denomination.fixed and contract.currency in _fields(schema, schema):
         yield f"currency={contract.currency!r} is both a code and an argument. Rename the argument."
+    *parents, name = (contract.currency_field or "").split(".")
+    if parents and (beside := _fields_at(parents, schema)) and name not in beside:
+        yield f"{contract.currency!r} is not an argument. Under {parents[-1]} there are: {', '.join(beside)}."
     if not (field := unnamed_currency(contract, schema)):
         return
     if contract.currency:
@@ -33,9 +36,7 @@ def unnamed_currency(contract: Contract, schema: JsonObject) -> str | None:
         return None
     parents = [] if contract.amount.startswith("resource.") else contract.amount.split(".")[:-1]
     for depth in range(len(parents), -1, -1):
-        fields = _fields(schema, schema)
-        for step in parents[:depth]:
-            fields = _fields(fields.get(step), schema)
+        fields = _fields_at(parents[:depth], schema)
         found = (name for name in fields if _CURRENCY.fullmatch(name) and _varies(fields[name], schema))
         if name := min(found, key=len, default=None):
             return ".".join([*parents[:depth], name])
@@ -54,6 +55,13 @@ def _fields(schema: Json, root: JsonObject) -> JsonObject:
     return {
         name: field for form in _forms(schema, root) for name, field in form.get("properties", {}).items()
     }
+
+
+def _fields_at(path: list[str], root: JsonObject) -> JsonObject:
+    fields = _fields(root, root)
+    for step in path:
+        fields = _fields(fields.get(step), root)
+    return fields
 
 
 def _varies(schema: Json, root: JsonObject) -> bool:

@@ -30,10 +30,12 @@ why(above) := sprintf("%s always needs approval.", [input.tool.name]) if {
 	not type_name(above) in {"number", "object"}
 } else := sprintf("No threshold is set for %s, so any amount counts as over it.", [money.currency]) if {
 	not money.limit(above)
-} else := sprintf("The amount is not known, so it counts as over %s.", [money.text(money.limit(above))]) if {
-	not money.size
-} else := sprintf("%v is over %s.", [amount_name, money.text(money.limit(above))]) if {
-	money.size > money.limit(above)
+} else := over(money.limit(above))
+
+over(limit) := sprintf("The amount is not known, so it counts as over %s.", [money.text(limit)]) if {
+	not is_number(input.amount)
+} else := sprintf("%v is over %s.", [amount_name, money.text(limit)]) if {
+	money.size > limit
 }
 
 amount_name := "The amount" if {

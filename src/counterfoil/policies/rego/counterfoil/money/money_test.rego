@@ -13,7 +13,9 @@ test_minor_units_are_shown_whole if {
 	written(5, {"symbol": "$", "decimals": 2, "places": 2}) == "$0.05"
 }
 
-test_a_currency_without_decimals_has_no_point if written(800000, {"symbol": "¥", "decimals": 0, "places": 0}) == "¥800,000"
+test_a_currency_without_decimals_has_no_point if {
+	written(800000, {"symbol": "¥", "decimals": 0, "places": 0}) == "¥800,000"
+}
 
 test_no_digit_is_rounded_away if written(-0.125, euros) == "-€0.125"
 
