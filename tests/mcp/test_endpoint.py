@@ -90,6 +90,17 @@ async def test_a_request_for_another_host_or_from_another_site_is_refused(desk, 
     assert clerk.paid == []
 
 
+async def test_a_token_over_its_rate_is_told_when_to_come_back_and_pays_nothing(desk, clerk):
+    settings = desk.stack.settings.model_copy(update={"requests_per_second": 0.001})
+    with desk.portal.wrap_async_context_manager(serve(desk.app, settings, WebSettings())) as inbox:
+        assert (await post(inbox.gateway_urls[0], clerk.token, LIST)).status_code == 200
+        refused = await post(
+            inbox.gateway_urls[0], clerk.token, call_text("pay", json.dumps(clerk.payment()))
+        )
+    assert refused.status_code == 429 and int(refused.headers["retry-after"]) > 0
+    assert "nothing was done" in complaint(refused)[1] and clerk.paid == []
+
+
 async def test_a_body_past_the_limit_is_refused_whether_or_not_it_states_its_length(desk, clerk):
     body = call_text("pay", json.dumps({"to": "x" * 2_000_000})).encode()
 
