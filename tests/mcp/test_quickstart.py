@@ -1,5 +1,6 @@
 """docs/mcp-quickstart.md, followed as it is written, with `dev` and the npm server as real processes."""
 
+import asyncio
 import json
 import re
 import shlex
@@ -20,7 +21,12 @@ def block(language):
     return re.search(rf"```{language}\n(.*?)```", PAGE, re.S)[1]
 
 
-def test_the_quickstart_puts_the_gate_in_front_of_the_filesystem_server(cli, server_loop):  # noqa: F811
+async def call_tool(url, bearer, tool, args):
+    async with connect(url, "", {"authorization": bearer}) as client:
+        return told(await client.call_tool(tool, args))
+
+
+def test_the_quickstart_puts_the_gate_in_front_of_the_filesystem_server(cli):  # noqa: F811
     needs("npx")
     importing, dev, token, inbox, approve, runs = TYPED
     Path("notes").mkdir()
@@ -31,18 +37,17 @@ def test_the_quickstart_puts_the_gate_in_front_of_the_filesystem_server(cli, ser
     with started(dev) as (_, said):
         url = re.search(rf"http://\S+{urlsplit(entry['url']).path}", said)[0]  # the test takes any free port
         bearer = entry["headers"]["Authorization"].replace("TOKEN", cli(*token).out.strip())
-        with server_loop.wrap_async_context_manager(connect(url, "", {"authorization": bearer})) as client:
 
-            def call(tool, **args):
-                return told(server_loop.call(client.call_tool, tool, args))
+        def call(tool, **args):
+            return asyncio.run(call_tool(url, bearer, tool, args))
 
-            assert call("list_directory", path=".")["status"] == "succeeded"
-            parked = call("write_file", path="hello.txt", content="Hello.")
-            item = re.search(r"it_\w+", cli(*inbox).out)[0]
-            assert item in parked["link"] and not note.exists()
+        assert call("list_directory", path=".")["status"] == "succeeded"
+        parked = call("write_file", path="hello.txt", content="Hello.")
+        item = re.search(r"it_\w+", cli(*inbox).out)[0]
+        assert item in parked["link"] and not note.exists()
 
-            assert cli(*(item if word == "ITEM" else word for word in approve)).code == 0
-            assert call(STATUS, call_id=parked["call_id"], wait_seconds=45)["status"] == "succeeded"
-            assert note.read_text() == "Hello."
-            assert call("write_file", path="hello.txt", content="Hello.")["idempotent_replay"]
+        assert cli(*(item if word == "ITEM" else word for word in approve)).code == 0
+        assert call(STATUS, call_id=parked["call_id"], wait_seconds=45)["status"] == "succeeded"
+        assert note.read_text() == "Hello."
+        assert call("write_file", path="hello.txt", content="Hello.")["idempotent_replay"]
         assert "files" in cli(*runs).out
