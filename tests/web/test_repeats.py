@@ -1,5 +1,6 @@
 """What people see of the call that an item may repeat, or that made a call a duplicate."""
 
+import re
 import secrets
 from dataclasses import replace
 
@@ -26,7 +27,9 @@ def office(server_loop, temporal_address):
     terms = {
         "arguments": Invoice,
         "amount": "amount_cents",
-        "approval": Approval(above=5000, role="supervisor"),
+        "currency": "currency",
+        "minor_units": True,
+        "approval": Approval(above={"EUR": 5000}, role="supervisor"),
     }
     tools = [
         made.bank.pay_tool(name="bill_pay", unique_by=["supplier", "invoice_id"], **terms),
@@ -96,7 +99,7 @@ def test_an_edited_call_shows_what_was_first_proposed_and_what_was_paid(office, 
     office.do(office.client.approve, item.id, by=BO, edits={"amount_cents": 150_000})
     [again] = wait_until(lambda: office.do(office.client.inbox, run_id=item.run_id))
     shown = text_of(office.browser(BO).get(item_path(again.id)))
-    assert "Proposed Made Amount 2,400.00 240,000 cents 1,500.00" in shown
+    assert re.search(r"Proposed Made Amount \D*2,400\.00 .{0,40}1,500\.00", shown)
     show_item(Screen(), again)
     assert "proposed 240000 edited 150000" in " ".join(capsys.readouterr().out.split())
 
