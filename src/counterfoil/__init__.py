@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from counterfoil.core.principal import Principal
     from counterfoil.core.settlement import Pending
     from counterfoil.core.statements import Period, Statement, StatementEntry
+    from counterfoil.core.untrusted import Untrusted
     from counterfoil.imports.load import load_tools
     from counterfoil.tools.arguments import Sensitive
     from counterfoil.tools.builtin import ask_user, wait
@@ -39,6 +40,7 @@ __all__ = [
     "StatementEntry",
     "ToolContext",
     "ToolError",
+    "Untrusted",
     "ask_user",
     "http_call",
     "load_tools",
@@ -66,6 +68,7 @@ _HOMES = {
     "StatementEntry": "core.statements",
     "ToolContext": "tools.tool",
     "ToolError": "core.failures",
+    "Untrusted": "core.untrusted",
     "ask_user": "tools.builtin",
     "http_call": "tools.http",
     "load_tools": "imports.load",

@@ -54,7 +54,7 @@ class Unsteady(Inline):
 class ReplayedPolicy:
     def __init__(self, worker):
         self.worker, self.stage = worker, worker.world.stage
-        self.usage_windows = self.stage.policy.usage_windows
+        self.usage_windows, self.on_demand = self.stage.policy.usage_windows, self.stage.policy.on_demand
 
     async def decide(self, input):
         _decided.get().append(self.worker.loop.time())

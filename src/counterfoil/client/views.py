@@ -14,6 +14,7 @@ from counterfoil.core.calls import Call, Effect, Finding, State
 from counterfoil.core.items import Discrepancy, Item, ItemState, Kind, Shown, Unsettled
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Status, WaitKind
+from counterfoil.core.sources import Source
 from counterfoil.core.values import Json, JsonObject, clip, loads
 from counterfoil.ledger import actions, answers, runs, summaries
 from counterfoil.store import files, listing
@@ -136,6 +137,7 @@ class ItemView(BaseModel):
     preview: Json
     files: list[FileView]  # those that its call names, or else the latest of its run
     money: MoneyView | None
+    sources: dict[str, Source]  # where each argument came from
     previous: Shown | None
     previous_money: MoneyView | None
     repeats: str | None  # the earlier call that it may repeat, if the viewer may see that

@@ -11,7 +11,8 @@ from counterfoil.core.decision import Plan
 from counterfoil.core.failures import Failure
 from counterfoil.core.money import Denomination, Money
 from counterfoil.core.principal import Principal
-from counterfoil.core.values import Json, JsonObject
+from counterfoil.core.untrusted import WHOLE
+from counterfoil.core.values import Json, JsonObject, compact
 
 SEPARATOR = "~"  # between a thread's id and a call's place in it; a run's id cannot hold it
 UNKNOWN_TOOL = "(unknown)"  # stands for a name that no tool could have
@@ -116,6 +117,7 @@ class Call(BaseModel):
     state: State = State.PROPOSED
     side_effect: str | None = None  # None if there is no such tool
     untrusted: bool = False
+    untrusted_fields: list[str] = Field(default_factory=list)  # of its result
     writes: bool = False
     ordered: bool = True  # runs alone, and only if the ordered calls before it succeeded
     private: bool = False  # the audit trail holds digests in place of its values
@@ -137,6 +139,7 @@ class Call(BaseModel):
     keyless: bool = False
 
     item_id: str | None = None  # its approval or question
+    grounded: list[str] = Field(default_factory=list)  # the arguments that were, when it was last decided
     approval_requested: bool = False
     contract: str | None = None  # the digest and the policy revision that it was last decided under
     policy: str | None = None
@@ -218,6 +221,12 @@ class Call(BaseModel):
     @property
     def sent_key(self) -> str | None:
         return self.key if self.writes and self.attempts else None
+
+    def untrusted_in(self, result: str) -> list[str]:
+        """The fields of a result, given as JSON, that outsiders wrote. `WHOLE` stands for all of it."""
+        if self.untrusted or WHOLE in self.untrusted_fields:
+            return [WHOLE]
+        return [name for name in self.untrusted_fields if f"{compact(name)}:" in result]
 
     @property
     def resolver_roles(self) -> tuple[str, ...]:

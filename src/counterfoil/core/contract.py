@@ -89,6 +89,8 @@ class Contract:
     repeatable: bool = False
     max_concurrency: int | None = None
     untrusted: bool = False
+    grounded: tuple[str, ...] = ()
+    ground_party: bool = True  # once the run has met untrusted content
     renamed_from: str | None = None
     hooks: tuple[str, ...] = ()
 
@@ -99,6 +101,10 @@ class Contract:
     @property
     def writes(self) -> bool:
         return self.side_effect != "read"
+
+    @property
+    def grounds_party(self) -> bool:
+        return self.ground_party and self.side_effect in ("financial", "external")
 
     @property
     def settles_late(self) -> bool:

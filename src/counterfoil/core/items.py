@@ -8,6 +8,7 @@ from counterfoil.core.calls import Repeat, RepeatKind
 from counterfoil.core.decision import Requirement
 from counterfoil.core.money import Denomination
 from counterfoil.core.principal import Principal
+from counterfoil.core.sources import Source
 from counterfoil.core.values import Json, JsonObject
 
 Kind = Literal["approval", "uncertain", "question", "stuck"]
@@ -56,6 +57,7 @@ class Item(BaseModel):
 
     preview: Json = None
     files: list[str] = []  # the ids of those that stand beside it
+    sources: dict[str, Source] = {}  # by argument
     previous: Shown | None = None  # the revision before this one
     repeats: str | None = None  # the earlier call that this one may repeat
     repeat_kind: RepeatKind = "identical"  # in which way

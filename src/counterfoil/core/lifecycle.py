@@ -207,6 +207,7 @@ class Outcome:
     files: tuple[File, ...] = ()  # those whose ids are in the result
     reference: str | None = None  # the back end's name for a write that is pending
     only_accepted: bool = False  # the back end has taken it on, and has not said that it is done
+    untrusted: frozenset[str] = frozenset()  # the fields that the classes in the result mark so
     may_land_later: bool = False
     exited: bool = True  # False when we stop waiting for a function that may still be running
 

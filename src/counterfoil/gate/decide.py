@@ -105,7 +105,9 @@ def put_to_people(tx: RunTransaction, snapshot: CallSnapshot, review: Review) ->
     """Record that the call needs approval, and open its item or bring that up to date."""
     call, needs = tx.call(snapshot.call.id), review.decision.requirements
     intents.record_verdict(tx, call, review.intent)
-    return approvals.ask(tx, call, needs, review.facts.preview, review.repeat, snapshot.precedent.handed_back)
+    item = approvals.ask(tx, call, needs, review.facts.preview, review.repeat, snapshot.precedent.handed_back)
+    approvals.show_sources(item, review.intent.input.get("sources", {}))
+    return item
 
 
 def _ask(tx: RunTransaction, snapshot: CallSnapshot, review: Review) -> CallStep | Again:

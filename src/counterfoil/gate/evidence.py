@@ -17,6 +17,7 @@ from counterfoil.core.files import collected
 from counterfoil.core.lifecycle import NO_REPLY, Outcome
 from counterfoil.core.redaction import Redactor, where_raised
 from counterfoil.core.settlement import Pending
+from counterfoil.core.untrusted import marked_in_value
 from counterfoil.core.values import clip, compact, plain, storable
 from counterfoil.tools.tool import ToolContext
 
@@ -81,7 +82,9 @@ def outcome_of(
     try:
         with collected() as files:
             result = to_json(value, inf_nan_mode="strings", by_alias=True).decode()
-        return Outcome("succeeded", result=redact.in_json(result), files=tuple(files))
+        return Outcome(
+            "succeeded", result=redact.in_json(result), files=tuple(files), untrusted=marked_in_value(value)
+        )
     except Exception as error:
         log_fault("result_unserialisable", error, redact, discreet=discreet, **about)
         if writes:

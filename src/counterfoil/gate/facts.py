@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 from counterfoil.core import marks, money, quorum
 from counterfoil.core.calls import Call, Repeat
@@ -15,8 +15,9 @@ from counterfoil.core.ledgers import Ledger
 from counterfoil.core.marks import BusinessKey
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run
+from counterfoil.core.sources import Source
 from counterfoil.core.values import Json, field_at, plain
-from counterfoil.gate import amounts, files
+from counterfoil.gate import amounts, files, sources
 from counterfoil.gate.evidence import outcome_of
 from counterfoil.gate.invocation import consult
 from counterfoil.gate.runtime import Gate
@@ -24,7 +25,7 @@ from counterfoil.gate.snapshot import CallSnapshot
 from counterfoil.gate.submit import stable_args
 from counterfoil.ledger import repeats
 from counterfoil.ledger.intents import Intent, new_token
-from counterfoil.policies.input import Person, PolicyInput, Usage, Window
+from counterfoil.policies.input import Person, PolicyInput, SourceFacts, Usage, Window
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool
@@ -64,6 +65,7 @@ class Facts:
     business_key: BusinessKey | None
     likeness: str | None
     args: Any = None  # for the tool itself
+    resource_args: Any = None  # the copy that its `.resource` hook was given
     preview: Json = None
     read_at: float = 0  # when the last hook answered, on the monotonic clock
 
@@ -104,13 +106,14 @@ async def gather(gate: Gate, snapshot: CallSnapshot) -> Facts:
     if tool.source and (held := await tool.source.hold(tool.name)):
         raise SourceHeld(held)
     args = await arguments_of(gate, snapshot)
-    resource, plain_resource = await ask_hook(gate, snapshot, "resource")
+    given = await arguments_of(gate, snapshot) if "resource" in tool.hooks else None
+    resource, plain_resource = await ask_hook(gate, snapshot, "resource", args=given)
     ledger = gate.ledgers.get(tool.contract.shared_ledger)
     facts = facts_of(tool, snapshot.call, resource, plain_resource, gate.db.identity.salt, ledger)
     # Votes were given for a preview, so it must still be the same. An effect in doubt may have changed it.
     if snapshot.item and not snapshot.call.doubts:
         await add_preview(gate, snapshot, facts)
-    facts.args, facts.read_at = args, time.monotonic()
+    facts.args, facts.resource_args, facts.read_at = args, given, time.monotonic()
     return facts
 
 
@@ -128,15 +131,16 @@ async def arguments_of(gate: Gate, snapshot: CallSnapshot) -> Any:
     return args
 
 
-async def ask_hook(gate: Gate, snapshot: CallSnapshot, name: str, resource: Any = None) -> tuple[Any, Json]:
+async def ask_hook(
+    gate: Gate, snapshot: CallSnapshot, name: str, resource: Any = None, *, args: Any = None
+) -> tuple[Any, Json]:
     """A hook's value, and the same as JSON. Both are None if the tool has no such hook."""
     tool = snapshot.tool
     if tool is None or name not in tool.hooks:
         return None, None
     ctx = snapshot.context(gate.deps, resource)
-    value = await consult(
-        tool.hooks[name], await arguments_of(gate, snapshot), ctx, tool.contract.timeout.total_seconds()
-    )
+    args = await arguments_of(gate, snapshot) if args is None else args
+    value = await consult(tool.hooks[name], args, ctx, tool.contract.timeout.total_seconds())
     if not isinstance(value, BaseException):
         try:
             return value, gate.redact.within(plain(value))
@@ -220,13 +224,22 @@ async def ask_policy(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> Review
         input["usage"] = await gate.db.look(call.run_id, lambda tx: _usage(tx, call, facts, windows))
     if snapshot.item:
         input["approvals"] = [{**_person(who), "role": role} for who, role in quorum.seat(snapshot.item)]
+    to_ground = sources.must_be_grounded(tool.contract, snapshot.run, call)
+    if to_ground or "sources" in gate.policy.on_demand:
+        traced = input["sources"] = await _trace(gate, snapshot, facts)
+        input["call"]["ungrounded"] = [
+            path for path in to_ground if path in traced and not traced[path]["grounded"]
+        ]
     began = time.monotonic()
     decision = await gate.policy.decide(input)
+    seconds = time.monotonic() - began
+    if decision.verdict == "needs_approval" and "sources" not in input:  # for the approver
+        input["sources"] = await _trace(gate, snapshot, facts)
     intent = Intent(
         contract=tool.contract,
         input=input,
         decision=decision,
-        seconds=time.monotonic() - began,
+        seconds=seconds,
         worker=gate.liveness.worker,
         token=new_token(),
         idempotency_key=snapshot.key,
@@ -239,6 +252,20 @@ async def ask_policy(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> Review
     )
     cleared = decision.verdict == "allow" and _votes_stand(snapshot, decision, facts, repeat)
     return Review(facts, intent, repeat, cleared)
+
+
+async def _trace(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> dict[str, SourceFacts]:
+    tool, call = snapshot.tool, snapshot.call
+    assert tool
+    if call.undoes:  # its arguments are those of the write, and no model chose them
+        return {}
+    trusted = sources.trusted_fields(tool, facts.resource, facts.plain_resource, facts.resource_args)
+
+    def trace(tx: RunTransaction) -> dict[str, Source]:
+        with gate.sightings.of(tx) as seen:
+            return sources.trace(seen, tool.contract, call, facts.plain_resource, trusted)
+
+    return cast(dict[str, SourceFacts], plain(await gate.db.look(call.run_id, trace)))
 
 
 def _votes_stand(snapshot: CallSnapshot, decision: Decision, facts: Facts, repeat: Repeat | None) -> bool:
@@ -274,6 +301,7 @@ def policy_input(tool: Tool, run: Run, call: Call, facts: Facts, now: float) -> 
             "dry_run": call.dry_run,
             "repeats": None,
             "repeat_kind": None,
+            "ungrounded": [],
             "undoes": call.undoes,
             "approval_requested": call.approval_requested,
             "edited_by": call.edited_by,

@@ -14,6 +14,7 @@ from counterfoil.core.redaction import Redactor
 from counterfoil.core.runs import Run
 from counterfoil.core.steps import CallStep
 from counterfoil.gate.liveness import Liveness
+from counterfoil.gate.sightings import SightingsCache
 from counterfoil.policies.policy import Policy
 from counterfoil.store.database import URGENT_WRITERS, Database
 from counterfoil.store.run_transaction import RunTransaction
@@ -52,6 +53,7 @@ class Gate(ABC):
     redact: Redactor
     liveness: Liveness
     ledgers: Mapping[str, Ledger] = field(default_factory=dict)  # by name
+    sightings: SightingsCache = field(default_factory=SightingsCache)
     draining: bool = False
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     # Calls that race for one limit take turns here, rather than spoil each other's decisions.

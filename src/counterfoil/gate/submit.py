@@ -69,6 +69,7 @@ def describe(call: Call, tool: Tool) -> None:
         contract.denomination,
     )
     call.ordered = contract.writes or (isinstance(tool, Builtin) and tool.kind != "result_read")
+    call.untrusted_fields = sorted(tool.untrusted_fields)
     call.private, call.sensitive = contract.audit == "metadata", sorted(tool.sensitive)
 
 

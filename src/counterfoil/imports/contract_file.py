@@ -246,6 +246,8 @@ class Entry(Section):
     repeatable: bool = False
     max_concurrency: Count | None = None
     untrusted: bool = False
+    grounded: Names = []
+    ground_party: bool = True
     renamed_from: str | None = None
     waive: dict[str, str] = {}
     fill: JsonObject = {}

@@ -1,6 +1,6 @@
 """Approval items: asking, revising, reminding, escalating and expiring."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from counterfoil.core import lifecycle, quorum
 from counterfoil.core.calls import Call, Repeat, State, run_of
@@ -15,6 +15,7 @@ from counterfoil.core.events.items import (
 )
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.items import Item, Shown
+from counterfoil.core.sources import Source
 from counterfoil.core.values import Json, JsonObject, compact, loads
 from counterfoil.ledger import outcomes
 from counterfoil.ledger.inbox import (
@@ -69,6 +70,11 @@ def ask(
     return item
 
 
+def show_sources(item: Item, sources: Mapping[str, Json]) -> None:
+    """Put where each value came from beside it. The run may yet see more, which voids no vote."""
+    item.sources = {path: Source.model_validate(source) for path, source in sources.items()} or item.sources
+
+
 def _why(requirements: Sequence[Requirement]) -> str:
     return " ".join(dict.fromkeys(reason for need in requirements for reason in need.reasons))
 
@@ -91,6 +97,9 @@ def revise(tx: RunTransaction, item: Item, args: JsonObject, preview: Json) -> N
         tx.put_text(f"{item.subject}/proposed", compact(item.args))
     if args != item.args or item.previous is None or item.previous.args == args:
         item.previous = Shown(args=item.args, preview=item.preview)
+    item.sources = {
+        path: source for path, source in item.sources.items() if item.args.get(path) == args.get(path)
+    }
     item.args, item.preview, item.votes = args, preview, []
     item.revision += 1
     bind(tx, item)

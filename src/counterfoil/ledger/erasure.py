@@ -34,6 +34,7 @@ def erase(tx: RunTransaction, by: Principal | None) -> None:
     for item in tx.all_items():
         item.args, item.preview, item.previous, item.why = {}, None, None, "Erased."
         item.files = []
+        item.sources = {}
         item.requirements = [
             need.model_copy(update={"reasons": (), "exclude": ()}) for need in item.requirements
         ]

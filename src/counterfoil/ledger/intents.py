@@ -58,6 +58,9 @@ def record_verdict(tx: RunTransaction, call: Call, intent: Intent) -> None:
         call.amount, call.currency, call.denomination = intent.amount, intent.currency, contract.denomination
     if call.writes and not call.doubts:
         call.ledger = intent.ledger.name
+        call.grounded = [
+            path for path, source in intent.input.get("sources", {}).items() if source["grounded"]
+        ]
         call.tenant, call.likeness = tx.run.tenant or "", intent.likeness
         call.wanted_key = intent.business_key.exact if intent.business_key else None
     # The contract is stored once, by its digest.

@@ -30,5 +30,5 @@ def record(
         assert outcome
         if call.state is State.FAILED:
             call.failure = outcome.failure
-        outcomes.close(tx, call, outcome.result, size)
+        outcomes.close_with(tx, call, outcome, size)
         conclude(tx)

@@ -92,7 +92,20 @@ def close(
     tx: RunTransaction, call: Call, result: str = "null", size: int = limits.SHOWN_RESULT_BYTES
 ) -> None:
     """The consequences of a call's end. `result` is JSON, of which the model sees `size` bytes."""
+    if call.side_effect and call.untrusted_in(result):
+        _use_of(tx, call).untrusted = True
     _close(tx, call, answers.answer_for(tx, call, result, size))
+
+
+def close_with(tx: RunTransaction, call: Call, outcome: Outcome, size: int) -> None:
+    """Close a call with what its tool or its reconciler returned."""
+    call.untrusted_fields = sorted(outcome.untrusted.union(call.untrusted_fields))
+    close(tx, call, outcome.result, size)
+
+
+def _use_of(tx: RunTransaction, call: Call) -> ToolUse:
+    assert call.side_effect
+    return tx.run.used.setdefault(call.tool, ToolUse(side_effect=call.side_effect, untrusted=False))
 
 
 def _close(tx: RunTransaction, call: Call, answer: str) -> None:
@@ -102,7 +115,7 @@ def _close(tx: RunTransaction, call: Call, answer: str) -> None:
     if call.keyless and call.state is not State.PENDING:
         call.caller_key = None
     if call.side_effect and not call.dry_run:
-        use = run.used.setdefault(call.tool, ToolUse(side_effect=call.side_effect, untrusted=call.untrusted))
+        use = _use_of(tx, call)
         use.calls += not late
         use.untrusted |= call.untrusted
         reservations.count(use, call)
@@ -186,7 +199,7 @@ def record(tx: RunTransaction, call: Call, attempt: Attempt, outcome: Outcome, s
     if call.ended and call.state is not before:
         if before is State.FAILED:
             reservations.take_again(tx, call)
-        close(tx, call, outcome.result, size)
+        close_with(tx, call, outcome, size)
     elif call.state is State.RETRYING and call.state is not before:
         proceed(tx, call.id)  # the doubt is gone, so nobody may still resolve it
         if call.attempts[-1].code == Code.APPROVAL_REQUIRED:

@@ -14,6 +14,7 @@ from counterfoil.core.events.runs import RunRequested
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.idempotency import marked
 from counterfoil.core.principal import OPERATOR, Principal, check_name
+from counterfoil.core.runs import ToolUse
 from counterfoil.core.sessions import CallRequest, ListedTool, Listing
 from counterfoil.core.values import compact, digest, size_of, storable
 from counterfoil.ledger import outcomes, restores, runs, turns
@@ -141,6 +142,13 @@ def _open_session(tx: RunTransaction, request: CallRequest, task_queue: str) -> 
             runs.reopen(tx)
     elif not last or last.end or tx.now > last.started_at + _LONGEST_ROLL:
         _begin_session(tx, request, name, task_queue)
+        if (
+            last and last.active_at > tx.now - _LONGEST_ROLL
+        ):  # the caller's agent has not forgotten what it read
+            read = {name: use for name, use in last.used.items() if use.untrusted and use.calls}
+            tx.run.used = {
+                name: ToolUse(side_effect=use.side_effect, untrusted=True) for name, use in read.items()
+            }
         tx.run.changes = last.changes if last else 0  # so that a retry is still known for one
         return True
     if len(tx.run.waiting) >= limits.WAITING_CALLS:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from counterfoil.core.decision import Decision, PolicyFault, Visibility
 from counterfoil.core.values import Json
-from counterfoil.policies.input import WINDOW_SECONDS, PolicyInput, Window
+from counterfoil.policies.input import ON_DEMAND, WINDOW_SECONDS, PolicyInput, Window
 
 A = TypeVar("A")
 
@@ -21,6 +21,7 @@ class About:
     revision: str
     has_rules: bool
     windows: frozenset[Window] | None = None
+    on_demand: frozenset[str] = ON_DEMAND
 
     @property
     def needs(self) -> frozenset[Window]:

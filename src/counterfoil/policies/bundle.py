@@ -24,6 +24,7 @@ class Bundle:
     sources: Sources
     windows: frozenset[Window] = frozenset()
     packages: frozenset[str] = frozenset()  # the first part of each package's name
+    on_demand: frozenset[str] = frozenset()
 
     @cached_property
     def revision(self) -> str:
@@ -38,6 +39,7 @@ class Bundle:
         built = {
             "revision": self.revision,
             "windows": sorted(self.windows),
+            "on_demand": sorted(self.on_demand),
             "has_rules": bool(self.sources.rules),
         }
         data = self.sources.data | {"counterfoil": {"built": built, "outputs": {"entry_keys": ENTRY_KEYS}}}

@@ -15,7 +15,7 @@ from counterfoil.policies.problem import Problem
 from counterfoil.policies.reading import Program
 from counterfoil.policies.shapes import Catalog
 from counterfoil.policies.sources import Sources, read_sources
-from counterfoil.policies.syntax import Rule, package_of, usage_windows
+from counterfoil.policies.syntax import Rule, on_demand, package_of, usage_windows
 from counterfoil.policies.typecheck import type_problems
 from counterfoil.tools.tool import Tool
 
@@ -63,7 +63,7 @@ async def _examine(catalog: Catalog, folders: Sequence[Path]) -> tuple[Bundle, l
         # A result of the wrong shape also breaks the base policy. Our own words for it are clearer.
         problems = found + [problem for problem in problems if not (found and problem.file)]
     packages = frozenset(package_of(tree)[0] for tree in trees)
-    return Bundle(sources, usage_windows(trees), packages), sorted(set(problems))
+    return Bundle(sources, usage_windows(trees), packages, on_demand(trees)), sorted(set(problems))
 
 
 def _judge(catalog: Catalog, sources: Sources, trees: list[JsonObject]) -> list[Problem]:

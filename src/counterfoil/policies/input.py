@@ -6,9 +6,13 @@ from typing_extensions import TypedDict
 
 from counterfoil.core import money
 from counterfoil.core.calls import RepeatKind
+from counterfoil.core.sources import Origin
 from counterfoil.core.values import Json, JsonObject, plain
 
 Window = Literal["hour", "day", "week", "month"]
+
+# Parts of the input that cost something to work out, and are there for certain only if a rule reads them.
+ON_DEMAND = frozenset({"sources"})
 
 WINDOW_SECONDS: dict[Window, int] = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400}
 
@@ -52,6 +56,7 @@ class CallFacts(TypedDict):
     dry_run: bool
     repeats: str | None  # an earlier write that this one may repeat
     repeat_kind: RepeatKind | None  # how they are alike
+    ungrounded: list[str]  # the fields that the contract wants grounded, and that are not
     undoes: str | None  # the call that this one undoes
     approval_requested: bool  # by the back end
     edited_by: list[str]
@@ -80,6 +85,15 @@ class Usage(TypedDict, total=False):
     party: dict[Window, Tally]
 
 
+class SourceFacts(TypedDict):
+    """Where an argument's value came from."""
+
+    origin: Origin  # where it was first seen
+    where: str  # the tool, file or event
+    grounded: bool
+    note: str
+
+
 class PolicyInput(TypedDict):
     tool: JsonObject  # Contract.facts
     args: JsonObject
@@ -91,6 +105,7 @@ class PolicyInput(TypedDict):
     principal: Person
     run: RunFacts
     call: CallFacts
+    sources: NotRequired[dict[str, SourceFacts]]  # by argument
     usage: Usage
     approvals: list[Approver]
     now: int  # nanoseconds, as Rego's time functions take them
@@ -114,7 +129,7 @@ def completed(input: PolicyInput) -> JsonObject:
         }
     if usage := whole.get("usage"):
         whole["usage"] = {
-            scope: {window: _with_total(tally, input["amount"]) for window, tally in windows.items()}
+            scope: {window: _with_total(tally, input.get("amount")) for window, tally in windows.items()}
             for scope, windows in usage.items()
         }
     return whole

@@ -49,7 +49,7 @@ class Policy:
     def serve(self, opa: Opa, bundle: Bundle) -> None:
         """From now on, ask this OPA."""
         self._opa, self._bundle = opa, bundle
-        self._windows = bundle.windows
+        self._windows, self._on_demand = bundle.windows, bundle.on_demand
         self.revision = bundle.revision
 
     @property
@@ -62,6 +62,11 @@ class Policy:
     def usage_windows(self) -> frozenset[Window]:
         """The windows that the input of a write must hold in `usage`."""
         return self._windows | self._shadow.usage_windows if self._shadow else self._windows
+
+    @property
+    def on_demand(self) -> frozenset[str]:
+        """The costly parts that an input must hold, because a rule reads them."""
+        return self._on_demand | self._shadow.on_demand if self._shadow else self._on_demand
 
     async def decide(self, input: PolicyInput) -> Decision:
         decision = self._decision(input, (await self._opa.ask("decide", completed(input)))["result"])
@@ -112,6 +117,7 @@ class Policy:
             raise PolicyFault("The app has rules, but the outside OPA has none.", transient=False)
         self.revision = about.revision
         self._windows |= about.needs  # never fewer: its replicas may be on different revisions
+        self._on_demand |= about.on_demand
 
     def _decision(self, input: PolicyInput, result: Json) -> Decision:
         reply = DecisionReply.read(result)
@@ -119,6 +125,8 @@ class Policy:
         if lacking := reply.bundle.lacking(input):
             windows = ", ".join(sorted(lacking))
             raise PolicyFault(f"The rules read usage by {windows}, which the input lacks.", transient=True)
+        if missing := ", ".join(sorted(reply.bundle.on_demand - input.keys())):
+            raise PolicyFault(f"The rules read {missing}, which the input lacks.", transient=True)
         return reply.unwrap()
 
     async def _decide_batch(self, batch: list[PolicyInput]) -> list[Outcome]:

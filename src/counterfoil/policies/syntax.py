@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.policies.answers import ALL_WINDOWS
-from counterfoil.policies.input import Window
+from counterfoil.policies.input import ON_DEMAND, Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +76,12 @@ def usage_windows(trees: Iterable[JsonObject]) -> frozenset[Window]:
             case _:
                 return ALL_WINDOWS
     return frozenset(windows)
+
+
+def on_demand(trees: Iterable[JsonObject]) -> frozenset[str]:
+    """The costly parts of the input that the rules can read."""
+    first = {path[0] if path else None for path in input_paths(trees)}
+    return ON_DEMAND if None in first else ON_DEMAND & first
 
 
 def is_input(node: JsonObject) -> bool:

@@ -21,6 +21,8 @@ from counterfoil.policies.engine import open_policy
 from counterfoil.policies.input import WINDOW_SECONDS, PolicyInput
 from counterfoil.settings import Settings
 
+_FROM_THE_TASK = {"origin": "task", "where": "", "grounded": True, "note": "This is in the task."}
+
 
 async def decide(
     app: App,
@@ -52,6 +54,7 @@ async def decide(
     whole = {
         **policy_input(declared, run, call, facts, now.timestamp() if now else time.time()),
         "usage": usage,
+        "sources": dict.fromkeys(call.args, _FROM_THE_TASK),
     }
     with tempfile.TemporaryDirectory() as home:
         settings = Settings(home=Path(home), opa_url=None, shadow_policies=None)

@@ -86,9 +86,13 @@ def _type_of(parameter: Parameter, function: Callable[..., Any], name: str) -> A
         ) from None
 
 
-def return_type(function: Callable[..., Any]) -> Any:
+def return_type(function: Callable[..., Any], *, include_extras: bool = False) -> Any:
     """Any if it is not stated. Raises NameError or TypeError if it cannot be resolved."""
-    return _resolved(inspect.get_annotations(underlying(function)).get("return", Any), function)
+    return _resolved(
+        inspect.get_annotations(underlying(function)).get("return", Any),
+        function,
+        include_extras=include_extras,
+    )
 
 
 def result_types(function: Callable[..., Any]) -> tuple[Any, bool]:

@@ -15,6 +15,7 @@ from counterfoil.core.conversation import ToolSpec
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
 from counterfoil.core.statements import LAG
+from counterfoil.core.untrusted import marked_in_type
 from counterfoil.core.values import Json
 from counterfoil.tools.arguments import Arguments, ModelArguments, subschemas
 from counterfoil.tools.currency import currency_mistakes
@@ -67,6 +68,8 @@ class Options(TypedDict, total=False):
     repeatable: bool
     max_concurrency: int
     untrusted: bool
+    grounded: str | Sequence[str]
+    ground_party: bool
     renamed_from: str
 
 
@@ -157,6 +160,7 @@ class Tool:
         self.contract = replace(self.contract, hooks=tuple(sorted([*self.hooks, kind])), retry=retry)
         self.hooks[kind] = hook
         vars(self).pop("spec", None)
+        vars(self).pop("untrusted_fields", None)
         return hook
 
     @cached_property
@@ -175,6 +179,15 @@ class Tool:
             for name, field in node.get("properties", {}).items()
             if any(part.get("x-sensitive") for part in subschemas(field))
         )
+
+    @cached_property
+    def untrusted_fields(self) -> frozenset[str]:
+        """The names of the fields marked `Untrusted` in what its function and its hooks say they return."""
+        marked: set[str] = set()
+        for function in (self.declared, *self.hooks.values()):
+            with suppress(NameError, TypeError):
+                marked |= marked_in_type(return_type(function, include_extras=True))
+        return frozenset(marked)
 
     def restore_resource(self, stored: Json) -> Any:
         """A resource that was stored as JSON, in the type that its hook declares, where it fits that."""
@@ -202,7 +215,14 @@ class Tool:
         for mistake in currency_mistakes(contract, self.arguments.schema):
             refuse(mistake)
         for path in filter(
-            None, (contract.amount, contract.currency_field, contract.party, *contract.unique_by)
+            None,
+            (
+                contract.amount,
+                contract.currency_field,
+                contract.party,
+                *contract.unique_by,
+                *contract.grounded,
+            ),
         ):
             head = path.partition(".")[0]
             if head in properties or (head == "resource" and "resource" in self.hooks):
@@ -270,7 +290,7 @@ def _contract(name: str, side_effect: SideEffect, options: Options) -> Contract:
         known = ", ".join(Options.__annotations__)
         raise ContractError(f"Tool {name}: {unknown[0]} is not a contract field. Use one of: {known}.")
     fields: dict[str, Any] = {"retry": "idempotent" if side_effect == "read" else "never", **options}
-    for key in ("roles", "unique_by"):
+    for key in ("roles", "unique_by", "grounded"):
         value = fields.get(key) or ()
         fields[key] = (value,) if isinstance(value, str) else tuple(value)
     match fields.get("approval", "never" if side_effect in ("read", "write") else "always"):

@@ -65,6 +65,8 @@ def show_item(screen: Screen, item: ItemView) -> None:
     if item.tool:
         screen.field("Call", (item.tool, "bold"), (f"  {item.call_id}", "dim"))
         _values(screen, item.args, item.previous.args if item.previous else item.args)
+    for path, source in item.sources.items():
+        screen.hang("  ", (f"{path}: {source.note}", "dim" if source.grounded else "yellow"))
     if item.preview is not None:
         screen.say(("Preview", "dim"))
         _values(screen, item.preview, item.previous.preview if item.previous else item.preview)

@@ -64,6 +64,9 @@ class CallExplanation(Report):
             if not decision.rules:
                 yield f"  {decision.untraced or 'No rule denied it or asked for an approval.'}"
             facts = {name: fact for name, fact in (decision.facts or {}).items() if name != "now"}
+            yield from (
+                f"  Source of {path}: {each['note']}" for path, each in facts.pop("sources", {}).items()
+            )
             if new := [name for name, fact in facts.items() if (fact != shown[name] if shown else fact)]:
                 yield "  Facts that had changed:" if shown else "  Facts:"
                 yield from (f"    input.{name} = {compact(facts[name])[:2000]}" for name in new)

@@ -23,6 +23,8 @@ from_contract contains object.union(tier, {"reason": reason}) if {
 
 from_contract contains once_more(likeness) if input.call.repeats != null
 
+from_contract contains once_more(input.sources[field].note) if some field in input.call.ungrounded
+
 from_contract contains once_more("The back end asked for an approval.") if input.call.approval_requested == true
 
 # Undefined when the amount is within the threshold. A negative amount moves as much money as a positive one.
