@@ -48,7 +48,7 @@ def refund(amount=100, *, to_party=0, in_all=0, tenant="acme", hour=10, **fields
         "party": "ord_1",
         "principal": person("ana", tenant="acme"),
         "resource": {"tenant": tenant},
-        "usage": {"tool": day(in_all), "principal": day(0), "party": day(to_party)},
+        "usage": {"tool": day(in_all), "tenant": day(0), "principal": day(0), "party": day(to_party)},
         "now": int(datetime(2027, 1, 4, hour, tzinfo=UTC).timestamp()) * 10**9,
     }
     return call(amount, **usual | fields)

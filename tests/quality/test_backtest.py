@@ -14,6 +14,7 @@ from counterfoil.core.errors import SetupError
 from counterfoil.quality.backtest import recorded
 from counterfoil.quality.backtest.explain import explain
 from counterfoil.quality.backtest.run import backtest
+from counterfoil.quality.backtest.terms import Terms
 from counterfoil.quality.backtest.usage import PastUsage
 from counterfoil.settings import Settings
 from counterfoil.testing import ScriptedModel, Stack, assert_backtest, call, task_of
@@ -157,7 +158,7 @@ async def test_rebuilt_usage_equals_what_live_rules_were_told_and_erased_runs_ar
                 await client.reverse(view.calls[0].id, by=SRE, reason="It bounced.")
                 erased = view
         await client.erase(erased.id, by=SRE)
-        usage = await client.db.read(PastUsage)
+        usage = await client.db.read(lambda tx: PastUsage(tx, Terms(paying)))
         kept = [old for old in await client.db.read(lambda tx: recorded.page(tx, ("", 0), 99)) if old.input]
         rebuilt = [old.input | {"usage": {}} for old in kept]
         for old, input in zip(kept, rebuilt, strict=True):

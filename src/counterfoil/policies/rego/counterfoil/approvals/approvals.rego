@@ -35,7 +35,7 @@ why(above) := sprintf("%s always needs approval.", [input.tool.name]) if {
 } else := over(money.limit(above))
 
 over(limit) := sprintf("The amount is not known, so it counts as over %s.", [money.text(limit)]) if {
-	not is_number(input.amount)
+	not money.size
 } else := sprintf("%v is over %s.", [amount_name, money.text(limit)]) if {
 	money.size > limit
 }
