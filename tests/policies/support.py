@@ -79,6 +79,7 @@ def call(amount=100, *, tool=order_refund, windows=WINDOW_SECONDS, **fields):
             "principal": person("ana"),
             "run": {"id": "r", "agent": "refunds", "turn": 1, "earlier": []},
             "call": facts | {"approval_requested": False, "edited_by": []},
+            "sources": {},
             "usage": {"tool": nothing, "principal": nothing},
             "approvals": [],
             "now": 1_800_000_000 * 10**9,
