@@ -94,6 +94,14 @@ async def test_a_proposal_that_an_approver_lowered_is_shown_when_it_comes_again(
     )
 
 
+async def test_a_proposal_that_an_approver_lowered_is_shown_when_another_run_makes_it(desk):
+    first = await desk.start(desk.step("pay", cents=2400))
+    await desk.client.approve((await next_item(first)).id, by=BO, edits={"cents": 1800})
+    paid = (await first.result()).calls[0]
+    item = await next_item(await desk.start(desk.step("pay", cents=2400, memo="Again")))
+    assert (item.repeats, item.repeat.earlier.proposed_args["cents"]) == (paid.id, 2400)
+
+
 @pytest.mark.parametrize("near", ["INV-\u200b7", "INV\u20117", "inv-7"])
 async def test_a_business_key_that_is_only_near_goes_to_a_person_who_may_have_it_paid(desk, near):
     first = await desk.run(desk.step("invoice_pay", invoice="INV-7"))

@@ -166,6 +166,7 @@ class Call(BaseModel):
     wanted_key: str | None = None
     business_key: str | None = None  # the same key, for as long as this call holds it
     likeness: str | None = None  # shared with the writes that it may repeat in other words
+    proposed_likeness: str | None = None  # the same, of a payment before an approver edited it
     reserved_at: float | None = None
 
     accepted_at: float | None = None  # when it became pending

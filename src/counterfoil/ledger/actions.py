@@ -177,6 +177,8 @@ def _apply(tx: RunTransaction, item: Item, action: Action, edit: Edit | None) ->
         proposed_as = call.proposed_as or call.fingerprint
         edit(tx, call, note.edits or {})
         call.proposed_as = proposed_as
+        if not call.wanted_key:  # a business key that was corrected named something else
+            call.proposed_likeness = call.proposed_likeness or call.likeness
     detail = note.model_dump(exclude_defaults=True, exclude={"answer"})
     if call:
         detail |= {key: conceal(tx, call, detail[key]) for key in ("edits", "result") if key in detail}

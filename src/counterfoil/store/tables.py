@@ -88,6 +88,7 @@ calls = _table(
     Column("item_id", Text),
     Column("tenant", Text, nullable=False, server_default=""),
     Column("likeness", Text),
+    Column("proposed_likeness", Text),
     Column("caller_key", Text),
     Column("reference_key", Text),
     Column("sent_key", Text),
@@ -125,6 +126,7 @@ calls = _table(
     _partial("calls_by_sent_key", "sent_key IS NOT NULL", "sent_key"),
     _partial("calls_by_sending", "sent_at IS NOT NULL", "ledger_name", "sent_at"),
     _partial("calls_by_likeness", "likeness IS NOT NULL", "likeness"),
+    _partial("calls_by_proposed_likeness", "proposed_likeness IS NOT NULL", "proposed_likeness"),
     _partial("calls_usage", "reserved_at IS NOT NULL", "ledger", "reserved_at", "currency", "amount"),
     *(
         _partial(f"calls_usage_by_{scope}", "reserved_at IS NOT NULL", "ledger", scope, "reserved_at")

@@ -27,7 +27,7 @@ _WITH_ITEM = _latest(
 )
 _ALIKE = Prepared(
     select(calls.c.id, calls.c.data).where(
-        calls.c.likeness == bindparam("likeness"),
+        or_(calls.c.likeness == bindparam("likeness"), calls.c.proposed_likeness == bindparam("likeness")),
         or_(calls.c.ended_at.is_(None), calls.c.reserved_at > bindparam("since")),
         MEETS_TENANT,
     )

@@ -64,7 +64,7 @@ def index_retention_by_app() -> None:
 
 
 def add_what_ties_calls_together() -> None:
-    for name in ("proposed_as", "item_id", "likeness"):
+    for name in ("proposed_as", "item_id", "likeness", "proposed_likeness"):
         op.add_column("calls", sa.Column(name, sa.Text()))
     op.add_column("calls", sa.Column("handed_back", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("calls", sa.Column("tenant", sa.Text(), nullable=False, server_default=""))
@@ -75,6 +75,7 @@ def add_what_ties_calls_together() -> None:
     )
     _index_calls("calls_by_proposal", "proposed_as", ["proposed_as"])
     _index_calls("calls_by_likeness", "likeness", ["likeness"])
+    _index_calls("calls_by_proposed_likeness", "proposed_likeness", ["proposed_likeness"])
     op.create_table(
         "slots",
         sa.Column("token", sa.Text(), primary_key=True),
