@@ -27,6 +27,7 @@ mcp-clients: $(READY)
 chaos: $(READY)
 	$(BIN)/python -m tests.simulation
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
+	$(BIN)/python -m benchmarks.chaos.books
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.peers $(ARGS)

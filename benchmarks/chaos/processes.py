@@ -54,20 +54,22 @@ class Program(Process):
 class Worker(Program):
     """`counterfoil worker`, with these variables and none of the caller's own settings."""
 
-    def __init__(self, log, variables):
-        self._log = log
+    def __init__(self, log, variables, app=APP):
+        self._log, self._app = log, app
         inherited = {
             k: v for k, v in os.environ.items() if not k.startswith(("COUNTERFOIL_", "TEMPORAL_", "OTEL_"))
         }
         own = {"COUNTERFOIL_HOME": log.parent, "TEMPORAL_CONFIG_FILE": os.devnull, "PYTHONUNBUFFERED": 1}
         own["PYTHONPATH"] = APP.parents[2]
-        self._env = inherited | {name: str(value) for name, value in (own | variables).items()}
+        self.env = inherited | {name: str(value) for name, value in (own | variables).items()}
 
     async def start(self):
         async def ready():
             return "Worker ready" in self.child.log_tail(100)
 
-        await self._run([sys.executable, "-m", "counterfoil", "worker", APP], self._log, ready, self._env)
+        await self._run(
+            [sys.executable, "-m", "counterfoil", "worker", self._app], self._log, ready, self.env
+        )
 
     def signal(self, number):
         os.kill(self.child.pid, number)
@@ -83,7 +85,7 @@ class WebServer(Worker):
 
     async def start(self):
         argv = [sys.executable, "-m", "counterfoil", "serve", APP, "--port", str(self._port)]
-        await self._run(argv, self._log, self._listens, self._env)
+        await self._run(argv, self._log, self._listens, self.env)
 
 
 class Opa(Program):

@@ -33,6 +33,14 @@ groups:
           summary: A pending write has not settled in the time that its contract allows.
           runbook: docs/runbook.md#counterfoilsettlementoverdue
 
+      - alert: CounterfoilBooksUnchecked
+        expr: max(counterfoil_books_unchecked_seconds) > 2 * 86400
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: A back end's statement has not been read whole for two days.
+          runbook: docs/runbook.md#counterfoilbooksunchecked
+
       - alert: CounterfoilPendingPilingUp
         expr: max(counterfoil_pending_writes) > 100 and max(counterfoil_pending_writes) > 2 * max(counterfoil_pending_writes offset 7d)
         for: 6h

@@ -80,6 +80,25 @@ tests:
     alert_rule_test:
       - {alertname: CounterfoilSettlementOverdue, eval_time: 30m, exp_alerts: []}
 
+  - name: CounterfoilBooksUnchecked fires
+    interval: 1m
+    input_series:
+      - {series: counterfoil_books_unchecked_seconds, values: 180000x60}
+    alert_rule_test:
+      - alertname: CounterfoilBooksUnchecked
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: A back end's statement has not been read whole for two days.
+              runbook: docs/runbook.md#counterfoilbooksunchecked
+  - name: CounterfoilBooksUnchecked stays quiet
+    interval: 1m
+    input_series:
+      - {series: counterfoil_books_unchecked_seconds, values: 90000x60}
+    alert_rule_test:
+      - {alertname: CounterfoilBooksUnchecked, eval_time: 30m, exp_alerts: []}
+
   - name: CounterfoilPendingPilingUp fires
     interval: 4m
     input_series:

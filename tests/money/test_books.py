@@ -308,6 +308,11 @@ async def test_one_worker_checks_each_day_and_makes_up_for_the_days_that_were_mi
         assert [period.start.timestamp() for period in bank.asked] == [missed["since"]]
         assert await findings(stack) == [("twice", "paid_twice")]
         assert not await db.read(lambda tx: checks.is_due(tx, account))
+        await db.write(lambda tx: tx.put_setting(account.name, missed | {"checked": missed["since"]}))
+        bank.turn_page, bank.entries = lambda start: 0, bank.entries * 2
+        await check_if_due(stack.worker.runtime, pay)  # a check that is not whole moves nothing on
+        assert await db.read(lambda tx: checks.longest_unchecked(tx, account.task_queue)) > 2 * checks.DAY
+        assert (await db.read(lambda tx: tx.setting(account.name)))["since"] == missed["since"]
         with pytest.raises(Refused, match="period is empty"):
             await check(stack, since=datetime.now(UTC) + HOUR)
         with pytest.raises(Refused, match="Use one of: pay"):

@@ -82,4 +82,4 @@ def restored(name: As, roles: Roles = None) -> None:
     """
     touched = with_client(lambda client: client.restored(by=person(name, roles)))
     report(f"Holding all. Open runs whose next writes count as uncertain: {len(touched)}.")
-    report("Check the back ends for what was done after the backup, then `counterfoil release all`.")
+    report("Run `counterfoil reconcile APP` and check any other back end, then `counterfoil release all`.")

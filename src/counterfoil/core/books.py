@@ -20,7 +20,12 @@ class Account:
 
     @property
     def name(self) -> str:
-        return f"books:{self.task_queue!r}:{self.tool}"
+        return accounts_of(self.task_queue) + self.tool
+
+
+def accounts_of(task_queue: str) -> str:
+    """How the name of each of the app's accounts begins."""
+    return f"books:{task_queue!r}:"
 
 
 class Booking(NamedTuple):

@@ -5,13 +5,18 @@ from enum import Enum, auto
 from typing import Any
 
 from counterfoil.core.calls import Call, Report, State
-from counterfoil.core.items import Unsettled
+from counterfoil.core.items import Discrepancy, Unsettled
 
-HEADLINES: dict[Unsettled, str] = {
+HEADLINES: dict[Unsettled | Discrepancy, str] = {
     "bounced": "Bounced",
     "returned": "Came back",
     "overdue": "Overdue",
     "contradicted": "Reports disagree",
+    "paid_twice": "Paid twice",
+    "forgotten": "Lost from the ledger",
+    "not_failed": "Did not fail",
+    "missing": "Not in the books",
+    "other_amount": "Another amount",
 }
 
 

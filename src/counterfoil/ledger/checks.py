@@ -1,6 +1,6 @@
 """How far each account has been checked against its statement, and whose turn it is to check it next."""
 
-from counterfoil.core.books import Account
+from counterfoil.core.books import Account, accounts_of
 from counterfoil.core.errors import Refused
 from counterfoil.core.events.deployment import BooksChecked
 from counterfoil.core.values import JsonObject
@@ -15,7 +15,8 @@ _LONGEST_DOUBT = 30 * DAY  # for which one unsettled write has its part of the s
 def _progress(tx: Transaction, account: Account) -> JsonObject:
     if tx.writing:
         tx.lock(account.name)
-    return dict(tx.setting(account.name, {"since": int(tx.now - _FIRST_PERIOD - 2 * account.lag), "due": 0}))
+    new = {"since": int(tx.now - _FIRST_PERIOD - 2 * account.lag), "due": 0, "checked": tx.now}
+    return new | dict(tx.setting(account.name, {}))
 
 
 def period(
@@ -44,6 +45,13 @@ def put_off(tx: Transaction, account: Account, seconds: float) -> None:
     tx.put_setting(account.name, _progress(tx, account) | {"due": tx.now + seconds})
 
 
+def longest_unchecked(tx: Transaction, task_queue: str) -> float:
+    """Seconds since the end of the last whole check, for the app's account that is furthest behind."""
+    # No worker takes the turn of a tool that has lost its hook.
+    served = [it for it in tx.settings(accounts_of(task_queue)).values() if it["due"] > tx.now - DAY / 24]
+    return float(max((tx.now - it["checked"] for it in served), default=0))
+
+
 def finish(tx: Transaction, reading: Reading, oldest_in_doubt: float, entries: int) -> None:
     """Record a check. If it leaves no gap, the next starts as late as still covers every write in doubt."""
     account, progress = reading.account, _progress(tx, reading.account)
@@ -51,6 +59,7 @@ def finish(tx: Transaction, reading: Reading, oldest_in_doubt: float, entries: i
         longest = max(_LONGEST_DOUBT, reading.contract.settles_within.total_seconds()) + account.lag
         first = max(min(oldest_in_doubt, reading.until - account.lag), reading.until - longest)
         progress["since"] = max(progress["since"], int(first - account.lag) - 1)
+        progress["checked"] = max(progress["checked"], reading.until)
     tx.put_setting(account.name, progress)
     checked = BooksChecked(
         app=account.task_queue,

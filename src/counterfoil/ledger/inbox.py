@@ -45,7 +45,8 @@ def open_item(
     tx.address(item, [f"role:{role}" for role in (*item.roles, *(n.role for n in item.requirements))])
     if kind == "question":
         tx.address(item, [f"person:{tx.run.person}", f"role:{OPERATOR}"])
-    announce(tx, item, ItemOpened(fault=item.fault, unsettled=item.unsettled, detail=shown(tx, item)))
+    trouble = item.discrepancy or item.unsettled
+    announce(tx, item, ItemOpened(fault=item.fault, unsettled=trouble, detail=shown(tx, item)))
     return item
 
 

@@ -58,6 +58,7 @@ _SENTENCES = {
     "hook_failed": "Could not load the facts for {tool}",
     "attempt_started": "Attempt {attempt} of {tool} was sent",
     "attempt_ended": "Attempt {attempt} of {tool} {effect}",
+    "call_recovered": "The statement showed {tool}, which the ledger had lost",
     "looked_up": "A look-up for {tool} {finding}",
     "resend_refused": "{tool} may not be sent again",
     "call_received": "{who} called {tool}",

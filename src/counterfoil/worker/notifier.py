@@ -14,6 +14,7 @@ from counterfoil.core import quorum
 from counterfoil.core.errors import SetupError
 from counterfoil.core.items import Item
 from counterfoil.core.principal import OPERATOR
+from counterfoil.core.settlement import HEADLINES
 from counterfoil.core.values import digest
 from counterfoil.ledger import approvals
 from counterfoil.ledger.status import NOTIFY
@@ -148,6 +149,8 @@ async def _send(rt: Runtime, channel: Channel, message: Message) -> bool:
     if not (item and channel.wants(item)):
         return True
     subject = _UNSETTLED[item.unsettled] if item.unsettled else _TITLES[item.kind]
+    if item.discrepancy:
+        subject = f"The books and the ledger differ: {HEADLINES[item.discrepancy].lower()}"
     title = _PREFIXES.get(message.data["event"], "") + subject
     body = _body(item, rt.settings.inbox_url)
     if not (sent := await asyncio.to_thread(channel.apprise.notify, body, title, body_format="text")):

@@ -14,7 +14,8 @@ Part = str | tuple[str, str]  # text, or text and its style
 
 _STYLES = {
     "green": "completed succeeded approved resolved answered",
-    "red": "failed rejected partial stuck expired bounced returned contradicted",
+    "red": "failed rejected partial stuck expired bounced returned contradicted "
+    "paid_twice forgotten not_failed missing other_amount",
     "yellow": "waiting awaiting_approval approval uncertain question retrying pending overdue",
     "dim": "cancelled withdrawn previewed reversed",
 }

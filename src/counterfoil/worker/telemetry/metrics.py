@@ -10,6 +10,7 @@ from counterfoil.app import App
 from counterfoil.core.calls import State
 from counterfoil.core.items import Kind
 from counterfoil.core.runs import OPEN, Ending
+from counterfoil.ledger.checks import longest_unchecked
 from counterfoil.ledger.status import NOTIFY, START, WAKE
 from counterfoil.store import outbox
 from counterfoil.store.backlog import calls_by_state, items_by_kind, runs_by_status
@@ -124,6 +125,10 @@ def backlog(tx: Transaction, task_queue: str, queues: Queues) -> Iterator[Metric
     pending, late = count_pending(tx, task_queue)
     yield GaugeMetricFamily("counterfoil_pending_writes", "Writes accepted, and not yet settled.", pending)
     yield GaugeMetricFamily("counterfoil_overdue_writes", "Pending writes past their settles_within.", late)
+    unchecked = longest_unchecked(tx, task_queue)
+    yield GaugeMetricFamily(
+        "counterfoil_books_unchecked_seconds", "Since a whole check of the books.", unchecked
+    )
     yield GaugeMetricFamily("counterfoil_holds", "Kill switches in force.", len(tx.setting(HOLDS, {})))
     wakes = outbox.Lane(task_queue, [WAKE, START])
     notices = outbox.Lane(task_queue, [NOTIFY, *queues] if queues else [])
