@@ -33,7 +33,7 @@ def list_items(screen: Screen, items: Sequence[ItemView]) -> None:
         needs = missing_votes(item) or " and ".join(item.roles) or item.requester.id
         return [
             item.id,
-            state(item.unsettled or item.kind),
+            state(item.discrepancy or item.unsettled or item.kind),
             item.run_id,
             needs,
             when(item.opened_at),
@@ -45,7 +45,13 @@ def list_items(screen: Screen, items: Sequence[ItemView]) -> None:
 
 def show_item(screen: Screen, item: ItemView) -> None:
     """Arguments and preview are never cut: they are what a person agrees to."""
-    screen.say((item.id, "bold"), "  ", state(item.unsettled or item.kind), "  ", state(item.state))
+    screen.say(
+        (item.id, "bold"),
+        "  ",
+        state(item.discrepancy or item.unsettled or item.kind),
+        "  ",
+        state(item.state),
+    )
     screen.field("Run", f"{item.run_id} ({item.agent}), {asked_by(item.requester, item.on_behalf_of)}")
     screen.field("Why", item.why)
     for need in item.needs:
