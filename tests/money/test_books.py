@@ -194,6 +194,18 @@ async def test_returns_and_undos_are_not_findings():
         assert [item.unsettled for item in await stack.client.inbox()] == ["returned"]
 
 
+async def test_the_return_of_a_duplicate_does_not_leave_the_invoice_open_to_a_third_payment():
+    bank = Bank()
+    async with Stack(desk(bank.tool())) as stack:
+        paid = await send(stack, "twice")
+        bank.book(bank.entry("twice"))
+        bank.book(bank.entry("twice"), status="return")
+        await stack.client.settle(paid.id, succeeded=False, reason="Returned.", by=SRE)
+        await check(stack)
+        assert await findings(stack) == [("twice", "not_failed")]
+        assert (await send(stack, "twice")).code == "duplicate"
+
+
 async def test_only_a_whole_statement_that_has_caught_up_proves_an_absence():
     bank = Bank(late="unbooked")
 
@@ -240,6 +252,8 @@ async def test_after_a_restore_the_lost_writes_come_back_with_their_keys_and_usa
         await send(stack, "unlucky")
         await send(stack, "bare")
         bank.entry("bare").args = None
+        await send(stack, "slow")
+        bank.entry("slow").status = "pending"
         for run in await client.runs():
             await client.cancel(run.id, by=SRE)
         await stack.stop_worker()
@@ -249,17 +263,17 @@ async def test_after_a_restore_the_lost_writes_come_back_with_their_keys_and_usa
         for _ in range(2):
             await check(stack)
             found = [(item.args.get("invoice", ""), item.discrepancy) for item in await client.inbox()]
-            lost = [(name, "forgotten") for name in ("", "again", "again", "big", "wired")]
+            lost = [(name, "forgotten") for name in ("", "again", "again", "big", "slow", "wired")]
             assert sorted(each for each in found if each[1]) == sorted([*lost, ("unlucky", "paid_twice")])
         paid = len(bank.entries)
-        for invoice, rail in (("big", "wire"), ("wired", "pay"), ("again", "pay")):
+        for invoice, rail in (("big", "wire"), ("wired", "pay"), ("again", "pay"), ("slow", "wire")):
             assert (await send(stack, invoice, tool=rail, by=north)).code == "duplicate"
         assert "daily cap" in (await send(stack, "new", cents=200, to="zed", by=north)).message
         assert (await send(stack, "big", cents=900, to="zed", by=south)).state == "succeeded"
         assert len(bank.entries) == paid + 1
         item = next(item for item in await client.inbox() if item.discrepancy == "forgotten")
         await client.resolve(item.id, applied=True, reason="Known.", by=SRE)
-        assert outcomes(await client.show(item.run_id))[0] in ("succeeded", "reversed")
+        assert outcomes(await client.show(item.run_id))[0] in ("succeeded", "reversed", "pending")
         assert not (await client.db.read(verify)).problems
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
-from counterfoil.core.calls import Call
+from counterfoil.core.calls import Call, State
 from counterfoil.core.statements import StatementEntry, Status
 
 
@@ -75,6 +75,12 @@ class Tally:
     def only_failures(self) -> bool:
         return bool(self.failed) and not (self.paid or self.pending or self.returns)
 
+    def stands_despite(self, call: Call) -> bool:
+        """Whether a payment stands in the books, where the ledger has freed the write's key."""
+        # When a duplicate is returned, the back end's report of that reads as if the write itself was.
+        one_of_several = call.state is State.REVERSED and bool(self.returns) and not call.undone_by
+        return self.standing > 0 and (call.state is State.FAILED or one_of_several)
+
 
 def sent_only_once(call: Call, restored_at: float) -> bool:
     """Whether a failed entry must be this write's last word, as no other attempt can have one of its own."""
@@ -84,4 +90,4 @@ def sent_only_once(call: Call, restored_at: float) -> bool:
 
 def final_at(call: Call) -> float:
     """When the ledger last heard how a write that has ended came out."""
-    return call.settled_at or call.ended_at or 0
+    return max(call.settled_at or 0, call.reversed_at or 0, call.ended_at or 0)

@@ -75,8 +75,8 @@ def judge_call(tx: RunTransaction, reading: Reading, call: Call, *, last: bool =
         effects.opened += _tell_forgotten(tx, call, [*tally.paid, *tally.pending] or found)
     if reading.whole:  # otherwise a return, or another payment, may be on a page that was not read
         effects.opened += _count_payments(tx, call, tally) + _contradict(tx, reading, call, tally)
-        if not (call.state is State.FAILED and tally.standing > 0):
-            books.mark_judged(tx, found)
+        if not tally.stands_despite(call):
+            books.mark_judged(tx, reading.account, found)
     return effects
 
 
@@ -162,21 +162,21 @@ def _contradict(tx: RunTransaction, reading: Reading, call: Call, tally: Tally) 
     """Tell a person if the ledger says that a write stands and the books that it does not, or the reverse."""
     if call.state is State.SUCCEEDED and tally.only_failures and sent_only_once(call, tx.run.restored_at):
         return tell_missing(tx, call, f"have it as failed, as {_named(tally.failed)}")
-    if call.state is not State.FAILED:
-        return 0
-    bounced = any(not report.succeeded for report in call.reports)  # its return may be listed after it
-    if tally.standing > 0 and (not bounced or reading.covers(call)):
+    # Its return may be listed some time after we have heard of it.
+    bounced = call.state is State.REVERSED or any(not report.succeeded for report in call.reports)
+    if tally.stands_despite(call) and (not bounced or reading.covers(call)):
         return _not_failed(tx, call, tally.paid, correct=True)
-    if tally.pending and not (bounced or tally.paid or tally.returns):
+    if call.state is State.FAILED and tally.pending and not (bounced or tally.paid or tally.returns):
         return _not_failed(tx, call, tally.pending, correct=False)
     return 0
 
 
 def _not_failed(tx: RunTransaction, call: Call, found: Sequence[Booking], *, correct: bool) -> int:
     # A person may have freed its key while the entry was pending. That it then succeeded is news.
-    nth = 2 if correct and call.reserved_at is None and was_told(tx, call, "not_failed") else 1
+    freed = call.state is State.FAILED and call.reserved_at is None
+    nth = 2 if correct and freed and was_told(tx, call, "not_failed") else 1
     new = not was_told(tx, call, "not_failed", nth)
-    if correct:
+    if correct and (new or call.state is State.FAILED):  # otherwise a person has overruled this finding
         settlement.resolve(tx, call, applied=True, reason="", result=_confirmation(found[0]))
     elif new and call.reserved_at is None:
         reservations.take_again(tx, call)

@@ -54,13 +54,7 @@ def longest_unchecked(tx: Transaction, task_queue: str) -> float:
 
 def finish(tx: Transaction, reading: Reading, oldest_in_doubt: float, entries: int) -> None:
     """Record a check. If it leaves no gap, the next starts as late as still covers every write in doubt."""
-    account, progress = reading.account, _progress(tx, reading.account)
-    if reading.whole and reading.since <= progress["since"]:
-        longest = max(_LONGEST_DOUBT, reading.contract.settles_within.total_seconds()) + account.lag
-        first = max(min(oldest_in_doubt, reading.until - account.lag), reading.until - longest)
-        progress["since"] = max(progress["since"], int(first - account.lag) - 1)
-        progress["checked"] = max(progress["checked"], reading.until)
-    tx.put_setting(account.name, progress)
+    account = reading.account
     checked = BooksChecked(
         app=account.task_queue,
         tool=reading.contract.name,
@@ -69,4 +63,11 @@ def finish(tx: Transaction, reading: Reading, oldest_in_doubt: float, entries: i
         entries=entries,
         complete=reading.whole,
     )
-    tx.record_deployment(checked)
+    tx.record_deployment(checked)  # first, as bringing a write back locks the chain before the account
+    progress = _progress(tx, account)
+    if reading.whole and reading.since <= progress["since"]:
+        longest = max(_LONGEST_DOUBT, reading.contract.settles_within.total_seconds()) + account.lag
+        first = max(min(oldest_in_doubt, reading.until - account.lag), reading.until - longest)
+        progress["since"] = max(progress["since"], int(first - account.lag) - 1)
+        progress["checked"] = max(progress["checked"], reading.until)
+    tx.put_setting(account.name, progress)

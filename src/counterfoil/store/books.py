@@ -141,8 +141,10 @@ def _of_write(sent_at: int, key: str) -> ColumnElement[bool]:
     return (bookings.c.sent_at == sent_at) & (bookings.c.sent_key == key)
 
 
-def mark_judged(tx: Transaction, seen: Sequence[Booking]) -> None:
+def mark_judged(tx: Transaction, account: Account, seen: Sequence[Booking]) -> None:
     """A booking that another check has added or changed since these were read stays to be judged."""
+    tx.flush()  # the account is always the last lock taken
+    tx.lock(account.name)
     for each in seen:
         same = (bookings.c[name].is_not_distinct_from(value) for name, value in each._asdict().items())
         found = _of_write(each.sent_at, each.sent_key), bookings.c.to_judge.is_not(None)
