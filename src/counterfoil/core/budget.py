@@ -1,6 +1,7 @@
 """How much a run may spend."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 
 from pydantic import BaseModel
 
@@ -25,8 +26,8 @@ class Budget:
 
     def __post_init__(self) -> None:
         for name, limit in vars(self).items():
-            if limit is not None and not limit > 0:
-                raise ContractError(f"Budget({name}={limit}) allows nothing. Use more than 0, or None.")
+            if limit is not None and not (isinstance(limit, int | float | Decimal) and limit > 0):
+                raise ContractError(f"Budget({name}={limit!r}) allows nothing. Use a number over 0, or None.")
 
     def exhausted(self, spent: Spent) -> str | None:
         """The reason why the model may not take another turn, if there is one."""

@@ -48,7 +48,7 @@ REFUSALS = frozenset(
 
 NEXT_ACTIONS = {
     Code.INVALID_ARGUMENTS: "Fix the named argument and call again.",
-    Code.NOT_FOUND: "Look it up with the suggested tool. Do not guess an id.",
+    Code.NOT_FOUND: "Look it up, or ask which is meant. Do not guess an id.",
     Code.AMBIGUOUS: "Choose among the candidates, or ask which one is meant.",
     Code.PRECONDITION_FAILED: "Do the named step first.",
     Code.BUSINESS_RULE_FAILED: "Explain the rule to the requester. Do not repeat the call.",
@@ -93,7 +93,10 @@ class Failure(BaseModel):
 
     def for_model(self, status: str) -> JsonObject:
         told = {"status": status, **self.model_dump(mode="json", exclude_none=True)}
-        return told | {"next_action": self.next_action or NEXT_ACTIONS[self.code]}
+        usual = NEXT_ACTIONS[self.code]
+        if self.code is Code.NOT_FOUND and self.suggested_tool:
+            usual = "Look it up with the suggested tool. Do not guess an id."
+        return told | {"next_action": self.next_action or usual}
 
 
 def _seconds(wait: float | str | timedelta | None) -> float | None:

@@ -9,7 +9,7 @@ import hmac
 import json
 import re
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any
@@ -119,7 +119,21 @@ def plain(value: object, depth: int = 0) -> Json:
         return {field.name: plain(getattr(value, field.name), depth + 1) for field in fields(value)}
     if isinstance(value, set | frozenset):
         return sorted(map(plain, value), key=_canonical)
-    return plain(to_jsonable_python(value), depth)
+    return plain(to_jsonable_python(value, fallback=as_builtin), depth)
+
+
+def as_builtin(value: Any) -> Any:
+    """A database row, an array or another container as a dict, a list or a number. Raises ValueError."""
+    if not isinstance(value, type | memoryview):
+        if hasattr(value, "_asdict"):
+            return value._asdict()
+        if hasattr(value, "keys") and hasattr(value, "__getitem__"):
+            return dict(value)
+        if hasattr(value, "tolist") and type(listed := value.tolist()) is not type(value):
+            return listed
+        if isinstance(value, Sequence):
+            return list(value)
+    raise ValueError(f"a {type(value).__name__} has no JSON form")
 
 
 def plain_number(value: float | Decimal) -> int | float | Decimal:

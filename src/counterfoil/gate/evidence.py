@@ -9,8 +9,6 @@ from inspect import isroutine
 from numbers import Number
 from typing import Any
 
-from pydantic_core import to_json
-
 from counterfoil.core.calls import Finding
 from counterfoil.core.failures import Code, Declined, Failure, NotApplied, ToolError
 from counterfoil.core.files import collected
@@ -19,6 +17,7 @@ from counterfoil.core.redaction import Redactor, where_raised
 from counterfoil.core.settlement import Pending
 from counterfoil.core.untrusted import marked_in_value
 from counterfoil.core.values import clip, compact, plain, storable
+from counterfoil.gate.results import as_json
 from counterfoil.tools.tool import ToolContext
 
 log = logging.getLogger(__name__)
@@ -81,7 +80,7 @@ def outcome_of(
         return Outcome("unknown", _LAZY)
     try:
         with collected() as files:
-            result = to_json(value, inf_nan_mode="strings", by_alias=True).decode()
+            result = as_json(value)
         return Outcome(
             "succeeded", result=redact.in_json(result), files=tuple(files), untrusted=marked_in_value(value)
         )

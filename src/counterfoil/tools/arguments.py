@@ -3,10 +3,11 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import fields, is_dataclass
 from decimal import Context, Decimal
-from typing import Any, Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -27,6 +28,9 @@ from counterfoil.core.values import (
     size_of,
     without_repeats,
 )
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
 
 Sensitive: Any = Field(json_schema_extra={"x-sensitive": True})
 """Marks a field whose value stays out of logs, traces, notifications and the audit trail:
@@ -154,7 +158,7 @@ class ModelArguments:
         if "$ref" in self.schema:  # a recursive model; providers need an object at the top
             self.schema |= definition(self.schema.pop("$ref"), self.schema)
         for node in subschemas(self.schema):
-            if "properties" in node:
+            if "properties" in node and node.get("additionalProperties") is not True:  # extra="allow"
                 node["additionalProperties"] = False
         dumped = model.model_json_schema(mode="serialization")
         if not _field_names(self.schema) <= _field_names(dumped) or any(
@@ -188,20 +192,49 @@ class ModelArguments:
         raise InvalidArguments("The tool's arguments have changed since this call was proposed.")
 
     def _validate(self, given: JsonObject) -> BaseModel:
+        """Accept what strict validation does, and else whatever has the types that the schema shows."""
         try:
-            return self.model.model_validate_json(for_pydantic(given), strict=True, extra="forbid")
+            try:
+                return self.model.model_validate_json(for_pydantic(given), strict=True, extra="forbid")
+            except ValidationError as error:
+                if mistyped := list(self._type_checker.iter_errors(given)):
+                    raise self._invalid(
+                        error, given, {each.path[0] for each in mistyped if each.path}
+                    ) from None
+            return self.model.model_validate_json(for_pydantic(plain(given)))
+        except InvalidArguments:
+            raise
         except ValidationError as error:
-            problems = [self._explain(problem, given) for problem in error.errors()[:_MOST_PROBLEMS]]
-            raise InvalidArguments(" ".join(problems)) from None
+            raise self._invalid(error, given) from None
         except Exception as error:  # a validator's own fault must not stall the turn
             raise InvalidArguments(f"The tool could not check them ({type(error).__name__}).") from error
+
+    @cached_property
+    def _type_checker(self) -> "Validator":
+        from counterfoil.tools.leniency import type_checker  # slow to import, and seldom needed
+
+        return type_checker(self.model)
+
+    def _invalid(
+        self, error: ValidationError, given: JsonObject, mistyped: Collection[object] | None = None
+    ) -> InvalidArguments:
+        """Strict validation's complaints of type hold only for the arguments that are `mistyped`."""
+
+        def holds(problem: ErrorDetails) -> bool:
+            of_type = problem["type"].endswith("_type") or problem["type"] == "is_instance_of"
+            return mistyped is None or not (of_type and problem["loc"]) or problem["loc"][0] in mistyped
+
+        problems = list(filter(holds, error.errors())) or error.errors()
+        return InvalidArguments(" ".join(self._explain(each, given) for each in problems[:_MOST_PROBLEMS]))
 
     def _explain(self, problem: ErrorDetails, given: JsonObject) -> str:
         """The rejected value is left out: the model has it, and it may be sensitive."""
         path = problem["loc"]
         properties = self.schema.get("properties", {})
         text = f"{_dotted(path)}: {problem['msg']}."
-        if problem["type"] == "float_type" and problem["input"] in (str(n) for _, n in long_numbers(given)):
+        if problem["type"].startswith("float_") and problem["input"] in (
+            str(n) for _, n in long_numbers(given)
+        ):
             return f"{_dotted(path)}: {TOO_LONG}"
         if len(path) != 1:
             return text

@@ -12,6 +12,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from counterfoil.core.contract import DRY_RUN, Approval, Audit, Contract, Retry, SideEffect
 from counterfoil.core.conversation import ToolSpec
+from counterfoil.core.declared import FLAG, NAMES, SETTINGS, TEXT, Kind, stated, wrong_types
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
 from counterfoil.core.statements import LAG
@@ -71,6 +72,16 @@ class Options(TypedDict, total=False):
     grounded: str | Sequence[str]
     ground_party: bool
     renamed_from: str
+
+
+_FIELDS = Kind((str, list, tuple), "Give a field's name, or a list of them")
+_KINDS = {
+    **dict.fromkeys(["name", "description", "amount", "currency", "party", "ledger", "renamed_from"], TEXT),
+    **dict.fromkeys(["repeatable", "untrusted", "ground_party", "minor_units"], FLAG),
+    **dict.fromkeys(["unique_by", "grounded"], _FIELDS),
+    "roles": NAMES._replace(of=None),
+    "waive": SETTINGS,
+}
 
 
 class Source:
@@ -255,8 +266,17 @@ def tool(
             'or "write", "external", "financial" or "destructive".'
         )
 
+    given = stated({"name": name, "description": description, "waive": waive, **options})
+    for problem in wrong_types(given, **_KINDS):
+        raise ContractError(f"@tool: {problem}")
+    if not (arguments is None or (isinstance(arguments, type) and issubclass(arguments, BaseModel))):
+        raise ContractError(f"@tool: arguments= takes a pydantic model's class, not {arguments!r:.60}.")
+
     def declare(function: Callable[..., Any]) -> Tool:
-        tool_name = name or underlying(function).__name__
+        if isinstance(function, Tool | type) or not callable(function):
+            raise ContractError(f"@tool takes a function, not {function!r:.60}. Put it above a `def`, once.")
+        if not (tool_name := name or getattr(underlying(function), "__name__", None)):
+            raise ContractError(f"@tool: {function!r:.60} has no name of its own. Pass name=.")
         text = description or inspect.getdoc(underlying(function))
         if not text:
             raise ContractError(f"Tool {tool_name}: the model needs a description. Add a docstring.")
@@ -293,6 +313,8 @@ def _contract(name: str, side_effect: SideEffect, options: Options) -> Contract:
     for key in ("roles", "unique_by", "grounded"):
         value = fields.get(key) or ()
         fields[key] = (value,) if isinstance(value, str) else tuple(value)
+        for problem in wrong_types(fields, **{key: NAMES}):
+            raise ContractError(f"Tool {name}: {problem}")
     match fields.get("approval", "never" if side_effect in ("read", "write") else "always"):
         case "never":
             fields["approval"] = ()

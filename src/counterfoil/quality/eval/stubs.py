@@ -1,6 +1,7 @@
 """A copy of an app in which no function of the user's tools, hooks or lifespan can run."""
 
 from dataclasses import replace
+from decimal import Context, Decimal
 from typing import Any
 
 from counterfoil.app import App
@@ -34,6 +35,8 @@ def holds(actual: Json, wanted: Json) -> bool:
         return all(key in actual and holds(actual[key], value) for key, value in wanted.items())
     if isinstance(actual, list) and isinstance(wanted, list):
         return len(actual) == len(wanted) and all(map(holds, actual, wanted))
+    if isinstance(wanted, str) and type(actual) in (int, float, Decimal):  # a Decimal is frozen as a number
+        return Decimal(wanted, Context(traps=[])) == Decimal(str(actual))  # other text reads as NaN
     return bool(actual == wanted) and isinstance(actual, bool) == isinstance(wanted, bool)
 
 

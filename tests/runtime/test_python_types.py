@@ -1,0 +1,150 @@
+"""Ordinary Python in a tool's arguments and results."""
+
+import json
+import sqlite3
+from array import array
+from contextlib import closing
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from uuid import UUID
+
+import pytest
+import sqlalchemy
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from counterfoil import Budget, ToolError, tool
+from counterfoil.core.errors import ContractError
+from counterfoil.gate.results import as_json
+from counterfoil.quality.eval.stubs import holds
+from counterfoil.tools.arguments import InvalidArguments, ModelArguments
+
+
+class Rail(Enum):
+    SEPA = "sepa"
+
+
+class Line(BaseModel):
+    count: int = 1
+
+
+class Order(BaseModel):
+    amount: Decimal
+    due: date
+    rail: Rail = Rail.SEPA
+    id: UUID | None = None
+    pair: tuple[int, int] = (0, 0)
+    lines: list[Line] = []
+    urgent: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def nothing(cls, given):
+        return given
+
+    @field_validator("amount", "due", mode="before")
+    @classmethod
+    def trim(cls, given):
+        return given.strip() if isinstance(given, str) else given
+
+
+ORDER = {"amount": "19.90", "due": "2026-03-04"}
+
+
+def test_what_the_shown_schema_allows_is_accepted_and_frozen_as_one_value():
+    arguments = ModelArguments(Order)
+    given = ORDER | {"rail": "sepa", "id": str(UUID(int=1)), "pair": [1.0, 2], "lines": [{"count": 2.0}]}
+    frozen = arguments.freeze(given)
+    args = arguments.thaw(frozen, given)
+    assert (args.amount, args.due, args.lines[0].count) == (Decimal("19.9"), date(2026, 3, 4), 2)
+    assert (frozen["amount"], frozen["pair"]) == (19.9, [1, 2])
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"lines": [{"count": "2"}]},
+        {"lines": [{"count": True}]},
+        {"lines": [{"count": 1.5}]},
+        {"lines": [{"cuont": 2}]},
+        {"urgent": "no"},
+        {"urgent": 0},
+        {"due": 86400},
+        {"ammount": 1},
+    ],
+)
+def test_what_it_does_not_allow_is_refused_by_name_and_nothing_else_is_blamed(wrong):
+    with pytest.raises(InvalidArguments, match=f"^{next(iter(wrong))}") as refusal:
+        ModelArguments(Order).freeze(ORDER | wrong)
+    assert "amount:" not in str(refusal.value).replace("ammount:", "")
+
+
+def test_an_authors_explicit_choice_holds():
+    class Lenient(BaseModel):
+        model_config = ConfigDict(extra="ignore", strict=False)
+        count: int
+        line: Line = Line()
+
+    class Open(BaseModel, extra="allow"):
+        count: int = Field(0, strict=False)
+        other: int = 0
+
+    assert ModelArguments(Lenient).freeze({"count": "3", "thought": "x"}) == {
+        "count": 3,
+        "line": {"count": 1},
+    }
+    assert ModelArguments(Open).freeze({"count": "3", "memo": "x"}) == {"count": 3, "other": 0, "memo": "x"}
+    for model, given in ((Lenient, {"count": 1, "line": {"cuont": 2}}), (Open, {"other": "3"})):
+        with pytest.raises(InvalidArguments):
+            ModelArguments(model).freeze(given)
+
+
+def test_rows_and_arrays_are_kept_whole():
+    with closing(sqlite3.connect(":memory:")) as db, sqlalchemy.create_engine("sqlite://").connect() as other:
+        db.row_factory, query = sqlite3.Row, "select 'pay_77' as id"
+        rows = [db.execute(query).fetchone(), other.exec_driver_sql(query).one()]
+        result = {"rows": [*rows, rows[1]._mapping], "sizes": array("d", [1.5])}
+        assert json.loads(as_json(result)) == {"rows": [{"id": "pay_77"}] * 3, "sizes": [1.5]}
+
+
+def test_one_odd_value_costs_only_itself_and_the_result_says_so():
+    class Receipt(BaseModel):
+        id: str
+        scan: bytes
+
+    result = {"receipt": Receipt(id="pay_77", scan=b"\xff\xfe"), "lock": object(), "amount": Decimal("1.10")}
+    result["self"] = result
+    kept = json.loads(as_json(result))
+    assert (kept["receipt"]["id"], kept["amount"]) == ("pay_77", "1.10")
+    assert (
+        "2 bytes" in kept["receipt"]["scan"] and "no JSON form" in kept["lock"] and "itself" in kept["self"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("declare", "words"),
+    [
+        (lambda: tool(side_effect="read", amount=5), "amount= cannot be 5. Give text"),
+        (lambda: tool(side_effect="write", repeatable="no"), "True or False"),
+        (lambda: tool(side_effect="read", arguments=Line()), "model's class"),
+        (lambda: tool(side_effect="read")(Line), "takes a function"),
+        (lambda: tool(side_effect="write", unique_by=[1], description="x")(lambda: None), "list of names"),
+        (lambda: Budget(turns="5"), "a number over 0"),
+    ],
+)
+def test_a_wrong_type_is_refused_where_it_is_given(declare, words):
+    with pytest.raises(ContractError, match=words):
+        declare()
+
+
+def test_an_expected_amount_matches_however_it_is_written():
+    assert holds({"amount": 10.1}, {"amount": "10.10"})
+    assert not holds({"amount": 10.1}, {"amount": "10.11"}) and not holds({"amount": 10}, {"amount": "ten"})
+
+
+def test_not_found_speaks_of_a_suggested_tool_only_if_there_is_one():
+    advice = [
+        ToolError("not_found", "No.", suggested_tool=name).failure.for_model("failed")["next_action"]
+        for name in (None, "order_search")
+    ]
+    assert ["suggested tool" in words for words in advice] == [False, True]
