@@ -189,7 +189,7 @@ async def test_a_write_that_returned_has_succeeded_whatever_it_returned():
 
     view = await finished(app_of([Bank(unserialisable, huge).pay_tool()], pay(), pay(cents=2)))
     assert outcomes(view) == ["succeeded", "succeeded"]
-    assert view.calls[1].answer["truncated"] and len(view.calls[1].result) < 32_000
+    assert view.calls[1].answer["truncated"] and len(view.calls[1].answer["result"]) < 32_000
 
 
 async def test_nothing_runs_if_the_resource_cannot_be_loaded():

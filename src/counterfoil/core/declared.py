@@ -16,7 +16,7 @@ class Kind(NamedTuple):
             return False
         if self.of is None:
             return True
-        return not isinstance(value, str) and all(map(self.of.fits, value))  # type: ignore[call-overload]
+        return not isinstance(value, str) and all(map(self.of.fits, value))
 
 
 TEXT = Kind(str, "Give text")
