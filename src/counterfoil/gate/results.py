@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from counterfoil.core.values import as_builtin, plural, storable
 
+LEFT_OUT = "(left out:"
 _DEEPEST = 64  # a value that holds itself stops here
 
 
@@ -26,7 +27,7 @@ def _write(value: Any) -> str:
 
 def _salvage(value: Any, above: tuple[int, ...]) -> Any:
     if id(value) in above or len(above) > _DEEPEST:
-        return "(left out: it holds itself, or is nested too deep)"
+        return f"{LEFT_OUT} it holds itself, or is nested too deep)"
     above = (*above, id(value))
     if isinstance(value, str):
         return storable(value)
@@ -38,10 +39,10 @@ def _salvage(value: Any, above: tuple[int, ...]) -> Any:
         _write(value)
         return value
     if isinstance(value, bytes | bytearray | memoryview):
-        return f"(left out: {plural(len(value), 'byte')} that are not text. A tool can return them as a File)"
+        return f"{LEFT_OUT} {plural(len(value), 'byte')} that are not text. A tool can return them as a File)"
     with suppress(Exception):  # its own code may raise anything
         return _salvage(_parts_of(value), above)
-    return f"(left out: a {type(value).__name__}, which has no JSON form)"
+    return f"{LEFT_OUT} a {type(value).__name__}, which has no JSON form)"
 
 
 def _parts_of(value: Any) -> Any:

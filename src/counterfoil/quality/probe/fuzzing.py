@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Collection, Iterator
 from typing import Any
 
 from jsonschema import Draft202012Validator
-from pydantic_core import PydanticSerializationError, to_json
 
 from counterfoil.core import limits
 from counterfoil.core.failures import Code, Failure, ToolError
 from counterfoil.core.redaction import mask
 from counterfoil.core.settlement import Pending
 from counterfoil.core.values import JsonObject, writer
+from counterfoil.gate.results import LEFT_OUT, as_json
 from counterfoil.quality.probe.bench import Bench, Fault, in_words
 from counterfoil.tools.arguments import InvalidArguments, parse
 from counterfoil.tools.tool import Tool
@@ -71,12 +71,10 @@ def _judge(value: Any, tool: Tool, catalog: Collection[str]) -> Iterator[Fault]:
     elif isinstance(value, BaseException):
         yield "crash", f"gave {in_words(value)}."
     else:
-        try:
-            size = len(to_json(value.result if isinstance(value, Pending) else value, inf_nan_mode="strings"))
-        except PydanticSerializationError:
-            yield "crash", f"returned a {type(value).__name__} that is not JSON."
-            return
-        if size > limits.SHOWN_RESULT_BYTES:
+        result = as_json(value.result if isinstance(value, Pending) else value)
+        if LEFT_OUT in result:
+            yield "crash", f"returned a {type(value).__name__} that is not JSON, in whole or in part."
+        if (size := len(result.encode())) > limits.SHOWN_RESULT_BYTES:
             yield "oversized-result", f"returned {size:,} bytes, which would be cut for the model."
 
 
