@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from counterfoil.core.errors import Refused
     from counterfoil.core.failures import Declined, NotApplied, ToolError
     from counterfoil.core.files import File
+    from counterfoil.core.inputs import RunContext
     from counterfoil.core.principal import Principal
     from counterfoil.core.settlement import Pending
     from counterfoil.core.statements import Period, Statement, StatementEntry
@@ -35,6 +36,7 @@ __all__ = [
     "Period",
     "Principal",
     "Refused",
+    "RunContext",
     "Sensitive",
     "Statement",
     "StatementEntry",
@@ -63,6 +65,7 @@ _HOMES = {
     "Period": "core.statements",
     "Principal": "core.principal",
     "Refused": "core.errors",
+    "RunContext": "core.inputs",
     "Sensitive": "tools.arguments",
     "Statement": "core.statements",
     "StatementEntry": "core.statements",

@@ -4,7 +4,7 @@ import inspect
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
@@ -22,11 +22,13 @@ from counterfoil.core.budget import Budget
 from counterfoil.core.contract import TOOL_NAME
 from counterfoil.core.conversation import Model
 from counterfoil.core.errors import ContractError, SetupError
+from counterfoil.core.inputs import RunContext
 from counterfoil.core.ledgers import ledgers_of
 from counterfoil.core.principal import Principal
 from counterfoil.core.sessions import ListedTool, Listing
 from counterfoil.core.values import compact
 from counterfoil.tools.builtin import Builtin, Task, result_read
+from counterfoil.tools.run_input import InputModel
 from counterfoil.tools.tool import Tool
 from counterfoil.tools.undo import Undo
 
@@ -40,11 +42,12 @@ class Agent:
     name: str
     _: KW_ONLY
     model: str | Model
-    instructions: str = ""
+    instructions: str | Callable[[RunContext], str | Awaitable[str]] = ""
     tools: Sequence["Tool | Agent"] = ()
     roles: Sequence[str] = ()  # who may start it, or have it as a sub-agent
     budget: Budget = field(default_factory=Budget)
     description: str = ""  # what a parent agent reads about this one
+    input: type[BaseModel] | None = None
     output: type[BaseModel] | None = None
     output_corrections: int = 2
     context_window: int | None = None  # tokens; by default, what is known of the model
@@ -68,22 +71,21 @@ class Agent:
             raise ContractError(f"Agent {self.name}: result_bytes must be at least 500.")
         if self.context_window is not None and self.context_window < 1000:
             raise ContractError(f"Agent {self.name}: context_window counts tokens. Give at least 1000.")
-        if self.output is not None and not (
-            inspect.isclass(self.output) and issubclass(self.output, BaseModel)
-        ):
-            raise ContractError(f"Agent {self.name}: output= takes a pydantic model, not {self.output!r}.")
+        if not (isinstance(self.instructions, str) or callable(self.instructions)):
+            raise ContractError(f"Agent {self.name}: instructions= takes text, or a function that gives it.")
+        for option, model in (("input", self.input), ("output", self.output)):
+            if model is not None and not (inspect.isclass(model) and issubclass(model, BaseModel)):
+                raise ContractError(f"Agent {self.name}: {option}= takes a pydantic model, not {model!r}.")
         for tool in self.catalog.values():
             tool.check_complete()
 
     @cached_property
-    def briefing(self) -> str:
-        """The instructions as the model gets them."""
+    def about_output(self) -> str:
+        """What the model reads after its instructions."""
         if self.output is None:
-            return self.instructions
+            return ""
         schema = compact(self.output.model_json_schema())
-        return (
-            f"{self.instructions}\n\nYour final reply must be only a JSON object with this schema: {schema}"
-        )
+        return f"\n\nYour final reply must be only a JSON object with this schema: {schema}"
 
     @cached_property
     def catalog(self) -> dict[str, Tool]:
@@ -94,6 +96,8 @@ class Agent:
     def as_tool(self) -> Builtin:
         if not self.description:
             raise ContractError(f"Agent {self.name}: give it description=, which its parent agent reads.")
+        if self.input:
+            raise ContractError(f"Agent {self.name}: a sub-agent shares its run's input. Remove its input=.")
         return Builtin("delegate", Task, self.description, name=self.name, options={"roles": self.roles})
 
     @property
@@ -190,6 +194,7 @@ class App:
         paths = [policies] if isinstance(policies, str | Path) else policies
         self.entry_agents = [agent.name for agent in agents]  # a sub-agent cannot be started by itself
         self.agents = {agent.name: agent for agent in everyone}
+        self.inputs = {agent.name: InputModel(agent.input) for agent in agents if agent.input}
         self.gateways = {gateway.name: gateway for gateway in gateways}
         self.owners = {owner.name: owner for owner in owners}  # all that `input.run.agent` may name
         self.tools = {tool.name: tool for tool in tools}  # all that policy may meet, undos included

@@ -116,6 +116,7 @@ class Activities:
     async def _stuck(self, subject: str, mark: str, call: bool, error: Exception) -> Done | Wait:
         """Ask an operator about a fault of our own, or in a custom model, so that no run stalls unseen."""
         discreet = any(t.sensitive or t.contract.audit == "metadata" for t in self._rt.app.tools.values())
+        discreet = discreet or any(model.sensitive for model in self._rt.app.inputs.values())
         about = {"run_id": run_of(subject), "call_id": subject}
         log_fault("activity_failed", error, self._rt.redact, discreet=discreet, **about)
 

@@ -25,6 +25,7 @@ from counterfoil.cli.common import (
     report_more,
     with_client,
 )
+from counterfoil.cli.inputs import InputOption, LabelOptions, read_input, read_labels
 from counterfoil.core.errors import Refused
 
 if TYPE_CHECKING:
@@ -61,6 +62,8 @@ def run(
     id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="The same start with this id never runs twice.")
     ] = None,
+    given: InputOption = None,
+    label: LabelOptions = None,
     paths: Files = None,
     wait: Wait = False,
     until_parked: UntilParked = False,
@@ -92,11 +95,12 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Start a run."""
-    by = person(name, roles)
+    by, input, labels = person(name, roles), read_input(given), read_labels(label)
     if each is not None:
-        if id is not None or until_parked or paths:
+        if id is not None or until_parked or paths or given:
             raise Refused(
-                "--id, --file and --until-parked are for one run. With --each, use --id-column and --wait."
+                "--id, --input, --file and --until-parked are for one run. "
+                "With --each, use --id-column and --wait."
             )
         from counterfoil.cli.batches import run_each
 
@@ -119,7 +123,7 @@ def run(
         raise Refused(
             "--id-column, --batch, --same and --new go with --each FILE. For a single run, use --id."
         )
-    if task is None:
+    if task is None and input is None:
         raise Refused('There is no task. Give one, as in: counterfoil run AGENT "what to do".')
 
     files = _read(paths)
@@ -127,7 +131,9 @@ def run(
     async def start(client: "Client") -> None:
         from counterfoil.cli.screen.text import Screen, command
 
-        started = await client.start(agent, task, by=by, id=id, files=files, on_behalf_of=on_behalf_of)
+        started = await client.start(
+            agent, task, by=by, id=id, input=input, labels=labels, files=files, on_behalf_of=on_behalf_of
+        )
         screen = Screen(stderr=as_json)
         if started.new:
             screen.say("Started run ", (started.id, "bold"))
@@ -201,12 +207,16 @@ def runs(
         typer.Option(help="Only runs with this status."),
     ] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's or gateway's.")] = None,
+    label: LabelOptions = None,
     limit: Limit = 50,
     after: After = None,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    found = with_client(lambda client: client.runs(status=status, agent=agent, after=after, limit=limit + 1))
+    labels = read_labels(label)
+    found = with_client(
+        lambda client: client.runs(status=status, agent=agent, labels=labels, after=after, limit=limit + 1)
+    )
     if as_json:
         print_json(found[:limit])
     elif found:

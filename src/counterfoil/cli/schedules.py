@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from counterfoil.cli.common import AsJson, AsOrUser, Roles, person, print_json, report, with_client
+from counterfoil.cli.inputs import InputOption, LabelOptions, read_input, read_labels
 
 if TYPE_CHECKING:
     from counterfoil.client.schedules import ScheduleView
@@ -32,14 +33,18 @@ def create(
     time_zone: Annotated[
         str, typer.Option("--time-zone", metavar="ZONE", help="Such as Europe/London, or UTC.")
     ],
+    given: InputOption = None,
+    label: LabelOptions = None,
     name: AsOrUser = None,
     roles: Roles = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a run, as you, at each of these times."""
-    by = person(name, roles)
+    by, input, labels = person(name, roles), read_input(given), read_labels(label)
     view = with_client(
-        lambda client: client.create_schedule(schedule, agent, task, cron=cron, time_zone=time_zone, by=by)
+        lambda client: client.create_schedule(
+            schedule, agent, task, cron=cron, time_zone=time_zone, by=by, input=input, labels=labels
+        )
     )
     if as_json:
         print_json(view)

@@ -18,10 +18,11 @@ from counterfoil.client.settlement import Settlement
 from counterfoil.client.views import RunBrief, RunView, run_brief, run_view
 from counterfoil.core.errors import Refused
 from counterfoil.core.files import File
+from counterfoil.core.inputs import DEFAULT_TASK, Input, Labels, checked_labels
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import OPEN, End, Status
 from counterfoil.core.values import Json, compact, plain
-from counterfoil.ledger import runs, undoing
+from counterfoil.ledger import inputs, runs, undoing
 from counterfoil.store import listing
 from counterfoil.store.chain import Record
 from counterfoil.store.run_transaction import RunTransaction
@@ -35,18 +36,24 @@ class Client(Books, Calls, Decisions, Files, Operations, Schedules, Settlement):
     async def start(
         self,
         agent: str,
-        task: str,
+        task: str | None = None,
         *,
         by: Principal,
         id: str | None = None,
+        input: Input | None = None,
+        labels: Labels | None = None,
         files: Sequence[File] = (),
         on_behalf_of: str | None = None,
     ) -> "RunHandle":
         """Start a run. The same start again returns that run; another with its id is refused."""
         run_id = f"{agent[:64]}-{secrets.token_hex(5)}" if id is None else id
+        text = (DEFAULT_TASK if input is not None else "") if task is None else task
+        fields, tags, queue = inputs.as_given(input), checked_labels(labels), self.settings.task_queue
         given = await examine_given(files)
         return await self.launch(
-            lambda tx: runs.create(tx, run_id, agent, task, by, self.settings.task_queue, on_behalf_of, given)
+            lambda tx: runs.create(
+                tx, run_id, agent, text, by, queue, on_behalf_of, given, input=fields, labels=tags
+            )
         )
 
     async def undo(self, run_id: str, *, by: Principal) -> "RunHandle":
@@ -83,14 +90,21 @@ class Client(Books, Calls, Decisions, Files, Operations, Schedules, Settlement):
         *,
         status: Status | None = None,
         agent: str | None = None,
+        labels: Labels | None = None,
         viewer: listing.Viewer | None = None,
         after: str | None = None,
         limit: int = 50,
     ) -> list[RunBrief]:
-        """Newest first. `after` is the id of the last run on the previous page."""
+        """Newest first. A run must have all the `labels`. `after` is the last run on the previous page."""
         found = await self.db.read(
             lambda tx: listing.find_runs(
-                tx, status=status, agent=agent, viewer=viewer, after=after, limit=limit
+                tx,
+                status=status,
+                agent=agent,
+                labelled=checked_labels(labels),
+                viewer=viewer,
+                after=after,
+                limit=limit,
             )
         )
         return [run_brief(run) for run in found]

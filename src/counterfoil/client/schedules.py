@@ -7,9 +7,10 @@ from typing import Literal
 
 from counterfoil.client.base import Connections
 from counterfoil.core.errors import Refused, SetupError
+from counterfoil.core.inputs import Input, Labels, checked_labels
 from counterfoil.core.principal import Principal
 from counterfoil.core.schedules import Schedule
-from counterfoil.ledger import schedules
+from counterfoil.ledger import inputs, schedules
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.schedules import find_schedule, schedules_of
 
@@ -24,9 +25,18 @@ class ScheduleView(Schedule):
 
 class Schedules(Connections):
     async def create_schedule(
-        self, name: str, agent: str, task: str, *, cron: str, time_zone: str, by: Principal
+        self,
+        name: str,
+        agent: str,
+        task: str,
+        *,
+        cron: str,
+        time_zone: str,
+        by: Principal,
+        input: Input | None = None,
+        labels: Labels | None = None,
     ) -> ScheduleView:
-        """Start this run as `by` at each of the cron's times. `{due}` in the task becomes that time."""
+        """Start this run as `by` at each of the cron's times. `{due}` in its task or input becomes that."""
         from counterfoil.client import calendars  # listings need not import Temporal
 
         schedule = Schedule(
@@ -38,6 +48,8 @@ class Schedules(Connections):
             time_zone=time_zone,
             task_queue=self.settings.task_queue,
             created_at=0,
+            input=inputs.as_given(input),
+            labels=checked_labels(labels),
         )
         temporal = (await self.workflows()).temporal
         new, now = await self.db.write(lambda tx: (schedules.create(tx, schedule), tx.now))

@@ -11,13 +11,15 @@ from counterfoil.client.repeats import RepeatView, may_see_call, repeat_view
 from counterfoil.core import quorum
 from counterfoil.core.budget import Spent
 from counterfoil.core.calls import Call, Effect, Finding, State
+from counterfoil.core.inputs import INVALID_INPUT
 from counterfoil.core.items import Discrepancy, Item, ItemState, Kind, Shown, Unsettled
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Status, WaitKind
 from counterfoil.core.sources import Source
 from counterfoil.core.values import Json, JsonObject, clip, loads
-from counterfoil.ledger import actions, answers, runs, summaries
+from counterfoil.ledger import actions, answers, inputs, runs, summaries
 from counterfoil.store import files, listing
+from counterfoil.store.inputs import REFUSAL
 from counterfoil.store.run_transaction import RunTransaction
 
 _TASK_BYTES_IN_ITEM = 2_000
@@ -89,6 +91,7 @@ class RunBrief(BaseModel):
     agent: str
     principal: Principal
     on_behalf_of: str | None
+    labels: dict[str, str]
     is_session: bool  # its `agent` is then a gateway
     status: Status
     code: str | None
@@ -101,6 +104,8 @@ class RunBrief(BaseModel):
 
 class RunView(RunBrief):
     task: str
+    input: JsonObject | None
+    untrusted_input: list[str]  # the names of its fields that an outsider wrote
     output: Json  # the final text or, with `Agent(output=...)`, the validated object
     summary: str
     calls: list[CallView]
@@ -131,6 +136,9 @@ class ItemView(BaseModel):
     requester: Principal
     on_behalf_of: str | None
     task: str
+    input: JsonObject | None  # the run's
+    untrusted_input: list[str]
+    labels: dict[str, str]
     why: str
     tool: str | None
     args: JsonObject
@@ -217,6 +225,12 @@ def _brief(run: Run) -> dict[str, Any]:
     }
 
 
+def _started_with(tx: RunTransaction, run: Run | None) -> dict[str, Any]:
+    assert run
+    untrusted = run.input.untrusted if run.input else []
+    return {"input": inputs.shown(tx, run), "untrusted_input": untrusted, "labels": run.labels}
+
+
 def run_brief(run: Run) -> RunBrief:
     return RunBrief.model_validate(_brief(run))
 
@@ -240,6 +254,7 @@ def run_view(
     output = tx.text(runs.output_name(run.id)) if run.status == "completed" else None
     fields = {
         "task": runs.task_of(tx, run.id) or "",
+        **_started_with(tx, run),
         "output": output and loads(output),
         "summary": summaries.summary(tx, unfinished),
         "calls": calls,
@@ -251,6 +266,8 @@ def run_view(
             shown.get(call.id) or call_seen_by(tx, viewer, call) for call in unfinished if call.unsuccessful
         ],
     }
+    if run.end and run.end.code == INVALID_INPUT:
+        fields["reason"] = tx.text(REFUSAL) or run.end.reason
     return RunView.model_validate(_brief(run) | fields)
 
 
@@ -266,6 +283,7 @@ def item_view(tx: RunTransaction, item: Item, viewer: listing.Viewer | None = No
     fields = {
         "id": item.reference,
         "task": clip(runs.task_of(tx, item.run_id) or "", _TASK_BYTES_IN_ITEM),
+        **_started_with(tx, tx.get(Run, item.run_id)),
         "repeats": item.repeats if repeat and repeat.earlier else None,
         "repeat": repeat,
         "money": money_of(call) if call else money_view(item.denomination, item.args, item.preview),

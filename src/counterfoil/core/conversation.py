@@ -80,6 +80,7 @@ class Attachment:
 @dataclass(frozen=True, kw_only=True)
 class Prompt:
     turn: int  # from 1
+    run_id: str = ""  # for a scripted model; no provider is sent it
     instructions: str
     tools: Sequence[ToolSpec]
     history: Sequence[Exchange]

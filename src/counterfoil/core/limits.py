@@ -2,8 +2,9 @@
 
 ID_CHARACTERS = 200
 TASK_BYTES = 1_000_000  # also a follow-up message, an answer or an event
+LABELS = 16  # on one run; a value is at most ID_CHARACTERS
 REASON_BYTES = 4_000
-ARGUMENT_BYTES = 256_000
+ARGUMENT_BYTES = 256_000  # also a run's input
 ARGUMENT_DEPTH = 32
 AMOUNT = 10**30  # no sum of amounts under this can overflow
 CALLS_A_TURN = 500

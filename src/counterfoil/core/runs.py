@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from counterfoil.core.budget import Spent
 from counterfoil.core.calls import SEPARATOR
 from counterfoil.core.conversation import Reply
+from counterfoil.core.inputs import InputMarks
 from counterfoil.core.principal import Principal
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
@@ -79,7 +80,7 @@ class Run(BaseModel):
     agent: str
     principal: Principal
     task_queue: str
-    binding: str  # digest of agent, task and principal
+    binding: str  # digest of its start: agent, task, principal, and any files, input and labels
     nonce: str
     started_at: float
     status: Status = "running"
@@ -92,6 +93,8 @@ class Run(BaseModel):
     undo_from: int = 0  # the number of the last call there that is still to be considered
     on_behalf_of: str | None = None  # the person for whom a delegate asked
     undos: int = 0  # runs started to undo this one
+    input: InputMarks | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
 
     # Of a session, whose `agent` is its gateway.
     session: str | None = None  # a digest of its caller and its name

@@ -1,10 +1,13 @@
 """A schedule's record, and what passes between its workflow and its activity."""
 
+from datetime import datetime
 from typing import TypedDict
 
 from pydantic import BaseModel
 
 from counterfoil.core.principal import Principal
+from counterfoil.core.redaction import each_leaf
+from counterfoil.core.values import Json, JsonObject
 
 WORKFLOW = "CounterfoilSchedule"
 START_DUE = "start scheduled run"
@@ -19,6 +22,16 @@ class Schedule(BaseModel):
     time_zone: str
     task_queue: str
     created_at: float
+    input: JsonObject = {}
+    labels: dict[str, str] = {}
+
+    def filled(self, due: datetime) -> tuple[str, JsonObject]:
+        """The task and the input of the run that is due then."""
+
+        def fill(leaf: Json) -> Json:
+            return leaf.replace("{due}", due.isoformat()) if isinstance(leaf, str) else leaf
+
+        return fill(self.task), each_leaf(self.input, fill)
 
 
 class Tick(TypedDict):

@@ -25,10 +25,17 @@ from counterfoil.gate.snapshot import CallSnapshot
 from counterfoil.gate.submit import stable_args
 from counterfoil.ledger import repeats
 from counterfoil.ledger.intents import Intent, new_token
-from counterfoil.policies.input import Person, PolicyInput, SourceFacts, Usage, Window
+from counterfoil.policies.input import Person, PolicyInput, SourceFacts, Usage, Window, nanoseconds
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.tool import Tool
+
+_INPUT_CHANGED = Failure(
+    code=Code.PRECONDITION_FAILED,
+    reason="input_changed",
+    message="The run's input no longer fits its agent's input model, so no call can be made.",
+    next_action="Stop, and tell the requester to start a new run.",
+)
 
 
 class NoFacts(Exception):
@@ -105,6 +112,8 @@ async def gather(gate: Gate, snapshot: CallSnapshot) -> Facts:
         raise ToolChanged
     if tool.source and (held := await tool.source.hold(tool.name)):
         raise SourceHeld(held)
+    if snapshot.stored_input and snapshot.input_model and snapshot.input() is None:
+        raise NoFacts(tool, _INPUT_CHANGED)
     args = await arguments_of(gate, snapshot)
     given = await arguments_of(gate, snapshot) if "resource" in tool.hooks else None
     resource, plain_resource = await ask_hook(gate, snapshot, "resource", args=given)
@@ -216,6 +225,7 @@ async def ask_policy(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> Review
     tool, call = snapshot.tool, snapshot.call
     assert tool
     input, repeat = policy_input(tool, snapshot.run, call, facts, snapshot.now), snapshot.precedent.repeat
+    input["run"]["input"] = snapshot.stored_input.frozen if snapshot.stored_input else None
     if facts.likeness and not repeat:
         repeat = await gate.db.read_briefly(lambda tx: _look_alike(tx.open(call.run_id), call, facts))
     if repeat:
@@ -293,6 +303,8 @@ def policy_input(tool: Tool, run: Run, call: Call, facts: Facts, now: float) -> 
             "agent": run.threads[call.thread].agent,
             "turn": call.turn,
             "on_behalf_of": run.on_behalf_of,
+            "input": None,
+            "labels": run.labels,
             "earlier": [amounts.earlier(name, use, facts.currency) for name, use in run.used.items()],
         },
         "call": {
@@ -308,7 +320,7 @@ def policy_input(tool: Tool, run: Run, call: Call, facts: Facts, now: float) -> 
         },
         "usage": {},
         "approvals": [],
-        "now": int(now * 1000) * 1_000_000,
+        "now": nanoseconds(now),
     }
 
 

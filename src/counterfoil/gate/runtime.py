@@ -18,6 +18,7 @@ from counterfoil.gate.sightings import SightingsCache
 from counterfoil.policies.policy import Policy
 from counterfoil.store.database import URGENT_WRITERS, Database
 from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.tools.run_input import InputModel
 from counterfoil.tools.tool import Tool
 
 T = TypeVar("T")
@@ -54,6 +55,7 @@ class Gate(ABC):
     liveness: Liveness
     ledgers: Mapping[str, Ledger] = field(default_factory=dict)  # by name
     sightings: SightingsCache = field(default_factory=SightingsCache)
+    inputs: Mapping[str, InputModel] = field(default_factory=dict)  # by agent
     draining: bool = False
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     # Calls that race for one limit take turns here, rather than spoil each other's decisions.

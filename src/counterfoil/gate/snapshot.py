@@ -9,14 +9,17 @@ from counterfoil.core import lifecycle, quorum
 from counterfoil.core.calls import Call, State
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.idempotency import key_of
+from counterfoil.core.inputs import StoredInput
 from counterfoil.core.items import Item
 from counterfoil.core.lifecycle import Situation, Step
 from counterfoil.core.runs import Run
 from counterfoil.core.values import Json, loads
 from counterfoil.gate.runtime import Gate, Offer
 from counterfoil.ledger import answers, intents, repeats, restores, undoing, waits
+from counterfoil.store import inputs
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.tools.arguments import InvalidArguments
+from counterfoil.tools.run_input import InputModel
 from counterfoil.tools.tool import Tool, ToolContext
 
 
@@ -53,6 +56,8 @@ class CallSnapshot:
     forgotten: bool  # a restored database may have lost an attempt of this call
     undone_result: Json  # of the write that this call undoes
     resource_before: str | None  # JSON, from before the write that is unsettled, or that this call undoes
+    stored_input: StoredInput | None
+    input_model: InputModel | None
 
     @property
     def now(self) -> float:
@@ -73,6 +78,10 @@ class CallSnapshot:
         assert self.tool
         return self.tool.arguments.thaw(self.call.args, self.call.written)
 
+    def input(self) -> Any:
+        """A fresh copy of the run's input. None if it has none, or a deploy has made it unreadable."""
+        return self.input_model.restore(self.stored_input) if self.input_model and self.stored_input else None
+
     def context(self, deps: Any, resource: Any = None, *, next_attempt: bool = True) -> ToolContext:
         return ToolContext(
             principal=self.run.principal,
@@ -81,6 +90,7 @@ class CallSnapshot:
             call_id=self.call.id,
             attempt=len(self.call.attempts) + next_attempt,
             deps=deps,
+            input=self.input(),
             resource=resource,
             resource_before=self._earlier_resource() if self._follows_a_write else resource,
             approved_by=tuple(who.id for who, _ in quorum.seat(self.item)) if self.item else (),
@@ -145,6 +155,8 @@ def take_snapshot(gate: Gate, tx: RunTransaction, call: Call) -> CallSnapshot:
         forgotten=restores.may_have_been_sent(tx, call) and not precedent.ruled_out,
         undone_result=answers.result_of(tx, call.undoes) if sending and call.undoes else None,
         resource_before=intents.resource_before(tx, write) if write else None,
+        stored_input=inputs.of_run(tx),
+        input_model=gate.inputs.get(run.agent),
     )
 
 

@@ -31,6 +31,7 @@ def submit(
             suggested_tool=next(iter(get_close_matches(call.tool, offered, 1)), None),
         )
     describe(call, tool)
+    _note_sensitive_input(run, call)
     try:
         if flaw:
             raise InvalidArguments(flaw)
@@ -51,6 +52,7 @@ def submit(
 def submit_undo(run: Run, call: Call, tool: Tool, write: Call) -> None:
     """Fill in a new call as the undo of a write, with that write's own frozen arguments."""
     describe(call, tool)
+    _note_sensitive_input(run, call)
     call.undoes, call.args, call.given = write.id, write.args, write.given
     call.fingerprint = digest([call.ledger_name, write.id], run.nonce)  # equal writes each get their own undo
 
@@ -71,6 +73,12 @@ def describe(call: Call, tool: Tool) -> None:
     call.ordered = contract.writes or (isinstance(tool, Builtin) and tool.kind != "result_read")
     call.untrusted_fields = sorted(tool.untrusted_fields)
     call.private, call.sensitive = contract.audit == "metadata", sorted(tool.sensitive)
+
+
+def _note_sensitive_input(run: Run, call: Call) -> None:
+    """Any call of a run may quote its input, so each is as discreet as if those fields were its own."""
+    if run.input:
+        call.sensitive = sorted({*call.sensitive, *run.input.sensitive})
 
 
 def freeze(run: Run, call: Call, tool: Tool, given: JsonObject) -> None:

@@ -47,19 +47,19 @@ def _multiple_of(_: Any, step: float, value: Json, __: Json) -> Iterator[Validat
         yield ValidationError("is no multiple")
 
 
-_Validator: Any = validators.extend(  # type: ignore[no-untyped-call]
+ExactValidator: Any = validators.extend(  # type: ignore[no-untyped-call]
     Draft202012Validator, {"pattern": _pattern, "multipleOf": _multiple_of}
 )
 
 
 def _validator(schema: JsonObject) -> Any:
-    return _Validator(schema, format_checker=_FORMATS, registry=Registry())
+    return ExactValidator(schema, format_checker=_FORMATS, registry=Registry())
 
 
 def conforms(result: Json, schema: JsonObject) -> bool:
     """Whether a result fits its schema. Formats are not checked, and nothing fits a schema that is broken."""
     try:
-        return bool(_Validator(bundle(schema, of_result=True), registry=Registry()).is_valid(result))
+        return bool(ExactValidator(bundle(schema, of_result=True), registry=Registry()).is_valid(result))
     except (ValueError, TimeoutError, RecursionError):
         return False
 
@@ -155,7 +155,7 @@ class SchemaArguments:
 
     def _refuse(self, errors: Iterator[ValidationError]) -> None:
         try:
-            problems = dict.fromkeys(map(_explain, islice(errors, _MOST_PROBLEMS)))
+            problems = dict.fromkeys(map(explain, islice(errors, _MOST_PROBLEMS)))
         except Exception as error:  # a runaway pattern, or a schema that only refers to itself
             raise InvalidArguments(f"The tool could not check them ({type(error).__name__}).") from error
         if problems:
@@ -182,7 +182,7 @@ def _portable_names(fields: JsonObject) -> dict[str, str]:
     return names
 
 
-def _explain(error: Any) -> str:
+def explain(error: Any, what: str = "an argument of this tool") -> str:
     """The rejected value is left out: the model has it, and it may be sensitive."""
     if error.context and len((inner := best_match([error])).absolute_path) > len(error.absolute_path):
         error = inner
@@ -195,7 +195,7 @@ def _explain(error: Any) -> str:
         known = error.schema.get("properties", {})
         extra = next(name for name in error.instance if name not in known)
         place = ".".join([*path, extra])
-        return f"{place}: is not an argument of this tool. Allowed: {', '.join(known) or 'none'}."
+        return f"{place}: is not {what}. Allowed: {', '.join(known) or 'none'}."
     if not path or error.validator is None:
         return f"{where}: must meet {compact({error.validator or 'schema': error.validator_value})[:400]}."
     rules = {key: value for key, value in error.schema.items() if key != "description"}

@@ -23,7 +23,7 @@ def erase(tx: RunTransaction, by: Principal | None) -> None:
     if run.erased_at and by is None:
         return
     delete_content(tx)
-    run.files = 0
+    run.files, run.input, run.labels = 0, None, {}
     for call in tx.all_calls():
         call.args, call.given, call.unread = {}, None, None
         call.failure = call.failure and Failure(code=call.failure.code, message="Erased.")

@@ -9,6 +9,7 @@ from counterfoil.core.calls import HOLDING, Attempt, Call, run_of
 from counterfoil.core.contract import Contract
 from counterfoil.core.decision import Decision
 from counterfoil.core.events.calls import AttemptStarted, PolicyDecided
+from counterfoil.core.inputs import IN_THE_TRAIL
 from counterfoil.core.ledgers import Ledger
 from counterfoil.core.marks import BusinessKey
 from counterfoil.core.steps import Again, Done, Wait
@@ -70,6 +71,10 @@ def record_verdict(tx: RunTransaction, call: Call, intent: Intent) -> None:
     for key, path in named.items():
         if path and (call.private or not set(path.split(".")).isdisjoint(call.sensitive)):
             input[key] = cover(tx, input[key])
+        elif path and tx.run.input:
+            input[key] = conceal(tx, call, input[key])
+    if tx.run.input:  # it too is stored once
+        input["run"] = input["run"] | {"input": IN_THE_TRAIL}
     reasons = [] if call.discreet else [reason.message for reason in decision.reasons]
     decided = PolicyDecided(
         verdict=decision.verdict,

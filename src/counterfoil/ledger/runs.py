@@ -12,16 +12,18 @@ from counterfoil.core.events.deployment import RunListed
 from counterfoil.core.events.runs import EventSent, MessageSent, RunCancelled, RunReopened, RunRequested
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.files import Entry
+from counterfoil.core.inputs import Labels
 from counterfoil.core.principal import DELEGATE, OPERATOR, Principal, check_name
 from counterfoil.core.runs import OPEN, End, Run, Thread
-from counterfoil.core.values import canonical, digest, size_of
+from counterfoil.core.values import JsonObject, canonical, digest, size_of
 from counterfoil.core.wire import Start, Ticket
 from counterfoil.documents import Examined
-from counterfoil.ledger import files, outcomes
+from counterfoil.ledger import files, inputs, outcomes
 from counterfoil.ledger.inbox import close_item
 from counterfoil.ledger.status import START, conclude, interrupt_sleep, wake
 from counterfoil.ledger.trail import actor, cover
 from counterfoil.store.chain import DEPLOYMENT
+from counterfoil.store.inputs import label
 from counterfoil.store.run_transaction import NoSuchRun, RunTransaction
 
 NOT_STARTED = "not_started"
@@ -30,7 +32,7 @@ _MOST_UNHEARD = 100
 
 
 class IdTaken(Refused):
-    """The id is that of a run with another agent, task or requester."""
+    """The id is that of a run with another start."""
 
 
 class Launch(NamedTuple):
@@ -103,28 +105,45 @@ def create(
     task_queue: str,
     on_behalf_of: str | None = None,
     given: Sequence[Examined] = (),
+    *,
+    input: JsonObject | None = None,
+    labels: Labels | None = None,
 ) -> bool:
     """Record a run, or find that this very one exists. Returns whether it is new."""
     check_id(run_id)
     check_size("task", task)
-    binding = digest([agent, task, by.id, by.roles, by.tenant, *files.ids(given)], tx.identity.salt)
+    more = [{"input": input or {}, "labels": labels or {}}] if input or labels else []  # 0.1.0 had neither
+    binding = digest([agent, task, by.id, by.roles, by.tenant, *files.ids(given), *more], tx.identity.salt)
     tx.lock(DEPLOYMENT)  # orders this with a rival start, and with `revoke`
     check_requester(tx, by, on_behalf_of, "start runs")
     check_may_start(tx, agent, by, task_queue)
     if (run := tx.get(Run, run_id)) is not None:
         if (run.binding, run.on_behalf_of) != (binding, on_behalf_of):
             raise IdTaken(
-                f"Run {run_id} exists with another agent, task or requester, or other files. Use a new id."
+                f"Run {run_id} exists with another agent, task or requester, or other files, input or "
+                "labels. Use a new id."
             )
         tx.open(run_id)
         if run.end and run.end.code == NOT_STARTED:
             reopen(tx)
         return False
     check_agent(tx, agent, task_queue)
+    inputs.check(tx, agent, input or {}, task_queue)
     add(tx, run_id, agent, by, task_queue, binding)
     tx.run.on_behalf_of = on_behalf_of
+    label(tx, labels or {})
+    if input:
+        inputs.keep(tx, input)
     tell(tx, tx.run.threads[run_id], task)
-    tx.record(RunRequested(actor=actor(by), agent=agent, task=cover(tx, task), on_behalf_of=on_behalf_of))
+    requested = RunRequested(
+        actor=actor(by),
+        agent=agent,
+        task=cover(tx, task),
+        on_behalf_of=on_behalf_of,
+        input=cover(tx, input) if input else None,
+        detail={"labels": labels} if labels else None,
+    )
+    tx.record(requested)
     _attach(tx, given, "start")
     return True
 

@@ -1,9 +1,14 @@
 """What the audit trail says about people and calls."""
 
+from collections.abc import Collection
+
 from counterfoil.core.calls import Call
+from counterfoil.core.inputs import InputMarks
 from counterfoil.core.principal import Principal
 from counterfoil.core.redaction import mask, quotable
+from counterfoil.core.runs import Run
 from counterfoil.core.values import Json, JsonObject, digest
+from counterfoil.store import inputs
 from counterfoil.store.run_transaction import RunTransaction
 
 
@@ -22,10 +27,30 @@ def conceal(tx: RunTransaction, call: Call, value: Json) -> Json:
         return cover(tx, value)
     if not call.sensitive:
         return value
+    secrets = _secrets([call.args, call.given], call.sensitive) | input_secrets(tx, tx.run)
+    return _concealed(tx, value, call.sensitive, secrets)
+
+
+def conceal_input(tx: RunTransaction, frozen: Json, marks: InputMarks) -> Json:
+    """The run's input, as far as the trail may hold it."""
+    return _concealed(tx, frozen, marks.sensitive, input_secrets(tx, tx.run))
+
+
+def input_secrets(tx: RunTransaction, run: Run) -> set[str]:
+    """The sensitive values in a run's input, which a call may carry under any name."""
+    if not (run.input and run.input.sensitive and (stored := inputs.find(tx, run.id))):
+        return set()
+    return _secrets([stored.given, stored.frozen], run.input.sensitive)
+
+
+def _secrets(value: Json, names: Collection[str]) -> set[str]:
     marked: list[Json] = []
-    mask([call.args, call.given], call.sensitive, marked.append)
-    secrets = quotable(marked)
-    return _without_quotes(tx, mask(value, call.sensitive, lambda secret: cover(tx, secret)), secrets)
+    mask(value, names, marked.append)
+    return quotable(marked)
+
+
+def _concealed(tx: RunTransaction, value: Json, names: Collection[str], secrets: set[str]) -> Json:
+    return _without_quotes(tx, mask(value, names, lambda secret: cover(tx, secret)), secrets)
 
 
 def _without_quotes(tx: RunTransaction, value: Json, secrets: set[str]) -> Json:

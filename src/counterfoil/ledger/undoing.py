@@ -6,7 +6,7 @@ from counterfoil.core.events.runs import RunRequested, UndoRequested
 from counterfoil.core.principal import OPERATOR, Principal
 from counterfoil.core.runs import OPEN, Run
 from counterfoil.core.values import digest
-from counterfoil.ledger import runs
+from counterfoil.ledger import inputs, runs
 from counterfoil.ledger.trail import actor
 from counterfoil.store.chain import DEPLOYMENT
 from counterfoil.store.run_transaction import RunTransaction
@@ -36,6 +36,7 @@ def create(tx: RunTransaction, run_id: str, by: Principal) -> bool:
     tx.run.undoes, tx.run.undo_from = run.id, run.spent.calls
     runs.tell(tx, tx.run.threads[undo_id], task)
     tx.record(RunRequested(actor=actor(by), agent=run.agent, undoes=run.id))
+    inputs.inherit(tx, run)
     return True
 
 

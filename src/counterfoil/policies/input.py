@@ -47,6 +47,8 @@ class RunFacts(TypedDict):
     agent: str
     turn: int
     on_behalf_of: str | None  # the person for whom a delegate acts
+    input: JsonObject | None  # validated by the model of the agent that was started
+    labels: dict[str, str]
     earlier: list[Earlier]
 
 
@@ -109,6 +111,11 @@ class PolicyInput(TypedDict):
     usage: Usage
     approvals: list[Approver]
     now: int  # nanoseconds, as Rego's time functions take them
+
+
+def nanoseconds(seconds: float) -> int:
+    """A time as policy sees it, to the millisecond."""
+    return int(seconds * 1000) * 1_000_000
 
 
 def completed(input: PolicyInput) -> JsonObject:

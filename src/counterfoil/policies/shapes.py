@@ -1,6 +1,6 @@
 """What can be at each place in `input`, from the catalog's JSON Schemas."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, get_args
@@ -141,6 +141,7 @@ class Catalog:
     def __init__(self, tools: Sequence[Tool] | None, agents: Collection[str] | None) -> None:
         self.tools = None if tools is None else {tool.name: tool for tool in tools}
         self.names: dict[str | None, Collection[str] | None] = {"tool": self.tools, "agent": agents}
+        self._inputs = _inputs(agents)
         self._parts: dict[tuple[str, Step], list[Shape]] = {}
         self._found: dict[tuple[Route, tuple[str, ...]], list[Shape] | Missing] = {}
 
@@ -172,6 +173,8 @@ class Catalog:
                 return [_ANY]
             case ["run", "earlier", _, "side_effect"]:
                 return [Shape({"type": "string", "enum": list(get_args(SideEffect))}, {})]
+            case ["run", "input", *_]:
+                return _follow(route, 3, self._inputs)
             case ["usage", "party", *_] if names and self.tools is not None:
                 if not any(self.tools[name].contract.party for name in names):
                     return Missing(route[:3], frozenset())
@@ -187,11 +190,7 @@ class Catalog:
             if route[1] == "amount" and not names:  # a rule about amounts is about the tools that have one
                 tools = [tool for tool in tools if tool.contract.amount] or tools
             shapes = [shape for tool in tools for shape in self._part(tool, route[1])]
-        for end, step in enumerate(route[2:], 3):
-            if not (inner := [child for shape in shapes for child in shape.at(step)]):
-                return Missing(route[:end], frozenset(name for shape in shapes for name in shape.fields))
-            shapes = inner
-        return shapes
+        return _follow(route, 2, shapes)
 
     def _part(self, tool: Tool, part: Step) -> list[Shape]:
         if (tool.name, part) not in self._parts:
@@ -207,6 +206,26 @@ class Catalog:
         shapes = self.find(source, (tool.name,))
         nullable = isinstance(shapes, list) and any(shape.kind == "null" for shape in shapes)
         return [_NUMBER, _NULL] if nullable else [_NUMBER]
+
+
+def _follow(route: Route, known: int, shapes: list[Shape]) -> list[Shape] | Missing:
+    """The forms at the end of a route, given those after its first `known` steps."""
+    for end, step in enumerate(route[known:], known + 1):
+        if not (inner := [child for shape in shapes for child in shape.at(step)]):
+            return Missing(route[:end], frozenset(name for shape in shapes for name in shape.fields))
+        shapes = inner
+    return shapes
+
+
+def _inputs(agents: Collection[str] | None) -> list[Shape]:
+    """The forms of `input.run.input`. They are known if `agents` maps each name to its agent or gateway."""
+    if not isinstance(agents, Mapping):
+        return [_ANY]
+    sub_agents = {child for owner in agents.values() for child in getattr(owner, "sub_agents", ())}
+    models = dict.fromkeys(
+        getattr(owner, "input", None) for owner in agents.values() if owner not in sub_agents
+    )
+    return [shape for model in models for shape in (_describe(model) if model else [_NULL])]
 
 
 def _arguments(tool: Tool) -> list[Shape]:

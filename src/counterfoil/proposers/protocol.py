@@ -12,7 +12,8 @@ from counterfoil.store.database import Database
 from counterfoil.store.run_transaction import RunTransaction
 
 Commit = Callable[[Callable[[RunTransaction], TurnStep]], Awaitable[TurnStep]]
-Deliberation = Callable[[Commit], Awaitable[TurnStep]]  # slow work, which no transaction may wait for
+# Slow work, which no transaction may wait for. `Again` from it has the thread looked at afresh.
+Deliberation = Callable[[Commit], Awaitable[TurnStep | Again]]
 
 
 class Proposer(Protocol):
@@ -44,8 +45,10 @@ async def next_turn(
             )
         )
 
-    step = await db.read_briefly(prepare)
-    if isinstance(step, Again):
-        step = await db.write(prepare)
-    assert not isinstance(step, Again)
-    return await step(commit) if callable(step) else step
+    while True:
+        step = await db.read_briefly(prepare)
+        if isinstance(step, Again):
+            step = await db.write(prepare)
+        assert not isinstance(step, Again)
+        if not isinstance(taken := await step(commit) if callable(step) else step, Again):
+            return taken

@@ -4,7 +4,18 @@ from sqlalchemy import exists, select
 
 from counterfoil.core.calls import State
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.tables import actions, audit, calls, file_parts, files, items, runs, texts, turns
+from counterfoil.store.tables import (
+    actions,
+    audit,
+    calls,
+    file_parts,
+    files,
+    items,
+    labels,
+    runs,
+    texts,
+    turns,
+)
 from counterfoil.store.transaction import Transaction
 
 
@@ -23,8 +34,8 @@ def past_retention(tx: Transaction, task_queue: str, days: float, limit: int) ->
 
 
 def delete_content(tx: RunTransaction) -> None:
-    """Delete the run's turns, texts, files and decisions, and the detail of its audit records."""
-    for table in (turns, texts, files, file_parts, actions):
+    """Delete the run's turns, texts, files, labels and decisions, and its audit records' detail."""
+    for table in (turns, texts, files, file_parts, labels, actions):
         tx.execute(table.delete().where(table.c.run_id == tx.run.id))
     tx.execute(audit.update().where(audit.c.chain == tx.run.id).values(detail=None))
 

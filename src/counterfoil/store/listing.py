@@ -1,7 +1,7 @@
 """Queries for people: runs, calls, inbox items and a run's audit records, within what they may see."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +27,7 @@ from counterfoil.core.runs import Run
 from counterfoil.core.values import loads
 from counterfoil.store.chain import Record
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.store.tables import audiences, audit, calls, items, runs, workers
+from counterfoil.store.tables import audiences, audit, calls, items, labels, runs, workers
 from counterfoil.store.transaction import Transaction
 
 _FEW = 500  # runs that are quicker to fetch by id and sort than to come across, newest first
@@ -108,22 +108,29 @@ def find_runs(
     viewer: Viewer | None,
     after: str | None,
     limit: int,
+    labelled: Mapping[str, str] | None = None,
 ) -> list[Run]:
     """Newest first. `after` is the id of the last run on the previous page."""
     statement = matching(select(runs.c.id, runs.c.data), runs.c, status=status, agent=agent)
+    order = by_start = (runs.c.started_at, runs.c.id)
+    for name, value in (labelled or {}).items():
+        label = labels.alias()
+        statement = statement.where(label.c.run_id == runs.c.id, label.c.name == name, label.c.value == value)
+        if order is by_start:  # the first label's index is in that order too, so nothing is sorted
+            order = (label.c.started_at, label.c.run_id)
     if after and (last := tx.get(Run, after)):
-        statement = statement.where(tuple_(runs.c.started_at, runs.c.id) < (last.started_at, last.id))
+        statement = statement.where(tuple_(*order) < (last.started_at, last.id))
     if viewer:
         # A query for each, as no index serves their OR: for one who sees few runs, it would read them all.
         each_ground = grounds(viewer, concerned_if_few(tx, viewer))
         ids = statement.with_only_columns(runs.c.id).where(within(viewer))
-        pages = (select(_newest(ids.where(each), limit).subquery()) for each in each_ground)
+        pages = (select(_newest(ids.where(each), order, limit).subquery()) for each in each_ground)
         statement = select(runs.c.id, runs.c.data).where(runs.c.id.in_(union_all(*pages)))
-    return list(tx.find(Run, _newest(statement, limit)))
+    return list(tx.find(Run, _newest(statement, by_start if viewer else order, limit)))
 
 
-def _newest(statement: Select[Any], limit: int) -> Select[Any]:
-    return statement.order_by(runs.c.started_at.desc(), runs.c.id.desc()).limit(limit)
+def _newest(statement: Select[Any], order: Sequence[ColumnElement[Any]], limit: int) -> Select[Any]:
+    return statement.order_by(*(column.desc() for column in order)).limit(limit)
 
 
 def _open_items(who: Principal | None, viewer: Viewer | None, **wanted: str | None) -> Select[Any]:

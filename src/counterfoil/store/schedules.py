@@ -19,7 +19,7 @@ def schedules_of(tx: Transaction, task_queue: str) -> list[Schedule]:
 
 
 def put_schedule(tx: Transaction, schedule: Schedule) -> None:
-    tx.put_setting(_PREFIX + schedule.name, schedule.model_dump_json())
+    tx.put_setting(_PREFIX + schedule.name, schedule.model_dump_json(round_trip=True))
 
 
 def drop_schedule(tx: Transaction, name: str) -> None:

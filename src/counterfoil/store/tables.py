@@ -61,6 +61,15 @@ runs = _table(
     _partial("runs_to_erase", "ended_at IS NOT NULL AND erased_at IS NULL", "task_queue", "ended_at"),
 )
 
+labels = _table(
+    "labels",
+    _key("run_id"),
+    _key("name"),
+    _required("value"),
+    _required("started_at", Double),
+    Index("labels_by_value", "name", "value", "started_at", "run_id"),
+)
+
 turns = _table("turns", _key("run_id"), _key("thread"), _key("number", Integer), _required("data"))
 
 # Tasks, messages, outputs, events and results too large to show: each stored once, under a name.

@@ -10,6 +10,7 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 
 from counterfoil.core.errors import Refused
+from counterfoil.core.inputs import Input, Labels
 from counterfoil.core.principal import check_name
 from counterfoil.core.values import compact, loads, plain, storable
 from counterfoil.temporal import wire
@@ -43,7 +44,14 @@ async def call_tool(
 
 
 async def run_agent(
-    agent: str, task: str, *, id: str, on_behalf_of: str | None = None, settled: bool = True
+    agent: str,
+    task: str | None = None,
+    *,
+    id: str,
+    input: Input | None = None,
+    labels: Labels | None = None,
+    on_behalf_of: str | None = None,
+    settled: bool = True,
 ) -> Run:
     """Run an agent, and return the run once it has completed and all its writes have succeeded.
 
@@ -51,7 +59,7 @@ async def run_agent(
     Any other ending raises `RunFailed`, whatever the model says.
     """
     _check_names(agent=agent, id=id)
-    body = _body(agent=agent, task=task, id=id, on_behalf_of=on_behalf_of)
+    body = _body(agent=agent, task=task, id=id, input=input, labels=labels, on_behalf_of=on_behalf_of)
     fields = await _Errand(wire.Subject("run", id), agent).run(wire.Submit(None, None, body, settled))
     for writes in ("unsuccessful_writes", "pending_writes"):
         fields[writes] = [Call(**each) for each in fields[writes]]

@@ -7,7 +7,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -18,6 +18,7 @@ from counterfoil.client import Client, RunHandle
 from counterfoil.core.conversation import Model
 from counterfoil.core.errors import ContractError
 from counterfoil.core.files import File
+from counterfoil.core.inputs import Input, Labels
 from counterfoil.core.principal import Principal
 from counterfoil.policies.policy import Policy
 from counterfoil.settings import Settings
@@ -32,7 +33,8 @@ class Stack:
     """`async with Stack(app, model=ScriptedModel(...)) as stack:` gives a worker and `stack.client`.
 
     It has its own database and task queue, and ignores COUNTERFOIL_* variables. `waits` caps back-off and
-    `late_window`; pass None to keep the real ones. Other keywords are settings.
+    `late_window`; pass None to keep the real ones. `now`, which a test may change as `stack.now`, is the time
+    that policy sees; no other clock moves. Other keywords are settings.
     """
 
     client: Client
@@ -47,9 +49,10 @@ class Stack:
         deps: Any = KEEP,
         waits: timedelta | None = timedelta(milliseconds=50),
         approvals_expire: timedelta | None = None,
+        now: datetime | None = None,
         **settings: Any,
     ) -> None:
-        self.app = app
+        self.app, self.now = app, now
         self._model, self._deps, self._waits, self._expires = model, deps, waits, approvals_expire
         self._overrides = settings
         self._lost_replies: Counter[str] = Counter()
@@ -80,10 +83,14 @@ class Stack:
         *,
         agent: str | None = None,
         by: Principal = TESTER,
+        input: Input | None = None,
         files: Sequence[File] = (),
+        labels: Labels | None = None,
     ) -> RunHandle:
         """Start a run of the app's first agent, or of the one named."""
-        return await self.client.start(agent or self.app.entry_agents[0], task, by=by, files=files)
+        return await self.client.start(
+            agent or self.app.entry_agents[0], task, by=by, input=input, files=files, labels=labels
+        )
 
     def lose_reply(self, tool: str, times: int = 1) -> None:
         """The tool's next calls run to their end, and then their replies go missing."""
@@ -98,7 +105,9 @@ class Stack:
         served = stand_in(self.app, self._model, self._deps, self._waits, self._lost_replies)
         self.worker = await self._working.enter_async_context(run_worker(served, self.settings))
         runtime = self.worker.runtime
-        runtime.policy = cast(Policy, HurriedPolicy(runtime.policy, self._waits, self._expires))
+        runtime.policy = cast(
+            Policy, HurriedPolicy(runtime.policy, self._waits, self._expires, lambda: self.now)
+        )
 
     async def stop_worker(self) -> None:
         await self._working.aclose()

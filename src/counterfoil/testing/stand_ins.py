@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from counterfoil.app import Agent, App, Lifespan
 from counterfoil.core.conversation import Model
 from counterfoil.core.decision import Decision
 from counterfoil.core.errors import ContractError
-from counterfoil.policies.input import PolicyInput
+from counterfoil.policies.input import PolicyInput, nanoseconds
 from counterfoil.policies.policy import Policy
 from counterfoil.tools.builtin import Builtin
 from counterfoil.tools.tool import Function, Tool, ToolContext
@@ -89,9 +89,19 @@ def _losing_replies(function: Function, name: str, lost: Counter[str]) -> Functi
 
 
 class HurriedPolicy:
-    """The real policy, with the back-off and the approval times in its answers cut short."""
+    """The real policy, with the back-off and the approval times in its answers cut short.
 
-    def __init__(self, policy: Policy, waits: timedelta | None, approvals_expire: timedelta | None) -> None:
+    It is asked at the time that `now` gives, if that gives one.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        waits: timedelta | None,
+        approvals_expire: timedelta | None,
+        now: Callable[[], datetime | None],
+    ) -> None:
+        self._now = now
         self._policy = policy
         self._waits = waits
         self._expires = approvals_expire
@@ -100,6 +110,8 @@ class HurriedPolicy:
         return getattr(self._policy, name)
 
     async def decide(self, input: PolicyInput) -> Decision:
+        if now := self._now():
+            input["now"] = nanoseconds(now.timestamp())  # in place, so that the trail records what policy saw
         decision = await self._policy.decide(input)
         plan, needs = decision.plan, decision.requirements
         if self._waits is not None:

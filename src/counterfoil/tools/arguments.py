@@ -249,6 +249,16 @@ def _field_names(schema: JsonObject) -> set[tuple[str, str]]:
     }
 
 
+def sensitive_in(schema: JsonObject) -> frozenset[str]:
+    """The names of the fields marked `Sensitive`, at any depth."""
+    return frozenset(
+        name
+        for node in subschemas(schema)
+        for name, field in node.get("properties", {}).items()
+        if any(part.get("x-sensitive") for part in subschemas(field))
+    )
+
+
 def allowed(field: JsonObject, root: JsonObject) -> str:
     """What a field accepts, briefly."""
     if "$ref" in field:

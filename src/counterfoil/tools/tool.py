@@ -18,7 +18,7 @@ from counterfoil.core.principal import Principal
 from counterfoil.core.statements import LAG
 from counterfoil.core.untrusted import marked_in_type
 from counterfoil.core.values import Json
-from counterfoil.tools.arguments import Arguments, ModelArguments, subschemas
+from counterfoil.tools.arguments import Arguments, ModelArguments, sensitive_in
 from counterfoil.tools.currency import currency_mistakes
 from counterfoil.tools.signature import adapt, refuse_generator, return_type, underlying
 
@@ -42,6 +42,7 @@ class ToolContext:
     call_id: str
     attempt: int
     deps: Any = None
+    input: Any = None  # the run's, as an instance of its agent's `input` model
     resource: Any = None  # the record as it is now, which in a reconciler may be after the write
     resource_before: Any = None  # the record as policy saw it before the write
     approved_by: tuple[str, ...] = ()
@@ -183,13 +184,7 @@ class Tool:
 
     @cached_property
     def sensitive(self) -> frozenset[str]:
-        """The names of the fields marked `Sensitive`, at any depth."""
-        return frozenset(
-            name
-            for node in subschemas(self.arguments.schema)
-            for name, field in node.get("properties", {}).items()
-            if any(part.get("x-sensitive") for part in subschemas(field))
-        )
+        return sensitive_in(self.arguments.schema)
 
     @cached_property
     def untrusted_fields(self) -> frozenset[str]:

@@ -107,7 +107,14 @@ async def start_run(
     # First, or a start that is bound to fail would tell which ids are taken, and leave no trace.
     await site.client.db.read(lambda tx: check_agent(tx, body.agent, site.client.settings.task_queue))
     run = await site.client.start(
-        body.agent, body.task, by=viewer.who, id=body.id, files=files, on_behalf_of=body.on_behalf_of
+        body.agent,
+        body.task,
+        by=viewer.who,
+        id=body.id,
+        input=body.input,
+        labels=body.labels,
+        files=files,
+        on_behalf_of=body.on_behalf_of,
     )
     response.status_code = 201 if run.new else 200
     response.headers["location"] = f"/api{run_path(run.id)}"

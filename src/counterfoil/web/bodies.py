@@ -1,9 +1,9 @@
 """What the API takes and gives, besides the client's views."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from counterfoil.core import limits
 from counterfoil.store.chain import Record
@@ -26,11 +26,19 @@ class _Body(BaseModel):
 
 class Start(_Body):
     agent: Name
-    task: Text
+    task: Text | None = Field(None, description="Required, unless there is an input.")
+    input: dict[str, Any] | None = Field(None, description="For an agent that has an input model.")
+    labels: dict[str, Name] = Field({}, max_length=limits.LABELS)
     id: Name | None = Field(
         None, description="Your own id for the run, which makes the start safe to repeat."
     )
     on_behalf_of: OnBehalfOf = None
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if self.task is None and self.input is None:
+            raise ValueError("give a task, an input or both")
+        return self
 
 
 class NewCall(_Body):

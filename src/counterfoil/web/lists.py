@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from counterfoil.client.views import CallView, ItemView, RunBrief, item_view, open_items, run_brief
 from counterfoil.core.calls import State
+from counterfoil.core.inputs import labels_from
 from counterfoil.core.items import Kind
 from counterfoil.core.runs import Status
 from counterfoil.store import listing
@@ -31,6 +32,7 @@ class ItemFilter(BaseModel):
 class RunFilter(BaseModel):
     status: Status | Literal[""] = ""
     agent: str = ""
+    label: list[str] = Field([], description="`NAME=VALUE`. Repeat it for runs that have all of several.")
     after: After = ""
     limit: Limit = 50
 
@@ -76,6 +78,7 @@ def page_of_runs(tx: RunTransaction, viewer: Viewer, wanted: RunFilter) -> RunPa
         tx,
         status=wanted.status or None,
         agent=wanted.agent.strip() or None,
+        labelled=labels_from(filter(str.strip, wanted.label)),
         viewer=viewer,
         after=open_run(tx, viewer, wanted.after).run.id if wanted.after else None,
         limit=wanted.limit + 1,

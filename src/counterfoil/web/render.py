@@ -39,8 +39,8 @@ def _as_text(value: object) -> object:
 
 def _with_query(request: Request, **changes: str) -> str:
     """This list with other filters, from its first page."""
-    query = {**request.query_params, "after": "", **changes}
-    return f"{request.scope['path']}?{urlencode({name: value for name, value in query.items() if value})}"
+    kept = [pair for pair in request.query_params.multi_items() if pair[0] not in ("after", *changes)]
+    return f"{request.scope['path']}?{urlencode([pair for pair in (*kept, *changes.items()) if pair[1]])}"
 
 
 _templates = Environment(

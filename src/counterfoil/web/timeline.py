@@ -40,6 +40,7 @@ _WAITS = {
 }
 _SENTENCES = {
     "run_requested": "{who} asked for this run",
+    "input_accepted": "Its input was checked and accepted",
     "run_started": "A worker took it up",
     "run_ended": "The run ended: {status}",
     "run_cancelled": "{who} cancelled the run",

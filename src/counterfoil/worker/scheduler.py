@@ -50,13 +50,14 @@ async def _start(client: Client, schedule: Schedule, now: float) -> str:
     if (due := schedules.last_due(schedule, now)) is None:
         return "Nothing is due."
     run_id = await client.db.read(lambda tx: schedules.run_id(tx, schedule, due))
-    task = schedule.task.replace("{due}", due.isoformat())
+    task, input = schedule.filled(due)
 
     def create(tx: RunTransaction) -> bool:
         tx.lock(DEPLOYMENT)
         if find_schedule(tx, schedule.name) != schedule:
             raise Refused("The schedule has been deleted.")
-        return runs.create(tx, run_id, schedule.agent, task, schedule.principal, schedule.task_queue)
+        by, queue = schedule.principal, schedule.task_queue
+        return runs.create(tx, run_id, schedule.agent, task, by, queue, input=input, labels=schedule.labels)
 
     try:
         run = await client.launch(create)

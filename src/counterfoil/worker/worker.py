@@ -19,7 +19,7 @@ from counterfoil.proposers.agent.turns import AgentProposer
 from counterfoil.proposers.gateway import GatewayProposer
 from counterfoil.proposers.undo import UndoProposer
 from counterfoil.settings import Settings
-from counterfoil.store import sessions
+from counterfoil.store import inputs, sessions
 from counterfoil.store.catalog import put_contract
 from counterfoil.store.setup import deployment_secrets
 from counterfoil.store.transaction import Transaction
@@ -58,6 +58,7 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
             deps=await stack.enter_async_context(app.lifespan()) if app.lifespan else None,
             redact=redact,
             ledgers=app.ledgers,
+            inputs=app.inputs,
             liveness=Liveness(client.db, settings.task_queue),
         )
         await agreement.check(client)
@@ -95,6 +96,8 @@ def _publish_catalog(tx: Transaction, app: App, settings: Settings) -> None:
     tx.put_setting(f"agents:{task_queue}", app.entry_agents)
     tx.put_setting(f"agents:{task_queue}:all", list(app.owners))
     tx.put_setting(f"roles:{task_queue}", {name: list(app.agents[name].roles) for name in app.entry_agents})
+    schemas = {name: model.published for name, model in app.inputs.items()}
+    inputs.publish(tx, task_queue, dict.fromkeys(app.entry_agents) | schemas)
     sessions.publish(tx, task_queue, {name: gateway.listing for name, gateway in app.gateways.items()})
     tx.put_setting(f"tools:{task_queue}", list(app.tools))
     for tool in app.tools.values():

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from counterfoil.cli.screen.repeats import show_repeat
 from counterfoil.cli.screen.text import Part, Screen, arguments, brief, command, state, when
 from counterfoil.client.files import FileView
-from counterfoil.client.views import CallView, ItemView
+from counterfoil.client.views import CallView, ItemView, RunView
 from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json, compact, writer
 
@@ -65,6 +65,7 @@ def show_item(screen: Screen, item: ItemView) -> None:
     if item.repeat:
         show_repeat(screen, item.repeat)
     screen.quote("Task", item.task)
+    show_input(screen, item)
     if item.money:
         was = item.previous_money if item.previous_money != item.money else None
         screen.field("Amount", (item.money.text, "bold"), (f"  (was {was.text})" if was else "", "yellow"))
@@ -82,6 +83,15 @@ def show_item(screen: Screen, item: ItemView) -> None:
     if item.state == "open":
         screen.say()
         say_what_to_type(screen, item)
+
+
+def show_input(screen: Screen, asked: ItemView | RunView) -> None:
+    if asked.labels:
+        screen.field("Labels", ", ".join(f"{name}={value}" for name, value in asked.labels.items()))
+    if asked.input:
+        outsiders = ", ".join(asked.untrusted_input)
+        screen.say(("Input", "dim"), (f"  (from an outsider: {outsiders})" if outsiders else "", "yellow"))
+        _values(screen, asked.input, asked.input)
 
 
 def list_files(screen: Screen, files: Sequence[FileView]) -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from counterfoil.cli.screen.calls import standing
-from counterfoil.cli.screen.items import asked_by, list_files
+from counterfoil.cli.screen.items import asked_by, list_files, show_input
 from counterfoil.cli.screen.text import Part, Screen, arguments, brief, command, state, when
 from counterfoil.client.views import CallView, RunBrief, RunView
+from counterfoil.core.inputs import INVALID_INPUT
 from counterfoil.core.values import writer
 
 _TASK_CHARACTERS = 2_000
@@ -28,6 +29,7 @@ def show_run(screen: Screen, run: RunView) -> None:
     if not run.is_session:
         screen.field("Spent", f"turns {spent.turns:,}, calls {spent.calls:,}, tokens {spent.tokens:,}{cost}")
     screen.quote("Task", brief(run.task, _TASK_CHARACTERS))
+    show_input(screen, run)
     list_files(screen, run.files)
     if run.calls:
         if len(run.calls) < spent.calls:
@@ -48,5 +50,7 @@ def show_outcome(screen: Screen, run: RunView) -> None:
     if run.output is not None:
         said = run.output if isinstance(run.output, str) else writer(indent=2, ensure_ascii=False)(run.output)
         screen.quote("Output", said)
+    if run.code == INVALID_INPUT and run.reason:
+        screen.quote("Why", run.reason)
     loose_ends = run.unsuccessful_writes or run.pending_writes
     screen.field("Summary", (run.summary, "yellow" if loose_ends else state(run.status)[1]))

@@ -11,6 +11,13 @@ class RunRequested(RunEvent):
     task: str | None = None  # a digest
     undoes: str | None = None
     on_behalf_of: str | None = None
+    input: str | None = None  # a digest
+    detail: JsonObject | None = None  # its labels
+
+
+@event("input_accepted")
+class InputAccepted(RunEvent):
+    detail: JsonObject
 
 
 @event("run_started")

@@ -16,6 +16,7 @@ from counterfoil.core.values import compact, loads, plain, size_of
 from counterfoil.ledger import answers, runs, writes
 from counterfoil.ledger.turns import note_compaction
 from counterfoil.proposers.agent import attachments
+from counterfoil.proposers.agent.opening import input_as_told
 from counterfoil.proposers.agent.transcripts import Compaction, Transcript, compaction_name, size
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.writes import amended_since, first_call_after, writes_between
@@ -139,7 +140,7 @@ def _cut_results(tx: RunTransaction, thread: Thread, turn: Exchange, room: int) 
 
 def _drop(tx: RunTransaction, thread: Thread, new: Compaction, turns: Sequence[Exchange], room: int) -> None:
     new.dropped = turns[-1].turn
-    task = runs.task_of(tx, thread.id) or ""
+    task = "\n\n".join(filter(None, [runs.task_of(tx, thread.id), input_as_told(tx, thread)]))
     new.task_bytes = size_of(task)
     _keep_words(tx, thread, new, turns, room // 2)
     parts = [

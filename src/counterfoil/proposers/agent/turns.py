@@ -22,6 +22,7 @@ from counterfoil.core.values import clip
 from counterfoil.gate.runtime import Offer
 from counterfoil.ledger import runs, turns, waits
 from counterfoil.proposers.agent import attachments, budgets, builtins, compaction, replies
+from counterfoil.proposers.agent.opening import Opening, instructions_of
 from counterfoil.proposers.agent.transcripts import Transcript, Transcripts, catch_up, said
 from counterfoil.proposers.protocol import Commit, Deliberation
 from counterfoil.store.database import Database
@@ -53,6 +54,7 @@ class AgentProposer:
         self._redact = redact
         self._files = attachments.Loader(db)
         self._transcripts = Transcripts()
+        self._opening = Opening(app, redact)
         self._offers = {name: builtins.offer(agent) for name, agent in app.agents.items()}
 
     def offer(self, run: Run, thread: str) -> Offer:
@@ -66,7 +68,7 @@ class AgentProposer:
         agent = self._app.agents.get(thread.agent)
         obstacle, ending = waits.obstacle(tx, thread.id), _ending(self._app, tx.run, thread)
         if agent and not (obstacle or ending):
-            return self._fit(tx, thread, agent, transcript)
+            return self._opening.of_input(tx, thread) or self._fit(tx, thread, agent, transcript)
         if not tx.writing:
             return Again()
         if obstacle:
@@ -81,8 +83,10 @@ class AgentProposer:
         self, tx: RunTransaction, thread: Thread, agent: Agent, transcript: Transcript
     ) -> Deliberation | Again:
         """Compact the transcript first, if the prompt would not fit. The provider has the last word."""
+        if (instructions := instructions_of(tx, agent, thread)) is None:
+            return self._opening.of_instructions(tx, agent, thread)
         window = agent.context_window or self._models[agent.name].context_window
-        ready = _make_ready(tx, thread, agent, transcript, window)
+        ready = _make_ready(tx, thread, agent, instructions, transcript, window)
         room = compaction.room_in_window(ready.prompt, transcript, window)
         files_must_go = attachments.can_put_away(ready.prompt) and (
             attachments.crowded(ready.prompt)
@@ -96,7 +100,7 @@ class AgentProposer:
             compaction.put_files_away(tx, thread, transcript)
         smaller = catch_up(tx, thread, None)
         assert smaller
-        return partial(self._ask_model, _make_ready(tx, thread, agent, smaller, window))
+        return partial(self._ask_model, _make_ready(tx, thread, agent, instructions, smaller, window))
 
     async def _ask_model(self, ready: ReadyTurn, commit: Commit) -> TurnStep:
         model, began = self._models[ready.agent.name], time.monotonic()
@@ -137,12 +141,18 @@ def _ending(app: App, run: Run, thread: Thread) -> tuple[Thread, End] | None:
 
 
 def _make_ready(
-    tx: RunTransaction, thread: Thread, agent: Agent, transcript: Transcript, window: int | None
+    tx: RunTransaction,
+    thread: Thread,
+    agent: Agent,
+    instructions: str,
+    transcript: Transcript,
+    window: int | None,
 ) -> ReadyTurn:
     pages = tx.run.has_cut_results or thread.compactions or tx.run.files
     prompt = Prompt(
         turn=thread.turn + 1,
-        instructions=agent.briefing,
+        run_id=tx.run.id,
+        instructions=instructions + agent.about_output,
         tools=[
             tool.spec
             for tool in agent.catalog.values()

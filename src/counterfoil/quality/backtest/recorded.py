@@ -9,12 +9,13 @@ from typing import cast
 
 from pydantic_core import from_json
 
+from counterfoil.core.inputs import IN_THE_TRAIL
 from counterfoil.core.values import Json, JsonObject, loads
 from counterfoil.policies.compiler import compile_rules
 from counterfoil.policies.input import PolicyInput
 from counterfoil.policies.sources import read_sources
 from counterfoil.policies.syntax import input_paths
-from counterfoil.store import decisions
+from counterfoil.store import decisions, inputs
 from counterfoil.store.catalog import contract_facts
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.trail import Stored
@@ -69,12 +70,13 @@ def decisions_in_run(tx: RunTransaction) -> list[Recorded]:
 def _read(tx: Transaction, stored: list[Stored]) -> list[Recorded]:
     rows = [(row, from_json(row.body)) for row in stored]
     facts = contract_facts(tx, {body["contract"] for _, body in rows})
-    return [_recorded(row, body, facts.get(body["contract"])) for row, body in rows]
+    given = inputs.in_the_trail(tx, {row.chain for row in stored if IN_THE_TRAIL in (row.detail or "")})
+    return [_recorded(row, body, facts.get(body["contract"]), given.get(row.chain)) for row, body in rows]
 
 
-def _recorded(row: Stored, body: JsonObject, contract: JsonObject | None) -> Recorded:
+def _recorded(row: Stored, body: JsonObject, contract: JsonObject | None, given: Json) -> Recorded:
     detail = loads(row.detail) if row.detail and contract else {}
-    input = detail and _complete(detail["input"]) | {"tool": contract}
+    input = detail and _complete(detail["input"], given) | {"tool": contract}
     return Recorded(
         position=(row.chain, row.position),
         call=body["call"],
@@ -86,15 +88,15 @@ def _recorded(row: Stored, body: JsonObject, contract: JsonObject | None) -> Rec
         reasons=detail.get("reasons", []),
         revision=body["policy"],
         input=cast(PolicyInput, input) or None,
-        concealed=list(_covered(input, ())) if input and "digest:" in row.detail else [],
+        concealed=list(_covered(input, ())) if input and (given or "digest:" in row.detail) else [],
     )
 
 
-def _complete(input: JsonObject) -> JsonObject:
-    """A recorded input, with the fields that 0.1.0 did not have. It knew only one kind of repeat."""
+def _complete(input: JsonObject, given: Json) -> JsonObject:
+    """A recorded input with its run's own, and what 0.1.0 did not have. That knew one kind of repeat."""
     call = {"repeat_kind": "identical" if input["call"]["repeats"] else None} | input["call"]
     earlier = [{"amounts": {}} | use for use in input["run"]["earlier"]]
-    run = {"on_behalf_of": None} | input["run"] | {"earlier": earlier}
+    run = {"on_behalf_of": None, "labels": {}} | input["run"] | {"earlier": earlier, "input": given}
     return {"currency": None} | input | {"call": call, "run": run}
 
 

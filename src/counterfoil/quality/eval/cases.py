@@ -97,6 +97,8 @@ class Case(Setting):
     name: Annotated[Text, Field(min_length=1)]
     kind: Kind
     task: Annotated[Text, Field(min_length=1)]
+    input: dict[str, Any] | None = None
+    labels: dict[str, Text] = {}
     answers: Annotated[list[Text], _MANY] = []  # to the model's questions, in order
     calls: Annotated[list[Annotated[Expected, _short_for("tool")]], _MANY] = []
     never: Names = []

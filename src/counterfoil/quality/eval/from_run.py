@@ -82,6 +82,7 @@ def _case(tx: RunTransaction) -> Json:
             _add(stubs[call.tool], {"when": args} | outcome)
     for each in stubs.values():
         del each[-1]["when"]  # so that a model which words its arguments otherwise still gets an answer
+    given = mask(view.input, tx.run.input.sensitive if tx.run.input else (), withhold)
     hide = Secrets(secrets, label=_WITHHELD).within  # the task, and other calls, often quote them
     for entry in chain(calls, *stubs.values()):
         _hide_in(entry, hide)
@@ -89,6 +90,8 @@ def _case(tx: RunTransaction) -> Json:
     rejected = any(seen.code == Code.APPROVAL_REJECTED for seen in view.calls)
     case = {
         "task": hide(view.task),
+        "input": hide(given),
+        "labels": view.labels,
         "answers": hide(answers),
         "approvals": "reject" if rejected else None,
         "stubs": stubs,

@@ -24,7 +24,9 @@ class Trial:
 async def run_trial(stack: Stack, script: Script, case: Case, seconds: float) -> Trial:
     """A stack runs one trial at a time, so that none meets another's business keys or usage."""
     script.begin(case)
-    run = await stack.start(case.task, agent=case.agent, by=case.by.principal)
+    run = await stack.start(
+        case.task, agent=case.agent, by=case.by.principal, input=case.input, labels=case.labels
+    )
     try:
         async with asyncio.timeout(seconds):
             trial = await _attend(run, case)

@@ -71,6 +71,7 @@ class Bench:
             call_id=f"{run}~1.1",
             attempt=1,
             deps=self.deps,
+            input=self.environment.input,
         )
 
     async def record(self, given: JsonObject, ctx: ToolContext) -> Json:

@@ -22,5 +22,6 @@ class TestEnvironment:
     samples: Mapping[str, Sample] = field(default_factory=dict)  # by tool: arguments that succeed
     twins: Mapping[str, Sample] = field(default_factory=dict)  # the sample, with another business key
     by: Principal = field(default_factory=lambda: Principal("probe"))
+    input: Any = None  # what tools get as ctx.input: an instance of the agent's input model
     skip: Mapping[str, str] = field(default_factory=dict)  # by tool: the reason
     imported: bool = False  # true says that the contract files, too, point at test servers

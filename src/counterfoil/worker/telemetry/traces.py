@@ -16,10 +16,11 @@ from counterfoil.activities.runtime import Runtime
 from counterfoil.core.calls import UNKNOWN_TOOL, Call, call_id
 from counterfoil.core.errors import SetupError
 from counterfoil.core.failures import Code
-from counterfoil.core.redaction import BLANK, mask
+from counterfoil.core.redaction import BLANK, Secrets, mask
 from counterfoil.core.runs import Run
 from counterfoil.core.values import JsonObject, clip, compact
 from counterfoil.gate import trace_ids
+from counterfoil.ledger.trail import input_secrets
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.worker.telemetry.steps import Step
 
@@ -148,7 +149,10 @@ class Spans:
     def _content(self, step: Step, call: Call) -> dict[str, str]:
         if call.private or not call.side_effect:
             return {}
-        content = {"gen_ai.tool.call.arguments": compact(mask(call.args, call.sensitive, lambda _: BLANK))}
+        run = step.tx.get(Run, call.run_id)
+        of_input = Secrets(input_secrets(_tx(step), run) if run else ())
+        args = of_input.within(mask(call.args, call.sensitive, lambda _: BLANK))
+        content = {"gen_ai.tool.call.arguments": compact(args)}
         if not call.sensitive:  # an answer can quote a value under any name
             content["gen_ai.tool.call.result"] = _tx(step).answer(call.id)
         return {name: clip(self._rt.redact.in_json(text), _CONTENT_BYTES) for name, text in content.items()}

@@ -236,6 +236,16 @@ def add_sessions() -> None:
     _index_calls("calls_by_caller_key", "caller_key", ["caller_key"], unique=True)
 
 
+def add_labels() -> None:
+    op.create_table(
+        "labels",
+        *(sa.Column(name, sa.Text(), primary_key=True) for name in ("run_id", "name")),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.Column("started_at", sa.Double(), nullable=False),
+    )
+    op.create_index("labels_by_value", "labels", ["name", "value", "started_at", "run_id"])
+
+
 def add_files() -> None:
     op.create_table(
         "files",
@@ -324,6 +334,7 @@ STEPS = [
     count_what_still_stands,
     add_sessions,
     list_calls_across_runs,
+    add_labels,
     add_files,
     add_late_settlement,
     add_the_books,

@@ -1,0 +1,53 @@
+"""The quick refusal of an input, by the schema that its agent's workers published.
+
+A client may not hold the app. What cannot be judged here passes, as a worker validates every input itself.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import regex
+from jsonschema import FormatChecker, ValidationError, validators
+from pydantic import TypeAdapter
+from referencing import Registry
+
+from counterfoil.core.values import Json, JsonObject, compact
+from counterfoil.imports.arguments import ExactValidator, explain
+
+_MOST_PROBLEMS = 10
+_FORMATS = FormatChecker(())
+
+
+def _reads_as(kind: TypeAdapter[Any], value: object) -> bool:
+    return not isinstance(value, str) or kind.validate_json(compact(value), strict=True) is not None
+
+
+for _name, _kind in {"date": date, "date-time": datetime, "decimal": Decimal}.items():
+    _FORMATS.checks(_name, ValueError)(partial(_reads_as, TypeAdapter(_kind)))
+
+
+def _pattern(validator: Any, pattern: str, value: Json, schema: Json) -> Iterator[ValidationError]:
+    if isinstance(value, str) and value.isascii():  # beyond it, pydantic's patterns mean more than JSON's
+        with suppress(regex.error, TimeoutError):
+            yield from ExactValidator.VALIDATORS["pattern"](validator, pattern, value, schema)
+
+
+# A set takes repeated items, and a model's own validators choose among the branches of a union.
+_KEYWORDS = {"pattern": _pattern, "uniqueItems": None, "oneOf": ExactValidator.VALIDATORS["anyOf"]}
+_Validator: Any = validators.extend(ExactValidator, _KEYWORDS)  # type: ignore[no-untyped-call]
+
+
+class InputCheck:
+    def __init__(self, schema: JsonObject) -> None:
+        self._validator = _Validator(schema, format_checker=_FORMATS, registry=Registry())
+
+    def problems(self, given: JsonObject) -> list[tuple[str | None, str]]:
+        """Each with the field that it is in, if it is in one. None quotes a value."""
+        errors = islice(self._validator.iter_errors(given), _MOST_PROBLEMS)
+        found = ((next(iter(error.path), None), explain(error, "a field of the input")) for error in errors)
+        return list(dict.fromkeys(found))

@@ -1,0 +1,67 @@
+"""A run's input: given at its start, accepted once by a worker, and read by the gate."""
+
+from counterfoil.core import limits
+from counterfoil.core.errors import Refused
+from counterfoil.core.events.runs import InputAccepted
+from counterfoil.core.inputs import Input, InputMarks, StoredInput
+from counterfoil.core.runs import Run
+from counterfoil.core.values import Json, JsonObject, compact, plain, size_of
+from counterfoil.ledger.trail import conceal_input
+from counterfoil.store import inputs
+from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.tools.arguments import parse
+
+
+def as_given(input: Input | None) -> JsonObject:
+    """An input as plain JSON, within the limits. Having none is having an empty one."""
+    try:
+        given: Json = plain({} if input is None else input)
+        if not isinstance(given, dict):
+            raise ValueError("It must be an object, with a value for each field")
+        if size_of(text := compact(given)) > limits.ARGUMENT_BYTES:
+            raise ValueError(f"It is over {limits.ARGUMENT_BYTES:,} bytes. Give the bulk as a file")
+        return parse(text)
+    except (ValueError, RecursionError) as error:
+        raise Refused(f"The input will not do. {str(error).rstrip('.')}.") from None
+
+
+def check(tx: RunTransaction, agent: str, given: JsonObject, task_queue: str) -> None:
+    """Refuse an input that cannot fit, as far as the agent's workers have said. They check again."""
+    schemas = inputs.published(tx, task_queue)
+    if schema := schemas.get(agent):
+        from counterfoil.ledger.input_check import InputCheck  # most starts need not import jsonschema
+
+        if problems := InputCheck(schema).problems(given):
+            raise Refused(f"The input does not fit agent {agent}. {' '.join(text for _, text in problems)}")
+    elif given and agent in schemas:
+        raise Refused(takes_none(agent))
+
+
+def takes_none(agent: str) -> str:
+    return f"Agent {agent} takes no input. Put it in the task, or give the agent input=MODEL."
+
+
+def keep(tx: RunTransaction, given: JsonObject) -> None:
+    tx.run.input = InputMarks()
+    inputs.put(tx, StoredInput(given))
+
+
+def accept(tx: RunTransaction, stored: StoredInput, marks: InputMarks) -> None:
+    """Fix the input's one value. The trail holds it here, and not with each of policy's decisions."""
+    tx.run.input = marks
+    inputs.put(tx, stored)
+    tx.record(InputAccepted(detail={"input": conceal_input(tx, stored.frozen, marks)}))
+
+
+def inherit(tx: RunTransaction, original: Run) -> None:
+    """Give an undo the labels and the input of the run that it undoes, for its hooks and for policy."""
+    inputs.label(tx, original.labels)
+    if original.input and original.input.accepted and (stored := inputs.find(tx, original.id)):
+        accept(tx, stored, original.input.model_copy())
+
+
+def shown(tx: RunTransaction, run: Run) -> JsonObject | None:
+    """A run's input for people: as it was accepted or, until then, as it was given."""
+    if not (run.input and (stored := inputs.find(tx, run.id))):
+        return None
+    return stored.given if stored.frozen is None else stored.frozen
