@@ -48,6 +48,8 @@ class Payment(BaseModel):
 class Desk:
     """The clerk pays the amount that its task names. For the task `delegate`, its sub-agent pays 1234.5."""
 
+    pays_to = IBAN
+
     def __init__(self, folder, *, rules=RULES, input=Invoice, options=None, **clerk):
         self.paid, self.undone, self.prompts = [], [], []
         (folder / "rules.rego").write_text(rules)
@@ -75,11 +77,11 @@ class Desk:
 
     def _first_turn(self, prompt):
         self.prompts.append(prompt)
-        task, _, to = prompt.said[0].partition(" to ")
+        task = prompt.said[0]
         if task == "delegate":
             return call("payer", task="1234.5")
         return (
-            call("invoice_pay", to=to or IBAN, amount=Decimal(task))
+            call("invoice_pay", to=self.pays_to, amount=Decimal(task))
             if task[0].isdigit()
             else "Nothing to do."
         )

@@ -17,6 +17,7 @@ Labels = Mapping[str, str]
 
 DEFAULT_TASK = "Do your work on this input."  # of a run that is given only an input
 INVALID_INPUT = "invalid_input"
+THE_INPUT = "the input"  # its name as a source, and in `input.run.earlier`, where no tool can have it
 IN_THE_TRAIL = "see input_accepted"  # stands for the input in each recorded decision
 ADVISORY = "x-advisory"  # in a published schema, wraps a part that a validator may overrule
 

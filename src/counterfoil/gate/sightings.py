@@ -12,11 +12,12 @@ from counterfoil.core import untrusted
 from counterfoil.core.calls import Call
 from counterfoil.core.conversation import FROM_RUNTIME
 from counterfoil.core.events.calls import AttemptStarted
-from counterfoil.core.events.runs import FileAdded, MessageSent, RunRequested
+from counterfoil.core.events.runs import FileAdded, InputAccepted, MessageSent, RunRequested
+from counterfoil.core.inputs import THE_INPUT
 from counterfoil.core.sources import Sighting, Sightings
 from counterfoil.core.values import Json, loads
 from counterfoil.ledger import answers, runs
-from counterfoil.store import files, sightings
+from counterfoil.store import files, inputs, sightings
 from counterfoil.store.run_transaction import RunTransaction
 
 _MOST_RUNS = 1_000
@@ -42,6 +43,8 @@ class _Reader:
                     self.seen.distrust(files.text_of(tx, file), file.name)
             elif event in (RunRequested.stored_as, MessageSent.stored_as) and not tx.run.session:
                 self._hear_requester(tx)
+            elif event == InputAccepted.stored_as:
+                self._read_input(tx)
             elif call and event == AttemptStarted.stored_as:
                 grounded = [values_at(call.args, path) for path in call.grounded]
                 self.seen.write(call.id, call.tool, [call.args, call.given], grounded=grounded)
@@ -56,6 +59,10 @@ class _Reader:
             if not text.startswith(FROM_RUNTIME):
                 return self.seen.hear(text, "task" if self._said == 1 else "message")
         return None
+
+    def _read_input(self, tx: RunTransaction) -> None:
+        if tx.run.input and (stored := inputs.of_run(tx)):
+            self.seen.read(stored.frozen, Sighting("input", THE_INPUT), marked=tx.run.input.untrusted)
 
     def _read_answer(self, tx: RunTransaction, call: Call, told: Json) -> None:
         result = answers.result_of(tx, call.id) if told.get("truncated") else told.get("result")

@@ -13,7 +13,7 @@ from typing import Any
 
 import regex
 from jsonschema import FormatChecker, ValidationError, validators
-from pydantic import TypeAdapter
+from pydantic import AwareDatetime, TypeAdapter
 from referencing import Registry
 
 from counterfoil.core.values import Json, JsonObject, compact
@@ -27,7 +27,8 @@ def _reads_as(kind: TypeAdapter[Any], value: object) -> bool:
     return not isinstance(value, str) or kind.validate_json(compact(value), strict=True) is not None
 
 
-for _name, _kind in {"date": date, "date-time": datetime, "decimal": Decimal}.items():
+_KINDS = {"date": date, "date-time": datetime, "date-time with offset": AwareDatetime, "decimal": Decimal}
+for _name, _kind in _KINDS.items():
     _FORMATS.checks(_name, ValueError)(partial(_reads_as, TypeAdapter(_kind)))
 
 

@@ -3,8 +3,8 @@
 from counterfoil.core import limits
 from counterfoil.core.errors import Refused
 from counterfoil.core.events.runs import InputAccepted
-from counterfoil.core.inputs import Input, InputMarks, StoredInput
-from counterfoil.core.runs import Run
+from counterfoil.core.inputs import THE_INPUT, Input, InputMarks, StoredInput
+from counterfoil.core.runs import Run, ToolUse
 from counterfoil.core.values import Json, JsonObject, compact, plain, size_of
 from counterfoil.ledger.trail import conceal_input
 from counterfoil.store import inputs
@@ -49,6 +49,8 @@ def keep(tx: RunTransaction, given: JsonObject) -> None:
 def accept(tx: RunTransaction, stored: StoredInput, marks: InputMarks) -> None:
     """Fix the input's one value. The trail holds it here, and not with each of policy's decisions."""
     tx.run.input = marks
+    if marks.untrusted:
+        tx.run.used[THE_INPUT] = ToolUse(side_effect="read", untrusted=True)
     inputs.put(tx, stored)
     tx.record(InputAccepted(detail={"input": conceal_input(tx, stored.frozen, marks)}))
 

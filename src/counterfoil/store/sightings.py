@@ -6,7 +6,7 @@ from sqlalchemy import bindparam, or_, select
 
 from counterfoil.core.calls import Call
 from counterfoil.core.events.calls import AttemptStarted, CallEnded
-from counterfoil.core.events.runs import FileAdded, MessageSent, RunRequested
+from counterfoil.core.events.runs import FileAdded, InputAccepted, MessageSent, RunRequested
 from counterfoil.core.values import loads
 from counterfoil.store import records
 from counterfoil.store.prepared import Prepared
@@ -14,7 +14,7 @@ from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.tables import audit, calls
 
 _AT_ONCE = 200
-_KINDS = (RunRequested, MessageSent, FileAdded, AttemptStarted, CallEnded)
+_KINDS = (RunRequested, InputAccepted, MessageSent, FileAdded, AttemptStarted, CallEnded)
 _EVENTS = Prepared(
     select(audit.c.position, audit.c.event, audit.c.body)
     .where(audit.c.chain == bindparam("run"), audit.c.position > bindparam("after"))

@@ -9,6 +9,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from counterfoil.core import files
 from counterfoil.core.errors import ContractError
 from counterfoil.core.inputs import ADVISORY, InputMarks, StoredInput
+from counterfoil.core.redaction import mask
+from counterfoil.core.untrusted import marked_in_type
 from counterfoil.core.values import Json, JsonObject, for_pydantic, plain
 from counterfoil.tools.arguments import InvalidArguments, ModelArguments, sensitive_in, subschemas
 
@@ -47,7 +49,10 @@ class InputModel(ModelArguments):
         return schema
 
     def marks(self, frozen: JsonObject) -> InputMarks:
-        return InputMarks(accepted=True, sensitive=sorted(self.sensitive))
+        marked, written = marked_in_type(self.model), list[Json]()
+        mask(frozen, marked, written.append)
+        untrusted = sorted(marked) if any(each not in (None, "", [], {}) for each in written) else []
+        return InputMarks(accepted=True, sensitive=sorted(self.sensitive), untrusted=untrusted)
 
     def restore(self, stored: StoredInput) -> BaseModel | None:
         """A fresh model with the frozen values, or None if today's class would read them differently.
@@ -119,6 +124,10 @@ class _Published(GenerateJsonSchema):
         by_name = self._config.validate_by_name or self._config.populate_by_name
         other_names = any(alias and (by_name or not isinstance(alias, str)) for alias in aliases)
         return {ADVISORY: described} if other_names else described
+
+    def datetime_schema(self, schema: Any) -> JsonObject:
+        aware = {"format": "date-time with offset"} if schema.get("tz_constraint") == "aware" else {}
+        return super().datetime_schema(schema) | aware
 
     def decimal_schema(self, schema: Any) -> JsonObject:
         described = super().decimal_schema(schema)

@@ -138,6 +138,7 @@ async def _validate(
 def _refuse(reason: str, problems: str, tx: RunTransaction) -> TurnStep:
     """Temporal is shown the reason, so the problems, which may quote values, are kept apart."""
     if not (tx.run.stopping or (tx.run.input and tx.run.input.accepted)):
+        turns.note_start(tx)
         tx.put_text(stored_inputs.REFUSAL, f"{reason} {problems}".strip(), replace=True)
         runs.stop(tx, End(status="failed", code=INVALID_INPUT, reason=reason))
     return turns.standing(tx, tx.run.id)
