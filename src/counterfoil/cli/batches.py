@@ -13,6 +13,7 @@ from counterfoil.core.errors import Refused
 if TYPE_CHECKING:
     from counterfoil.client import Client
     from counterfoil.client.near_rows import Entry, Pair
+    from counterfoil.client.row_inputs import Conventions
     from counterfoil.core.principal import Principal
     from counterfoil.core.values import JsonObject
 
@@ -22,7 +23,7 @@ _AT_ONCE = 16
 _MOST_LISTED = 20
 _NOTES = {
     "respelt": "not started: its run has the same values, spelt another way",
-    "changed": "not started: its run has another task. If it is new work, run it alone with --batch NAME",
+    "changed": "not started: its run has other values. If it is new work, run it alone with --batch NAME",
 }
 
 
@@ -37,6 +38,9 @@ def run_each(
     batch: str | None,
     same: str | None,
     new: str | None,
+    sheet: str | None,
+    conventions: "Conventions",
+    labels: dict[str, str],
     wait: bool,
     as_json: bool,
 ) -> None:
@@ -46,7 +50,8 @@ def run_each(
     from counterfoil.client import batches
     from counterfoil.client.near_rows import NearRows, Verdicts
 
-    planned = batches.plan(agent, file, template, id_column=id_column, batch=batch)
+    typed = with_client(lambda client: batches.row_inputs(client, agent, conventions))
+    planned = batches.plan(agent, file, template, id_column=id_column, batch=batch, sheet=sheet, typed=typed)
     lines = {entry.line for entry in planned}
     verdicts = Verdicts(same=_lines("--same", same, lines), new=_lines("--new", new, lines))
 
@@ -56,7 +61,7 @@ def run_each(
             client, agent, file, planned, id_column=id_column, batch=batch, verdicts=verdicts
         )
         outcomes = await _each(
-            "Starting", entries, lambda entry: batches.start(client, agent, entry, by, on_behalf_of)
+            "Starting", entries, lambda entry: batches.start(client, agent, entry, by, on_behalf_of, labels)
         )
         if "started" in outcomes and not await client.worker_is_up():
             Screen(stderr=True).say(QUEUED)

@@ -69,7 +69,7 @@ def run(
     until_parked: UntilParked = False,
     each: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Start a run for each row of a CSV or JSON Lines file."),
+        typer.Option(metavar="FILE", help="Start a run for each row of a CSV, Excel or JSON Lines file."),
     ] = None,
     id_column: Annotated[
         str | None, typer.Option(metavar="NAME", help="With --each: the column that identifies a row.")
@@ -89,6 +89,16 @@ def run(
     new: Annotated[
         str | None, typer.Option(metavar="LINES", help="With --each: these near rows are other work.")
     ] = None,
+    sheet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --each: the workbook's sheet that has the rows.")
+    ] = None,
+    decimal_mark: Annotated[
+        Literal["point", "comma"] | None,
+        typer.Option(help="With --each: point for 1,234.5, comma for 1.234,5."),
+    ] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="With --each: dmy if 03/04/2027 is in April.")
+    ] = None,
     name: AsOrUser = None,
     roles: Roles = None,
     on_behalf_of: OnBehalfOf = None,
@@ -103,6 +113,7 @@ def run(
                 "With --each, use --id-column and --wait."
             )
         from counterfoil.cli.batches import run_each
+        from counterfoil.client.row_inputs import Conventions
 
         _deploy_if_temporal_is_up()
         run_each(
@@ -115,6 +126,9 @@ def run(
             batch=batch,
             same=same,
             new=new,
+            sheet=sheet,
+            conventions=Conventions(decimal_mark, date_order),
+            labels=labels,
             wait=wait,
             as_json=as_json,
         )
@@ -123,6 +137,8 @@ def run(
         raise Refused(
             "--id-column, --batch, --same and --new go with --each FILE. For a single run, use --id."
         )
+    if sheet or decimal_mark or date_order:
+        raise Refused("--sheet, --decimal-mark and --date-order say how to read a file. Give --each FILE.")
     if task is None and input is None:
         raise Refused('There is no task. Give one, as in: counterfoil run AGENT "what to do".')
 

@@ -9,7 +9,8 @@ from string import Formatter
 from typing import Literal
 
 from counterfoil.client.client import Client
-from counterfoil.client.near_rows import Entry, Matcher, NearRows, Verdicts, near_key
+from counterfoil.client.near_rows import Entry, Matcher, NearRows, Verdicts, near_key, work_of
+from counterfoil.client.row_inputs import Conventions, RowInputs
 from counterfoil.client.rows import Row, column_name, read_rows
 from counterfoil.client.spellings import (
     DATE,
@@ -23,11 +24,13 @@ from counterfoil.client.spellings import (
 )
 from counterfoil.core.calls import State
 from counterfoil.core.errors import Refused
+from counterfoil.core.inputs import DEFAULT_TASK, Labels
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run
-from counterfoil.core.values import JsonObject, compact, digest
+from counterfoil.core.values import Json, JsonObject, compact, digest
 from counterfoil.ledger import runs, summaries
 from counterfoil.store import listing
+from counterfoil.store.inputs import published
 from counterfoil.store.run_transaction import RunTransaction
 
 # `respelt`: its run exists, with the same values written another way. `changed`: with other values.
@@ -36,21 +39,36 @@ Outcome = Literal["started", "existing", "respelt", "changed"]
 # How long a command may take to start its rows: these seconds, and then this rate.
 _STARTING, _ROWS_A_SECOND = 30, 10
 
-_ROUNDED = re.compile(r"-?\d([.,]\d+)?E\+\d\d+|#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!)|#{4,}")
-
 
 def plan(
-    agent: str, file: Path, template: str | None, *, id_column: str | None = None, batch: str | None = None
+    agent: str,
+    file: Path,
+    template: str | None,
+    *,
+    id_column: str | None = None,
+    batch: str | None = None,
+    sheet: str | None = None,
+    typed: RowInputs | None = None,
 ) -> list[Entry]:
-    """Check the whole file, and start nothing. Rows of another `batch` are other work, however alike."""
+    """Check the whole file, and start nothing. Rows of another `batch` are other work, however alike.
+
+    `typed` reads the rows of an agent that takes an input.
+    """
     parts = list(_parts(template or ""))
     used = sorted({column for _, column in parts if column})
     key = id_column and column_name(id_column)
     needed, prefix = [*used, *([key] if key else [])], _prefix(agent, batch)
     entries: dict[str, Entry] = {}
     try:
-        for row in read_rows(file, needed):
-            entry = _entry(row, parts, used, key, prefix)
+        if typed and (outsiders := typed.untrusted.intersection(used)):
+            raise Refused(
+                f"The task cannot quote {min(outsiders)!r}, which is untrusted: it would pass for your own "
+                "words. Leave it out, as the model gets it in the input."
+            )
+        rows = read_rows(file, [*needed, *(typed.required if typed else ())], sheet)
+        inputs = typed.read(rows, needed) if typed else [None] * len(rows)
+        for row, input in zip(rows, inputs, strict=True):
+            entry = _entry(row, parts, used, key, prefix, input)
             if (twin := entries.setdefault(entry.spelling, entry)) is not entry:
                 fix = "Remove one" if key else "Remove one, or name a column that does with --id-column"
                 alike = f"have the same {key}" if key else "have nothing that tells them apart"
@@ -76,35 +94,47 @@ def _parts(template: str) -> Iterator[tuple[str, str | None]]:
 
 
 def _entry(
-    row: Row, parts: list[tuple[str, str | None]], used: list[str], key: str | None, prefix: str
+    row: Row,
+    parts: list[tuple[str, str | None]],
+    used: list[str],
+    key: str | None,
+    prefix: str,
+    input: JsonObject | None,
 ) -> Entry:
+    values = {
+        column_name(name): _as_text(value) for name, value in (input or {}).items() if value is not None
+    }
+    columns = used or (sorted(row.cells) if input is None else ())
+    texts = {name: row.value(name) for name in columns if name not in values}
+    cells, id = texts | values, key and row.value(key)
+    task = "".join(text + (cells[column] if column else "") for text, column in parts)
+    if input is not None:
+        task = task.strip() or DEFAULT_TASK
+    elif not used:
+        task = f"{task}\n\n{compact(cells)}".lstrip()
     try:
-        cells = {name: _cell(row, name) for name in used or sorted(row.cells)}
-        task = "".join(text + (cells[column] if column else "") for text, column in parts)
-        if not used:
-            task = f"{task}\n\n{compact(cells)}".lstrip()
-        id = key and _cell(row, key)
-        identity, spelling = (
-            _id(id) if id else (_digest(cells, unspelt), _digest(cells, partial(unspelt, fold=False)))
-        )
+        if id:
+            identity, spelling = _id(id)
+        elif input is None:
+            identity, spelling = _digest(cells, unspelt), _digest(cells, partial(unspelt, fold=False))
+        else:  # its values are exact, so 3 April is not 4 March
+            identity = spelling = digest(
+                [_digest(values, composed), _digest(texts, partial(unspelt, fold=False))]
+            )[:16]
         runs.check_id(run_id := prefix + identity)
         runs.check_size("task", task)
     except Refused as refusal:
         raise Refused(f"Line {row.line}: {refusal}") from None
     near = near_key(identity) if id else _digest(cells, loosely)
-    return Entry(row.line, run_id, task, id, spelling, near)
+    return Entry(row.line, run_id, task, id, spelling, near, input=input)
+
+
+def _as_text(value: Json) -> str:
+    return value if isinstance(value, str) else compact(value)
 
 
 def _digest(cells: dict[str, str], spell: Callable[[str], str]) -> str:
     return digest({name: spell(cell) for name, cell in cells.items()})[:16]
-
-
-def _cell(row: Row, column: str) -> str:
-    if (cell := row.cells.get(column)) is None:
-        raise Refused(f"There is no value for {column!r}. Fill it in, or remove the row.")
-    if _ROUNDED.fullmatch(cell):
-        raise Refused(f"A spreadsheet has replaced the {column} with {cell}. Store that column as text.")
-    return cell
 
 
 def _id(cell: str) -> tuple[str, str]:
@@ -195,17 +225,42 @@ async def check_requester(client: Client, agent: str, by: Principal, on_behalf_o
     await client.db.read(check)
 
 
+async def row_inputs(client: Client, agent: str, conventions: Conventions) -> RowInputs | None:
+    """What reads rows as this agent's inputs, if its workers have said that it takes one."""
+    schema = await client.db.read(lambda tx: published(tx, client.settings.task_queue).get(agent))
+    if schema is None and any(vars(conventions).values()):
+        raise Refused(
+            f"--decimal-mark and --date-order are for an agent with an input model. {agent} has none, or no "
+            "worker has served it yet."
+        )
+    return RowInputs(schema, conventions) if schema else None
+
+
 async def start(
-    client: Client, agent: str, entry: Entry, by: Principal, on_behalf_of: str | None = None
+    client: Client,
+    agent: str,
+    entry: Entry,
+    by: Principal,
+    on_behalf_of: str | None = None,
+    labels: Labels | None = None,
 ) -> Outcome:
     try:
-        run = await client.start(agent, entry.task, by=by, id=entry.run_id, on_behalf_of=on_behalf_of)
+        run = await client.start(
+            agent,
+            entry.task,
+            by=by,
+            id=entry.run_id,
+            input=entry.input,
+            labels=labels,
+            on_behalf_of=on_behalf_of,
+        )
     except runs.IdTaken:
-        task = await client.db.look(entry.run_id, lambda tx: runs.task_of(tx, entry.run_id))
-        if task in (None, entry.task):  # erased, or started by a colleague
+        before = await client.db.look(entry.run_id, lambda tx: work_of(tx, entry.run_id))
+        if before in (None, entry.work):  # erased, or started by a colleague or with other labels
             return "existing"
-        alike = same_values(task or "", entry.task) or (
-            entry.alias and same_but_names(task or "", entry.task)
+        assert before
+        alike = (before.input == entry.work.input and same_values(before.task, entry.task)) or (
+            entry.alias and same_but_names(str(before), str(entry.work))
         )
         return "respelt" if alike else "changed"
     return "started" if run.new else "existing"

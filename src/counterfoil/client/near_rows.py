@@ -6,10 +6,28 @@ from dataclasses import dataclass, replace
 from counterfoil.client.spellings import unspelt, whole_number
 from counterfoil.core.errors import Refused
 from counterfoil.core.names import loose
-from counterfoil.core.values import digest, plural
+from counterfoil.core.values import JsonObject, compact, digest, plural
 from counterfoil.ledger import runs
+from counterfoil.store import inputs
 from counterfoil.store.batches import Known, KnownRows, run_ids
 from counterfoil.store.run_transaction import RunTransaction
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a row asks of its run."""
+
+    task: str
+    input: JsonObject
+
+    def __str__(self) -> str:
+        return f"{self.task} {compact(dict(sorted(self.input.items())))}" if self.input else self.task
+
+
+def work_of(tx: RunTransaction, run_id: str) -> Work | None:
+    """What a run was started with. None once it is erased."""
+    task, stored = runs.task_of(tx, run_id), inputs.find(tx, run_id)
+    return None if task is None else Work(task, stored.given if stored else {})
 
 
 @dataclass(frozen=True)
@@ -21,6 +39,11 @@ class Entry:
     spelling: str  # equal for rows that are the same
     near: str  # equal for rows that may be
     alias: bool = False  # a person said that it is its run's row, written another way
+    input: JsonObject | None = None
+
+    @property
+    def work(self) -> Work:
+        return Work(self.task, self.input or {})
 
 
 @dataclass(frozen=True)
@@ -120,13 +143,15 @@ class Matcher:
     def _pair(self, entry: Entry, near: list[Known]) -> Pair:
         spelling, run_id, _ = _nearest(entry, near)
         if other := self._in_file.get(run_id):
-            return Pair(entry.line, entry.id or entry.task, f"line {other.line}", other.id or other.task)
+            return Pair(
+                entry.line, entry.id or str(entry.work), f"line {other.line}", other.id or str(other.work)
+            )
         if entry.id and spelling:
             return Pair(entry.line, entry.id, f"run {run_id}", spelling)
-        task = runs.task_of(self._tx, run_id)
-        if entry.id and (task is None or entry.id not in entry.task):
+        work = work_of(self._tx, run_id)
+        if entry.id and (work is None or entry.id not in str(entry.work)):
             return Pair(entry.line, entry.id, f"run {run_id}", run_id.removeprefix(self._prefix))
-        return Pair(entry.line, entry.task, f"run {run_id}", task or "(erased)")
+        return Pair(entry.line, str(entry.work), f"run {run_id}", str(work or "(erased)"))
 
 
 def _nearest(entry: Entry, near: list[Known]) -> Known:

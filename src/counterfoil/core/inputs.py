@@ -20,6 +20,7 @@ INVALID_INPUT = "invalid_input"
 THE_INPUT = "the input"  # its name as a source, and in `input.run.earlier`, where no tool can have it
 IN_THE_TRAIL = "see input_accepted"  # stands for the input in each recorded decision
 ADVISORY = "x-advisory"  # in a published schema, wraps a part that a validator may overrule
+HOLDS_UNTRUSTED = "x-untrusted"  # in the same, lists the top fields that are untrusted in any part
 
 _LABEL_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
 

@@ -8,7 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from counterfoil.core import files
 from counterfoil.core.errors import ContractError
-from counterfoil.core.inputs import ADVISORY, InputMarks, StoredInput
+from counterfoil.core.inputs import ADVISORY, HOLDS_UNTRUSTED, InputMarks, StoredInput
 from counterfoil.core.redaction import mask
 from counterfoil.core.untrusted import marked_in_type
 from counterfoil.core.values import Json, JsonObject, for_pydantic, plain
@@ -46,7 +46,9 @@ class InputModel(ModelArguments):
         schema = self.model.model_json_schema(schema_generator=_Published)
         if self._closed:
             _close(schema)
-        return schema
+        fields = self.model.model_fields.items()
+        marked = [field.alias or name for name, field in fields if marked_in_type(field.rebuild_annotation())]
+        return schema | {HOLDS_UNTRUSTED: marked}
 
     def marks(self, frozen: JsonObject) -> InputMarks:
         marked, written = marked_in_type(self.model), list[Json]()
