@@ -32,7 +32,7 @@ def deployment(server_loop):
         return call(args.pop("tool"), **args)
 
     tiers = [Approval(above=1000), Approval(above=9000, quorum=2)]
-    tools = [bank.pay_tool(approval=tiers), ask_user, wait]
+    tools = [bank.pay_tool(approval=tiers, repeatable=True), ask_user, wait]
     model = ScriptedModel.from_function(respond)
     agents = [Agent("clerk", model=model, tools=tools)]
     agents.append(Agent("miser", model=model, tools=tools, budget=Budget(turns=1)))
@@ -214,7 +214,7 @@ def test_a_hold_and_a_pause_each_keep_a_write_back(desk, cli):
 def test_a_reversed_write_shows_as_such(desk, cli):
     [paid] = desk.start("--wait", "--json").json["calls"]
     assert cli("reverse", paid["id"], *SRE, "--reason", "It bounced.").code == 0
-    assert "succeeded (reversed)" in cli("show", desk.id).out
+    assert "pay   reversed  " in cli("show", desk.id).out
 
 
 def test_a_revoked_person_loses_their_runs_until_reinstated(desk, cli):
@@ -282,4 +282,4 @@ def test_each_starts_one_run_a_row_and_none_twice(desk, cli, tmp_path):
     each = ("run", "clerk", template, "--each", "rows.csv", "--batch", desk.id, "--wait")
     assert cli(*each).code == cli(*each).code == 0
     assert sorted(desk.paid()) == [("acme", 1), ("acme", 2)]
-    assert "single run" in cli(*each, "--id", "x").refusal()
+    assert "one run" in cli(*each, "--id", "x").refusal()
