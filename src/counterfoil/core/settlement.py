@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import Any
 
 from counterfoil.core.calls import Call, Report, State
+from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.items import Discrepancy, Unsettled
 
 HEADLINES: dict[Unsettled | Discrepancy, str] = {
@@ -29,6 +30,13 @@ class Pending:
 
     reference: str | None = None
     result: Any = None
+
+
+class EndedInDoubt(ToolError):
+    """From a `.settlement` hook: the back end's last word proves nothing, so a person should look now."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Code.UNCERTAIN, message)
 
 
 class Meaning(Enum):

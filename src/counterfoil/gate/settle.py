@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from counterfoil.core.calls import Call, Report, State, run_of
+from counterfoil.core.settlement import EndedInDoubt
 from counterfoil.core.values import Json, loads
 from counterfoil.gate import files
 from counterfoil.gate.evidence import finding_of, outcome_of
@@ -57,6 +58,9 @@ async def _report_of_hook(gate: Gate, tool: Tool, snapshot: CallSnapshot, accept
             return Report(succeeded=True, result=result)
         case "declined", _ if outcome.failure:
             return Report(succeeded=False, reason=outcome.failure.message)
+        case "no_answer", _ if outcome.failure and isinstance(value, EndedInDoubt):
+            why = outcome.failure.message
+            await gate.db.change(call.run_id, lambda tx: settlement.note_overdue(tx, tx.call(call.id), why))
         case "no_answer", _ if outcome.failure:
             return _cannot_tell(call, f"The hook failed: {outcome.failure.reason or outcome.failure.code}.")
     return None

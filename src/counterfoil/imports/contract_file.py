@@ -139,17 +139,46 @@ class _Empty(ValueError):
     pass
 
 
+def _variable(text: str) -> str:
+    if not VARIABLE.fullmatch(text):
+        raise ValueError(_NAME_IT)
+    return text
+
+
+class McpOAuth(Section):
+    """Client credentials or, with `tokens`, the grant of a person who signs in at the import."""
+
+    issuer: Url | None = None
+    client_id: Text | None = None
+    client_secret: Annotated[str, AfterValidator(_variable)] | None = None
+    scopes: Names = []
+    tokens: str | None = None  # the folder that keeps them
+    tokens_key: Annotated[str, AfterValidator(_variable)] | None = None
+
+    @model_validator(mode="after")
+    def _one_grant(self) -> Self:
+        if bool(self.tokens) != bool(self.tokens_key):
+            raise ValueError("give tokens, a folder, together with tokens_key, which encrypts what is in it")
+        if not (self.tokens or self.client_secret):
+            raise ValueError("give issuer, client_id and client_secret; or tokens, for a person to sign in")
+        if (self.client_secret or self.client_id) and not (self.client_id and self.issuer):
+            raise ValueError("a client needs its client_id, and the issuer that it is registered with")
+        return self
+
+
 class Mcp(Section):
     command: Annotated[list[Text], AfterValidator(_command)] = []
     cwd: str = "."
     env: Settings = {}
     url: Url | None = None
     headers: Settings = {}
+    oauth: McpOAuth | None = None
+    tasks: Names = []  # the tools that may answer with a task, by the server's names, or * for all
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
-        if bool(self.command) == bool(self.url) or (self.env if self.url else self.headers):
-            raise ValueError("give either command (with env) or url (with headers)")
+        if bool(self.command) == bool(self.url) or (self.env if self.url else self.headers or self.oauth):
+            raise ValueError("give either command (with env) or url (with headers or oauth)")
         return self
 
 

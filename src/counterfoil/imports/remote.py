@@ -50,27 +50,30 @@ class Remote:
             raise ToolError(code, f"This tool needs {missing}, and this call has none.") from None
         except InvalidArguments as error:
             raise ToolError(Code.INVALID_ARGUMENTS, str(error)) from None
-        expected = Expectations(
-            write=self.contract.writes,
-            success=self.entry.success,
-            pending=self.entry.pending,
-            reference=self.entry.reference,
-            errors=self.entry.errors,
-            sent=complete,
-            action=self.action,
-            relied_on=relied_on,
-            trusts_text=self.server.flags_errors and self.entry.side_effect != "financial",
-        )
         request = Request(
             name=self.origin,
             args=complete,
             key=ctx.idempotency_key,
             keyed=self.fills_key,
             seconds=self.contract.timeout.total_seconds(),
-            expected=expected,
+            expected=self.expectations(complete, relied_on=relied_on),
             url=url,
         )
         return await self.server.call(request)
+
+    def expectations(self, sent: JsonObject, *, relied_on: bool) -> Expectations:
+        assert self.contract
+        return Expectations(
+            write=self.contract.writes,
+            success=self.entry.success,
+            pending=self.entry.pending,
+            reference=self.entry.reference,
+            errors=self.entry.errors,
+            sent=sent,
+            action=self.action,
+            relied_on=relied_on,
+            trusts_text=self.server.flags_errors and self.entry.side_effect != "financial",
+        )
 
 
 def hook_function(hook: Hook, target: Remote) -> Function:

@@ -244,9 +244,9 @@ def _tell(tx: RunTransaction, call: Call, what: Unsettled, more: str = "") -> No
     open_item(tx, "uncertain", call, why, notice=True, unsettled=what, roles=call.resolver_roles)
 
 
-def note_overdue(tx: RunTransaction, call: Call) -> None:
+def note_overdue(tx: RunTransaction, call: Call, more: str = "") -> None:
     if call.state is State.PENDING and not any(item.unsettled for item in tx.open_items(call.id)):
-        _tell(tx, call, "overdue")
+        _tell(tx, call, "overdue", more)
 
 
 def resolve(tx: RunTransaction, call: Call, *, applied: bool, reason: str, result: Json) -> None:

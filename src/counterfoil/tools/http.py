@@ -36,7 +36,7 @@ _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, http
 _MOST_REDIRECTS = 5
 _QUOTED_BYTES = 1_000
 # The statuses that say that a request was not carried out. Any other leaves a write in doubt.
-_REFUSALS = {
+REFUSING_STATUSES = {
     400: Code.INVALID_ARGUMENTS,
     401: Code.NOT_AUTHORIZED,
     403: Code.NOT_AUTHORIZED,
@@ -229,14 +229,14 @@ class Exchange:
     def _error(self, response: httpx.Response, text: str) -> ToolError:
         status = response.status_code
         message = f"HTTP {status}: {self._quote(text) or response.reason_phrase}"
-        details: dict[str, Any] = {"reason": f"http_{status}", "retry_after": _retry_after(response)}
+        details: dict[str, Any] = {"reason": f"http_{status}", "retry_after": retry_after(response.headers)}
         resend_is_useless = response.headers.get("stripe-should-retry", "").lower() == "false"
         if resend_is_useless:
             details["retryable"] = False
         if named := self.expected.code_for(message):
             return NamedError(named, message, **details)
-        if status in _REFUSALS and not self._first_try_may_be_running(status, text):
-            return ToolError(_REFUSALS[status], message, **details)
+        if status in REFUSING_STATUSES and not self._first_try_may_be_running(status, text):
+            return ToolError(REFUSING_STATUSES[status], message, **details)
         if not self.write and status < 499 and status != 408:
             return ToolError(Code.BUSINESS_RULE_FAILED, message, **details)
         # A back end that keeps a failure under the key may finish the work itself, at any time.
@@ -293,8 +293,9 @@ def _is_replay(response: httpx.Response) -> bool:
     )
 
 
-def _retry_after(response: httpx.Response) -> float | None:
-    value = response.headers.get("retry-after", "")
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds to wait, whether the header gives those or a date."""
+    value = headers.get("retry-after", "")
     try:
         seconds = float(value)
     except ValueError:
