@@ -34,10 +34,10 @@ async def converse(model, tools, costs):
         history, said = [*history, Exchange(turn, said, reply, [RESULT])], []
 
 
-async def measure(name, size, splice):
-    model = build_model(name, {} if splice else {"tool_choice": "auto"})  # this setting turns splicing off
+async def measure(name, size, cached):
+    model = build_model(name, {} if cached else {"tool_choice": "auto"})  # this setting turns the cache off
     tools, costs = catalog(size), defaultdict(list)
-    for _ in range(3 if splice else 1):
+    for _ in range(3 if cached else 1):
         await converse(model, tools, costs)
     await model.aclose()
     return [statistics.median(cost for near in range(3) for cost in costs[turn + near]) for turn in TURNS]
@@ -57,9 +57,9 @@ def main():
     os.environ.update(environment(ours.recv()))
     print(f"ms of CPU at turns {TURNS}, results of {len(RESULT):,} bytes")
     for format in sys.argv[1:] or MODELS:
-        for size, splice in ((40, False), (40, True), (500, True)):
-            costs = asyncio.run(measure(MODELS[format], size, splice))
-            path = "converted once" if splice else "converted each time"
+        for size, cached in ((40, False), (40, True), (500, True)):
+            costs = asyncio.run(measure(MODELS[format], size, cached))
+            path = "converted once" if cached else "converted each time"
             print(f"{format:10}{size:4} tools  {path:20}", *(f"{cost:7.1f}" for cost in costs), flush=True)
 
 

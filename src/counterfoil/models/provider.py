@@ -19,20 +19,20 @@ from pydantic_ai.tools import ToolDefinition
 from counterfoil.core.conversation import ModelRefused, ModelUnavailable, Prompt, Reply, ToolSpec
 from counterfoil.core.errors import SetupError
 from counterfoil.core.values import storable
-from counterfoil.models import attachments, schemas, splice
+from counterfoil.models import attachments, request_cache, schemas
 from counterfoil.models.faults import brief, fault_from
 from counterfoil.models.messages import opening, reply_from, turns
 from counterfoil.models.tokens import with_tokens
 
 _FORMATS = {
-    "anthropic": splice.Format("messages"),
-    "google": splice.Format("contents"),
-    "openai": splice.Format("input"),
-    "openai-chat": splice.Format("messages", pads_thinking=True),
-    "openai-responses": splice.Format("input"),
+    "anthropic": request_cache.Format("messages"),
+    "google": request_cache.Format("contents"),
+    "openai": request_cache.Format("input"),
+    "openai-chat": request_cache.Format("messages", pads_thinking=True),
+    "openai-responses": request_cache.Format("input"),
 }
 # Settings known not to change how an earlier turn is converted. With any other, all are converted each time.
-_SPLICEABLE = {
+_CACHEABLE = {
     *("cache", "extra_headers", "frequency_penalty", "max_tokens", "parallel_tool_calls", "presence_penalty"),
     *("seed", "service_tier", "stop_sequences", "temperature", "thinking", "top_k", "top_p"),
     *("anthropic_effort", "anthropic_thinking", "google_thinking_config", "openai_reasoning_effort"),
@@ -65,7 +65,7 @@ class ProviderModel:
             raise SetupError(
                 f'Model {name}: the setting "files" must be ["pdf", "image"], one of them or [].'
             )
-        self._format = _FORMATS.get(self._provider) if _SPLICEABLE.issuperset(self._settings) else None
+        self._format = _FORMATS.get(self._provider) if _CACHEABLE.issuperset(self._settings) else None
         self._http: httpx2.AsyncClient | None = None
         self._model = self._connect()
         self._file_kinds = attachments.kinds_taken(self._model.profile) if kinds is None else set(kinds)
@@ -77,7 +77,7 @@ class ProviderModel:
             if self._provider not in _FORMATS:
                 self._settings |= {"max_retries": 0, "timeout": self._timeout}
                 return models.infer_model(self.name)
-            self._http = splice.SplicingClient(timeout=httpx2.Timeout(self._timeout, connect=10))
+            self._http = request_cache.CompletingClient(timeout=httpx2.Timeout(self._timeout, connect=10))
             provider = cast(Any, infer_provider_class(self._provider))(http_client=self._http)
             if self._provider != "google":  # whose client does not retry
                 provider.client.max_retries = 0  # as a setting, this copies the client for each request
@@ -103,18 +103,18 @@ class ProviderModel:
 
     async def _request(self, prompt: Prompt) -> ModelResponse:
         catalog = self._catalog(tuple(prompt.tools))
-        if prompt.files or not (self._format and prompt.tools):  # a splice would keep the files in memory
+        if prompt.files or not (self._format and prompt.tools):  # the cache would keep the files in memory
             files = attachments.contents_for(prompt, self._file_kinds)
             messages = [opening(prompt, files), *turns(prompt, self.name, 0, set(), files)]
             return await self._send(prompt, messages, catalog.definitions)
-        short = splice.Splice(prompt, self.name, self._format, catalog.sent)
-        token = splice.current.set(short)
+        short = request_cache.Request(prompt, self.name, self._format, catalog.sent)
+        token = request_cache.current.set(short)
         try:
             response = await self._send(
                 prompt, short.messages, _STAND_IN if catalog.sent else catalog.definitions
             )
         finally:
-            splice.current.reset(token)
+            request_cache.current.reset(token)
         short.remember()
         catalog.sent = short.tools
         return response

@@ -1,4 +1,4 @@
-"""Convert each turn and each catalog once, rather than on every request.
+"""Cache the serialised request: each turn and each catalog is converted once, rather than every time.
 
 The libraries get a short conversation: one message that stands in for all that was sent before, and
 the new turns. As the request leaves, the stand-in is swapped for the bytes that they made of the rest
@@ -41,7 +41,7 @@ class _Sent:
     items: tuple[bytes, ...] = ()
 
 
-class Splice:
+class Request:
     """One request: the messages to give the libraries, and the means to complete the body that they make."""
 
     def __init__(self, prompt: Prompt, model: str, format: Format, tools: bytes | None) -> None:
@@ -106,15 +106,15 @@ class Splice:
             history[self._count - 1].memo.pop(self._memo, None)
 
 
-current: ContextVar[Splice | None] = ContextVar("splice", default=None)
+current: ContextVar[Request | None] = ContextVar("request", default=None)
 
 
-class SplicingClient(DefaultAioHttpClient):
-    """The HTTP client that the providers' SDKs are given."""
+class CompletingClient(DefaultAioHttpClient):
+    """The HTTP client that the providers' SDKs are given. It puts the cached bytes into each body."""
 
     def build_request(self, *args: Any, **kwargs: Any) -> Any:
-        if splice := current.get():
-            kwargs["content"] = splice.complete(kwargs["content"])
+        if request := current.get():
+            kwargs["content"] = request.complete(kwargs["content"])
         return super().build_request(*args, **kwargs)
 
     async def send(self, *args: Any, **kwargs: Any) -> Any:
