@@ -168,6 +168,11 @@ def test_a_task_quotes_the_parsed_value_and_never_an_untrusted_one(planned):
         planned("memo\nPay me\n", "Do {memo}.", create_model("Mail", memo=(Untrusted[str], ...)))
 
 
+def test_a_row_keeps_its_run_when_only_its_kind_of_space_changes(planned):
+    one, two = (planned(f"invoice_no,amount,due\nA{space}7,5,2027-03-04\n")[0] for space in " \u00a0")
+    assert one.run_id == two.run_id
+
+
 def test_dates_with_day_and_month_swapped_are_two_rows(planned):
     one, two = planned("invoice_no,amount,due\n7,5,2027-03-04\n7,5,2027-04-03\n")
     assert one.run_id != two.run_id

@@ -14,6 +14,7 @@ from counterfoil.client.row_inputs import Conventions, RowInputs
 from counterfoil.client.rows import Row, column_name, read_rows
 from counterfoil.client.spellings import (
     DATE,
+    as_seen,
     composed,
     folded,
     loosely,
@@ -119,7 +120,7 @@ def _entry(
             identity, spelling = _digest(cells, unspelt), _digest(cells, partial(unspelt, fold=False))
         else:  # its values are exact, so 3 April is not 4 March
             identity = spelling = digest(
-                [_digest(values, composed), _digest(texts, partial(unspelt, fold=False))]
+                [_digest(values, as_seen), _digest(texts, partial(unspelt, fold=False))]
             )[:16]
         runs.check_id(run_id := prefix + identity)
         runs.check_size("task", task)
@@ -259,7 +260,8 @@ async def start(
         if before in (None, entry.work):  # erased, or started by a colleague or with other labels
             return "existing"
         assert before
-        alike = (before.input == entry.work.input and same_values(before.task, entry.task)) or (
+        same_input = as_seen(before.input_text) == as_seen(entry.work.input_text)
+        alike = (same_input and same_values(before.task, entry.task)) or (
             entry.alias and same_but_names(str(before), str(entry.work))
         )
         return "respelt" if alike else "changed"

@@ -20,8 +20,12 @@ class Work:
     task: str
     input: JsonObject
 
+    @property
+    def input_text(self) -> str:
+        return compact(dict(sorted(self.input.items())))
+
     def __str__(self) -> str:
-        return f"{self.task} {compact(dict(sorted(self.input.items())))}" if self.input else self.task
+        return f"{self.task} {self.input_text}" if self.input else self.task
 
 
 def work_of(tx: RunTransaction, run_id: str) -> Work | None:

@@ -29,6 +29,11 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def as_seen(text: str) -> str:
+    """Composed, and with plain spaces in place of the no-break ones that look like them."""
+    return composed(text).translate(_NARROW_SPACES)
+
+
 def whole_number(cell: str) -> str | None:
     """Its digits, if it is a whole number. Spreadsheets drop leading zeros, add decimals and group digits."""
     whole = re.fullmatch(r"'?0*(\d+|[1-9]\d?\d?(?:[ ,.'\u2019]\d{3})+)(?:[.,]00?)?", folded(cell))
@@ -53,9 +58,7 @@ def unspelt(text: str, *, fold: bool = True) -> str:
             whole, fraction = whole + fraction, ""
         return f"{re.sub(r'[^0-9]', '', whole).lstrip('0')}.{fraction.rstrip('0')}"
 
-    return _VALUE.sub(
-        value, _NAMED_MONTH.sub(numbered, folded(text) if fold else composed(text).translate(_NARROW_SPACES))
-    )
+    return _VALUE.sub(value, _NAMED_MONTH.sub(numbered, folded(text) if fold else as_seen(text)))
 
 
 def loosely(cell: str) -> str:
