@@ -1,6 +1,7 @@
 """What operators do to runs, done to sessions. The bank is scripted, and payments are counted there."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -111,6 +112,7 @@ async def test_after_a_restore_a_call_that_the_backup_held_open_is_neither_paid_
         await stack.stop_worker()
         backup.restore()
         await client.restored(by=SRE)
+        assert (await client.show_call(parked.id)).maybe_sent
         with pytest.raises(Refused, match="may have taken effect"):
             await client.withdraw(parked.id, by=ANA)
         await stack.start_worker()
@@ -118,16 +120,29 @@ async def test_after_a_restore_a_call_that_the_backup_held_open_is_neither_paid_
 
         async def settled():
             for item in await client.inbox():
-                if item.kind == "stuck":
-                    await client.retry(item.id, by=SRE)
-                elif item.kind == "approval":
-                    await client.approve(item.id, by=BO)
-                else:
-                    await client.resolve(item.id, applied=True, reason="In the books.", by=SRE)
+                with suppress(Refused):  # a decision that was only queued may have closed it since
+                    if item.kind == "stuck":
+                        await client.retry(item.id, by=SRE)
+                    elif item.kind == "approval":
+                        await client.approve(item.id, by=BO)
+                    else:
+                        await client.resolve(item.id, applied=True, reason="In the books.", by=SRE)
             return (await client.show_call(parked.id)).state == "succeeded"
 
         await until(settled)
     assert len(bank.payments) == 1
+
+
+async def test_after_a_restore_the_id_of_a_lost_call_names_no_new_one():
+    async with Stack(gateway_of(Bank())) as stack:
+        client = stack.client
+        await pay(client, "kept")
+        backup = Backup(stack)
+        lost = await pay(client, "lost")
+        await stack.stop_worker()
+        backup.restore()
+        await client.restored(by=SRE)
+        assert await client.submit("payments", "pay", {"to": "new"}, by=ANA, key="new") != lost.id
 
 
 async def test_one_key_names_a_call_of_its_own_in_each_app_and_each_tenant(tmp_path):

@@ -140,6 +140,22 @@ async def test_the_same_write_under_a_new_key_is_put_to_a_person():
     assert len(bank.requests) == 1
 
 
+async def test_rejecting_a_copy_does_not_reject_the_call_that_people_approve():
+    bank = Bank()
+    async with Stack(gateway_of(bank)) as stack:
+        client = stack.client
+        first, copy = [await pay(client, key, LARGE) for key in "ab"]
+        await client.reject(copy.waiting.item_id, by=BO, reason="It is a copy.")
+        await client.approve(first.waiting.item_id, by=BO)
+        [again] = await until(client.inbox)
+        assert (again.call_id, again.repeat.kind) == (first.id, "rejected")
+        await client.approve(again.id, by=BO)
+        assert (await client.call_result(first.id)).state == "succeeded"
+        # Its key finds it even for a caller whom the gateway no longer admits.
+        assert (await pay(client, "a", LARGE, by=Principal(ANA.id))).id == first.id
+    assert len(bank.payments) == 1
+
+
 async def test_neither_a_delegate_nor_the_person_it_acts_for_can_approve():
     bank = Bank()
     agent = Agent(

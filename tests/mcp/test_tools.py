@@ -174,6 +174,37 @@ async def test_a_like_payment_after_another_goes_to_a_person_and_is_not_taken_fo
     assert clerk.paid == [100, 200]
 
 
+async def test_a_copy_that_waits_or_is_turned_down_says_that_the_first_was_paid(desk, clerk):
+    first, _ = [await clerk.call("pay", clerk.payment(cents)) for cents in (100, 200)]
+    waiting = await clerk.call("pay", clerk.payment(100))
+    withdrawn = await clerk.call(WITHDRAW, {"call_id": waiting["call_id"]})
+    await clerk.call("pay", clerk.payment(100))
+    await clerk.decide("reject", BO, reason="It was paid.")
+    rejected = await clerk.call("pay", clerk.payment(100))
+    assert (rejected["code"], clerk.paid) == ("approval_rejected", [100, 200])
+    for answer in (waiting, withdrawn, rejected):
+        assert answer["earlier"] == {"call_id": first["call_id"], "status": "succeeded"}
+        assert answer["message"].startswith("An identical call of yours was made")
+
+    namesake = await desk.token(Principal(clerk.who.id, ["clerk"], tenant="other"))
+    async with connect(desk.url, namesake) as client:
+        assert "earlier" not in told(await client.call_tool("pay", clerk.payment(100)))
+
+
+async def test_a_copy_that_was_told_of_a_success_is_told_of_its_reversal(desk, clerk):
+    first, copy = [await clerk.call("pay", clerk.payment()) for _ in range(2)]
+    bank = Principal("bank", ["settlement"])
+    await desk.do(desk.client.settle, first["call_id"], succeeded=False, reason="R10", by=bank)
+    assert (await clerk.call(STATUS, {"call_id": copy["call_id"]}))["status"] == "reversed"
+
+
+async def test_a_write_through_another_gateway_is_not_taken_for_the_callers_latest(desk, clerk):
+    await clerk.call("pay", clerk.payment(100))
+    payroll = f"{desk.site}/mcp/payroll"
+    await clerk.call("pay", clerk.payment(200), payroll)
+    assert (await clerk.call("pay", clerk.payment(100), payroll))["status"] == "awaiting_approval"
+
+
 async def test_a_call_is_private_to_its_caller_and_its_gateway(desk, clerk):
     id = (await clerk.call("pay", clerk.payment(LARGE)))["call_id"]
     operator = await desk.clerk("clerk", "operator", "auditor")
@@ -228,6 +259,8 @@ async def test_only_a_delegate_may_name_a_person_and_only_one_that_cannot_be_mis
         {"state": "partial"},
         {"state": "previewed"},
         {"state": "reversed"},
+        {"state": "awaiting_approval", "attempts": [], "maybe_sent": True},
+        {"state": "proposed", "attempts": [], "args": {}},
     ],
     ids=str,
 )

@@ -21,9 +21,11 @@ from temporalio.worker import Replayer
 from counterfoil import Principal, Refused, ToolError
 from counterfoil.core.errors import SetupError
 from counterfoil.temporal import CounterfoilPlugin
+from counterfoil.temporal.api import Api, TurnedDown
+from counterfoil.temporal.wire import Subject
 from counterfoil.web import credentials
 from tests.support.bank import BO, CY, until
-from tests.temporal.company import errand, fresh, name_of, payment
+from tests.temporal.company import ERP, errand, fresh, name_of, payment
 from tests.temporal.flows import ALL, Asks, Awaits, GivesUp
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -268,6 +270,29 @@ async def test_a_pending_write_is_waited_for_unless_the_caller_says_not_to(compa
     call_id = early.get("id") or (await company.client.show(request["id"])).calls[0].id
     await company.client.settle(call_id, succeeded=False, reason="R02", by=BANK)
     assert ("failed" in await handle.result(), company.paid(request)) == (True, [100])
+
+
+async def test_a_run_that_stops_with_a_write_in_doubt_is_not_reported_until_that_is_settled(company):
+    arrived, cancelled = asyncio.Event(), asyncio.Event()
+
+    async def pay_and_lose_the_reply(args, ctx):
+        company.bank.apply(args, ctx)
+        arrived.set()
+        await cancelled.wait()
+        raise ConnectionResetError
+
+    company.bank.faults.append(pay_and_lose_the_reply)
+    handle = await company.start(Awaits, request := errand(100))
+    await arrived.wait()
+    await company.client.cancel(request["id"], by=ERP)
+    cancelled.set()
+    assert (await handle.result(), company.paid(request)) == ({"failed": "cancelled", "missed": []}, [100])
+
+
+async def test_a_call_whose_id_now_names_another_is_not_given_the_others_outcome(company):
+    other = await company.outcome(payment(100))
+    with pytest.raises(TurnedDown, match="names another call"):
+        await Api(company.url, company.token).show(Subject("call", other["id"], "2026-01-01T00:00:00Z"))
 
 
 async def test_amounts_keep_every_digit_and_a_result_too_large_for_history_is_left_out(company):

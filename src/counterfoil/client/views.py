@@ -10,15 +10,15 @@ from counterfoil.client.files import FileView, file_view
 from counterfoil.client.repeats import RepeatView, may_see_call, repeat_view
 from counterfoil.core import quorum
 from counterfoil.core.budget import Spent
-from counterfoil.core.calls import Call, Effect, Finding, State
+from counterfoil.core.calls import HOLDING, Call, Effect, Finding, State
 from counterfoil.core.inputs import INVALID_INPUT
 from counterfoil.core.items import Discrepancy, Item, ItemState, Kind, Shown, Unsettled
 from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run, Status, WaitKind
 from counterfoil.core.sources import Source
 from counterfoil.core.values import Json, JsonObject, clip, loads
-from counterfoil.ledger import actions, answers, inputs, runs, summaries
-from counterfoil.store import files, listing
+from counterfoil.ledger import actions, answers, inputs, restores, runs, summaries
+from counterfoil.store import files, listing, twins
 from counterfoil.store.inputs import REFUSAL
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -55,6 +55,15 @@ class WaitView(BaseModel):
     item_id: str | None
 
 
+class TwinView(BaseModel):
+    """The same caller's write with the same arguments, which took effect or is pending."""
+
+    id: str
+    state: State
+    proposed_at: datetime
+    edited: bool  # an approver changed its arguments first
+
+
 class CallView(BaseModel):
     id: str
     run_id: str
@@ -84,6 +93,9 @@ class CallView(BaseModel):
     accepted_at: datetime | None
     settled_at: datetime | None
     reversed_at: datetime | None
+    # These two are filled in only where a gateway's call is shown alone.
+    twin: TwinView | None = None  # of a write with no key, which may be a retry of that one
+    maybe_sent: bool = False  # a restore may have lost an attempt of it
 
 
 class RunBrief(BaseModel):
@@ -194,7 +206,20 @@ def call_view(run: Run, call: Call, answer: str | None = None) -> CallView:
 
 def whole_call_view(tx: RunTransaction, call: Call) -> CallView:
     """A call of the transaction's run, with its whole result, as its requester may see it."""
-    return _with_whole_result(tx, call_seen_by(tx, None, call, tx.answer(call.id) if call.ended else None))
+    view = _with_whole_result(tx, call_seen_by(tx, None, call, tx.answer(call.id) if call.ended else None))
+    if tx.run.session and call.writes:
+        _add_what_its_record_omits(tx, call, view)
+    return view
+
+
+def _add_what_its_record_omits(tx: RunTransaction, call: Call, view: CallView) -> None:
+    """A caller who lost a reply knows only the id of its retry, and must learn the truth from that."""
+    view.maybe_sent = not call.ended and restores.was_open_in_backup(tx, call)
+    first = tx.get(Call, call.echo_of) if call.echo_of and call.state is State.SUCCEEDED else None
+    if first and first.state is State.REVERSED:
+        view.state = State.REVERSED
+    if call.keyless and call.state not in HOLDING and (twin := twins.latest_with_effect(tx, call)):
+        view.twin = TwinView.model_validate(vars(twin) | {"edited": bool(twin.edited_by)})
 
 
 def call_seen_by(

@@ -30,7 +30,8 @@ def precedent(tx: RunTransaction, call: Call, contract: Contract) -> Precedent:
     latest = twins.latest_executed(tx, call) if found.handed_back else found
     done = twins.latest_with_effect(tx, call) if latest and call.writes else None
     if tx.run.session and (rejected := twins.latest_rejected(tx, call)) and _is_later(rejected, done):
-        recalled = _can_recall(tx, rejected) and not call.attempts
+        # One with an item was asked about beside it, and the other may have been rejected as its copy.
+        recalled = _can_recall(tx, rejected) and not (call.attempts or call.item_id)
         return Precedent(answer=rejected) if recalled else Precedent(repeat=Repeat(rejected.id, "rejected"))
     if latest and not (tx.run.session or call.attempts) and _failure_stands(tx, call, latest):
         return Precedent(answer=latest)
@@ -39,7 +40,7 @@ def precedent(tx: RunTransaction, call: Call, contract: Contract) -> Precedent:
         if done.fingerprint != call.fingerprint:
             repeat = Repeat(done.id, "edited")
         elif _is_taken_for_a_retry(tx.run, call, contract):
-            if done.changes == tx.run.changes and not call.attempts and _can_recall(tx, done):
+            if _is_latest_write(tx, done) and not call.attempts and _can_recall(tx, done):
                 return Precedent(answer=done)
             repeat = Repeat(done.id, "identical")
     failure = latest.failure if latest and latest.restores == tx.run.restores else None
@@ -59,6 +60,12 @@ def _is_taken_for_a_retry(run: Run, call: Call, contract: Contract) -> bool:
     if run.session and not call.keyless:  # a new key says "another"
         return False
     return contract.retry != "idempotent" or (call.keyless and contract.side_effect == "financial")
+
+
+def _is_latest_write(tx: RunTransaction, done: Call) -> bool:
+    """Whether nothing has changed since. Only the runs of one session share a count of changes."""
+    run = tx.get(Run, done.run_id)
+    return run is not None and run.session == tx.run.session and done.changes == tx.run.changes
 
 
 def _is_later(call: Call, other: Call | None) -> bool:

@@ -22,6 +22,8 @@ MISSING = (
     "Point the workers at the right database, or cancel the run and check the back end by hand"
 )
 
+_LOST_CALLS = 10_000_000  # more than a session can have taken since a backup
+
 
 def mismatch_item(tx: RunTransaction) -> Item | None:
     if tx.run.doubted != "all":
@@ -66,6 +68,8 @@ def declare(tx: RunTransaction, by: Principal) -> None:
 def _doubt(tx: RunTransaction) -> None:
     if not tx.run.doubted:
         tx.run.restored_calls = tx.run.spent.calls
+    if tx.run.session:  # callers still hold the ids of lost calls, which must never name new ones
+        tx.run.threads[tx.run.id].turn += _LOST_CALLS
     tx.run.restores += 1
     tx.run.restored_at = tx.now
 

@@ -38,7 +38,6 @@ def receive(tx: RunTransaction, request: CallRequest, task_queue: str) -> Receiv
     """Record a caller's call in its session, or find that this very one exists. Opens that run."""
     by, salt, arguments = request.by, tx.identity.salt, _checked_arguments(request)
     runs.check_requester(tx, by, request.on_behalf_of, "make calls")
-    listing = _listing(tx, request, task_queue)
     caller = [by.person, by.tenant]
     asked = digest([request.gateway, request.tool, request.args, _person(request.on_behalf_of)], salt)
     tx.lock(f"caller:{digest(caller)}")
@@ -47,7 +46,7 @@ def receive(tx: RunTransaction, request: CallRequest, task_queue: str) -> Receiv
         if known.asked != asked:
             raise Refused("That key names another call of yours. Repeat its arguments, or use a new key.")
         return _again(tx, known)
-    tool = _tool(listing, request)
+    tool = _tool(_listing(tx, request, task_queue), request)  # after the key, which outlasts a deploy
     dry_run = tool.previews and request.args.get(DRY_RUN, True) is True
     writes = tool.writes and not dry_run
     if dry_run:  # it is no operation, and the write that follows it may want the key

@@ -11,7 +11,7 @@ from temporalio.client import WorkflowExecutionDescription
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
-from counterfoil.core.calls import ENDED, State
+from counterfoil.core.calls import ENDED, UNSETTLED, State
 from counterfoil.core.runs import OPEN
 from counterfoil.core.values import JsonObject, compact
 from counterfoil.temporal import wire
@@ -41,7 +41,8 @@ class Activities:
                 if refusal.status in (_UNAUTHENTICATED, 403) and activity.info().attempt > 1:
                     raise  # an earlier attempt may have arrived while the token was still good
                 raise RequestRefused(str(refusal)) from None
-        return wire.Submitted(wire.Subject("call", call["id"]), _call_outcome(call, request.settled))
+        subject = wire.Subject("call", call["id"], call["proposed_at"])
+        return wire.Submitted(subject, _call_outcome(call, request.settled))
 
     @activity.defn(name=wire.FOLLOW)
     async def follow(self, request: wire.Follow) -> str:
@@ -165,7 +166,8 @@ def _call_outcome(call: JsonObject, settled: bool) -> str | None:
 def _run_outcome(run: JsonObject, settled: bool) -> str | None:
     writes = {call["id"]: call for call in (*run["calls"], *run["unsuccessful_writes"]) if call["writes"]}
     pending = [_brief(call) for call in writes.values() if call["state"] == State.PENDING]
-    if not _has_ended(run) or (settled and pending):
+    in_doubt = any(call["state"] in UNSETTLED for call in writes.values())  # a stopped run can leave one
+    if not _has_ended(run) or in_doubt or (settled and pending):
         return None
     missed = [
         _brief(call) for call in writes.values() if call["state"] not in (State.SUCCEEDED, State.PENDING)

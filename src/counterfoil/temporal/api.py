@@ -56,7 +56,10 @@ class Api:
                 path = f"/runs/{_segment(subject.name)}?last_calls={_ALL_CALLS if with_calls else 0}"
                 return await self._ask("GET", path, "status")
             case "call":
-                return await self._ask("GET", f"/calls/{_segment(subject.name)}", "state")
+                call = await self._ask("GET", f"/calls/{_segment(subject.name)}", "state")
+                if call["proposed_at"] != subject.proposed_at:
+                    raise TurnedDown(404, "The call's id now names another call, as after a restore.")
+                return call
             case "key":
                 return await self._ask("GET", "/keyed-call", "state", key=subject.name)
 

@@ -47,6 +47,8 @@ class Watcher:
                 await workflow.wait_condition(lambda: self._abandoned is not None, timeout=delay)
                 return
         looking = workflow.start_activity(wire.WATCH, watch, result_type=bool, **wire.POLLING)
+        # Or asyncio logs each look that we cancel as an error that nobody retrieved.
+        looking.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
             await workflow.wait_condition(lambda: self._abandoned is not None or looking.done())
         finally:

@@ -28,6 +28,7 @@ class Subject:
 
     kind: Literal["run", "call", "key"]
     name: str
+    proposed_at: str | None = None  # of a call, whose id a restored database may give to another
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from mcp import types
 
-from counterfoil.client.views import CallView
+from counterfoil.client.views import CallView, TwinView
 from counterfoil.core.calls import ENDED, State
 from counterfoil.core.failures import Code, Failure
 from counterfoil.core.values import JsonObject, compact
@@ -22,7 +22,8 @@ def has_ended(call: CallView) -> bool:
 
 def had_no_effect(call: CallView) -> bool:
     """True only on evidence: each attempt, if there was any, is known to have done nothing."""
-    return not call.writes or all(each.effect == "none" or each.ruled_out for each in call.attempts)
+    ruled_out = all(each.effect == "none" or each.ruled_out for each in call.attempts)
+    return not call.writes or (ruled_out and not call.maybe_sent)
 
 
 def was_withdrawn(call: CallView) -> bool:
@@ -38,7 +39,21 @@ def answer(call: CallView, menu: Menu, site_url: str) -> types.CallToolResult:
         told["message"] = "This call was carried out, and has since been reversed."
     if "result" in told and not (succeeded and not call.result_omitted and menu.fits(call.tool, call.result)):
         told["preview" if call.dry_run else "raw_result"] = told.pop("result")
-    return tool_result(told, succeeded=succeeded)
+    return tool_result(_beside(call.twin, told), succeeded=succeeded)
+
+
+def _beside(twin: TwinView | None, told: JsonObject) -> JsonObject:
+    """Say first that the same write was made, or a caller who had only lost its reply might pay elsewhere."""
+    if twin is None:
+        return told
+    edited = ", with arguments that an approver had changed" if twin.edited else ""
+    made = f"An identical call of yours was made on {twin.proposed_at:%Y-%m-%d at %H:%M %Z}{edited}"
+    return told | {
+        "earlier": {"call_id": twin.id, "status": twin.state},
+        "message": f"{made}, and its status is {twin.state}. As for this copy: {told.get('message', '')}",
+        "next_action": "If this was a retry, report the earlier call's outcome, and do not do it in another "
+        f"way. Otherwise: {told.get('next_action', 'report this answer.')}",
+    }
 
 
 def _whole_answer(call: CallView) -> JsonObject:
@@ -56,6 +71,8 @@ def so_far(call: CallView, site_url: str) -> JsonObject:
     """The answer for a call that has not ended."""
     if call.state in _BETWEEN_ATTEMPTS and had_no_effect(call):
         message = "Nothing was done yet. The call goes on by itself as soon as it may."
+        if call.writes and call.state == State.PROPOSED and not call.args:  # so its twin is not known yet
+            message = "No worker has read this call yet. If it is a retry, the first may have been made."
         next_action = f"{_ASK_LATER} To take it back, call {WITHDRAW}."
     elif call.state == State.PENDING:
         message = "The back end has accepted it, but that is not final: it may still fail."
@@ -71,7 +88,7 @@ def so_far(call: CallView, site_url: str) -> JsonObject:
     if call.waiting and call.waiting.item_id:
         told["link"] = site_url + item_path(call.waiting.item_id)
         next_action = f"Say that it waits for a person, and pass on the link. {next_action}"
-    return told | {"next_action": next_action}
+    return _beside(call.twin, told | {"next_action": next_action})
 
 
 def progress_line(call: CallView, site_url: str) -> str:
@@ -83,7 +100,7 @@ def withdrawal(call: CallView, menu: Menu, site_url: str) -> types.CallToolResul
     """The answer to an attempt to take a call back. It is a success only if the call will never happen."""
     if was_withdrawn(call):
         told = {"status": "withdrawn", "call_id": call.id, "message": "The call was not carried out."}
-        return tool_result(told, succeeded=True)
+        return tool_result(_beside(call.twin, told), succeeded=True)
     failure = Failure(
         code=Code.PRECONDITION_FAILED,
         message="The call was not withdrawn, as it is no longer waiting. `call` says what became of it.",

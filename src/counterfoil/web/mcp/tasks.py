@@ -62,7 +62,8 @@ def add_tasks(server: Server[Any], site: Site, menu: Menu) -> None:
         if not answers.has_ended(call):
             return working(call, site.url)
         if answers.was_withdrawn(call):
-            return _task(call, "cancelled") | {"statusMessage": call.message}
+            told = answers.answer(call, menu, site.url).structured_content
+            return _task(call, "cancelled") | {"statusMessage": told["message"]}
         # The extension keeps `failed` for faults of the protocol. A call that failed is marked in its result.
         result = await files.attach(site, call, answers.answer(call, menu, site.url))
         return _task(call, "completed") | {
