@@ -33,6 +33,8 @@ _ANNOUNCE_SECONDS = 3
 
 
 class Calls(Connections):
+    _worker_is_here = False  # the last wait was ended by a commit of this process, so polls can be rarer
+
     async def call(
         self,
         gateway: str,
@@ -119,9 +121,14 @@ class Calls(Connections):
             reached = call.state in FINAL or (parked and is_parked(tx.run, call))
             return whole_call_view(tx, call) if reached else None
 
-        began = time.monotonic()
-        while (view := await self.db.read_briefly(look)) is None:
-            await asyncio.sleep(patience(began, _FIRST_LOOK))
+        began, first_look = time.monotonic(), _FIRST_LOOK * (10 if self._worker_is_here else 1)
+        with self.db.watches.on(call_id) as changed:
+            while (view := await self.db.read_briefly(look)) is None:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(patience(began, first_look)):
+                        await changed.wait()
+                self._worker_is_here = changed.is_set()
+                changed.clear()
         return view
 
     async def calls(

@@ -16,6 +16,7 @@ from counterfoil.store.grouping import Group
 from counterfoil.store.prepared import Cursor, Prepared
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.transaction import Identity, Transaction
+from counterfoil.store.watches import Watches
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -65,7 +66,9 @@ class Database:
     def __init__(self, engine: Engine, identity: Identity) -> None:
         self.engine = engine
         self.identity = identity
-        self.observers: list[Callable[[Transaction], None]] = []  # called after each commit, on its thread
+        self.watches = Watches()
+        # Called after each commit, on its thread.
+        self.observers: list[Callable[[Transaction], None]] = [self.watches.tell]
         self._sqlite = engine.dialect.name == "sqlite"
         self._group = Group(partial(self.run, writing=True))
         self._writers = ThreadPoolExecutor(1 if self._sqlite else _POSTGRES_WRITERS, "counterfoil-write")

@@ -112,6 +112,11 @@ class Transaction:
         check_version(version)
         return float(now)
 
+    @property
+    def call_ids(self) -> list[str]:
+        """Of the calls that it has read or added."""
+        return [id for kind, id in self._tracked if kind is Call]
+
     def execute(self, statement: Executable, **values: Any) -> Any:
         return self.connection.execute(statement, values)
 
