@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 
 import pytest
 from anyio.from_thread import start_blocking_portal
@@ -18,6 +19,13 @@ def pytest_configure():
         if name.startswith(_SETTINGS) or name.endswith("_API_KEY"):
             del os.environ[name]
     os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
+
+
+@pytest.fixture(autouse=True)
+def insistent_timeout():
+    """pytest-timeout rings once, and a background task that is running just then swallows it."""
+    if left := signal.getitimer(signal.ITIMER_REAL)[0]:
+        signal.setitimer(signal.ITIMER_REAL, left, 5)
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import inspect
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
@@ -21,6 +21,7 @@ from counterfoil.core import limits
 from counterfoil.core.budget import Budget
 from counterfoil.core.contract import TOOL_NAME
 from counterfoil.core.conversation import Model
+from counterfoil.core.declared import COUNT, NAMES, SETTINGS, TEXT, Kind, wrong_types
 from counterfoil.core.errors import ContractError, SetupError
 from counterfoil.core.inputs import RunContext
 from counterfoil.core.ledgers import ledgers_of
@@ -33,6 +34,15 @@ from counterfoil.tools.tool import Tool
 from counterfoil.tools.undo import Undo
 
 Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
+
+_AGENT_KINDS = {
+    "budget": Kind(Budget, "Give a Budget, such as Budget(turns=20)"),
+    "description": TEXT,
+    "output_corrections": COUNT,
+    "context_window": Kind(int | float | None, COUNT.fix),
+    "result_bytes": COUNT,
+    "model_settings": SETTINGS,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,29 +65,31 @@ class Agent:
     model_settings: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not TOOL_NAME.fullmatch(self.name):
-            raise ContractError(
-                f"Agent {self.name!r}: a name is a letter, then up to 63 letters, digits, _ or -."
-            )
-        for entry in self.tools:
-            if not isinstance(entry, Tool | Agent):
-                raise ContractError(f"Agent {self.name}: {entry!r} is not a tool. Decorate it with @tool.")
-        if isinstance(self.roles, str):
-            raise ContractError(f"Agent {self.name}: roles is a list: write roles=[{self.roles!r}].")
+        for problem in self._problems():
+            raise ContractError(f"Agent {self.name}: {problem}")
         _refuse_namesakes(f"Agent {self.name} has two tools", [*self.tools, result_read])
-        if self.depth > limits.SUB_AGENT_DEPTH:
-            raise ContractError(f"Agent {self.name}: sub-agents nest at most {limits.SUB_AGENT_DEPTH} deep.")
-        if self.result_bytes < 500:
-            raise ContractError(f"Agent {self.name}: result_bytes must be at least 500.")
-        if self.context_window is not None and self.context_window < 1000:
-            raise ContractError(f"Agent {self.name}: context_window counts tokens. Give at least 1000.")
-        if not (isinstance(self.instructions, str) or callable(self.instructions)):
-            raise ContractError(f"Agent {self.name}: instructions= takes text, or a function that gives it.")
-        for option, model in (("input", self.input), ("output", self.output)):
-            if model is not None and not (inspect.isclass(model) and issubclass(model, BaseModel)):
-                raise ContractError(f"Agent {self.name}: {option}= takes a pydantic model, not {model!r}.")
         for tool in self.catalog.values():
             tool.check_complete()
+
+    def _problems(self) -> Iterator[str]:
+        yield from _shared_problems(self)
+        yield from wrong_types(vars(self), **_AGENT_KINDS)
+        if not (isinstance(self.model, str) or hasattr(self.model, "ask")):
+            yield f'model= cannot be {self.model!r:.60}. Give a name, such as "anthropic:claude-sonnet-4-5".'
+        for entry in self.tools:
+            if not isinstance(entry, Tool | Agent):
+                yield f"{entry!r} is not a tool. Decorate it with @tool."
+        if self.depth > limits.SUB_AGENT_DEPTH:
+            yield f"sub-agents nest at most {limits.SUB_AGENT_DEPTH} deep."
+        if self.result_bytes < 500:
+            yield "result_bytes must be at least 500."
+        if self.context_window is not None and self.context_window < 1000:
+            yield "context_window counts tokens. Give at least 1000."
+        if not (isinstance(self.instructions, str) or callable(self.instructions)):
+            yield "instructions= takes text, or a function that gives it."
+        for option, model in (("input", self.input), ("output", self.output)):
+            if model is not None and not (inspect.isclass(model) and issubclass(model, BaseModel)):
+                yield f"{option}= takes a pydantic model, not {model!r}."
 
     @cached_property
     def about_output(self) -> str:
@@ -136,17 +148,15 @@ class Gateway:
             tool.check_complete()
 
     def _problems(self) -> Iterator[str]:
-        if not (isinstance(self.name, str) and TOOL_NAME.fullmatch(self.name)):
-            yield "a name is a letter, then up to 63 letters, digits, _ or -."
-        if not isinstance(self.tools, Sequence) or not self.tools:
+        yield from _shared_problems(self)
+        yield from wrong_types(vars(self), instructions=TEXT)
+        if not self.tools:
             yield "give it a list of tools in tools=[...]."
         for entry in self.tools:
             if isinstance(entry, Agent | Builtin):
                 yield f"{entry.name} needs a model, which a gateway lacks. Give it to an Agent."
             if not isinstance(entry, Tool):
                 yield f"{entry!r} is not a tool. Decorate it with @tool."
-        if isinstance(self.roles, str):
-            yield f"roles is a list: write roles=[{self.roles!r}]."
         if not (isinstance(self.idle, timedelta) and self.idle > timedelta(0)):
             yield f"idle={self.idle!r} is not a length of time. Use a positive timedelta(...)."
 
@@ -168,6 +178,25 @@ class Gateway:
         return Listing(roles=tuple(self.roles), tools=tools)
 
 
+def _shared_problems(owner: Agent | Gateway) -> Iterator[str]:
+    if not (isinstance(owner.name, str) and TOOL_NAME.fullmatch(owner.name)):
+        yield "a name is a letter, then up to 63 letters, digits, _ or -."
+    if isinstance(owner.roles, str):
+        yield f"roles is a list: write roles=[{owner.roles!r}]."
+    yield from wrong_types(
+        vars(owner), tools=Kind(Collection, "Give it a list of tools in tools=[...]"), roles=NAMES
+    )
+
+
+_APP_KINDS = {
+    "agents": Kind(Collection, "Give a list of Agents", Kind(Agent, "")),
+    "gateways": Kind(Collection, "Give a list of Gateways", Kind(Gateway, "")),
+    "lifespan": Kind(
+        Callable | None, "Give a function that makes an async context manager, and do not call it"
+    ),
+}
+
+
 class App:
     """What a worker serves. `policies` is a folder of Rego, relative to the file that builds the app."""
 
@@ -179,6 +208,10 @@ class App:
         policies: str | Path | Sequence[str | Path] = (),
         lifespan: Lifespan | None = None,
     ) -> None:
+        for problem in wrong_types(
+            {"agents": agents, "gateways": gateways, "lifespan": lifespan}, **_APP_KINDS
+        ):
+            raise ContractError(f"App: {problem}")
         if not (agents or gateways):
             raise ContractError(
                 "An App needs an Agent in agents=[...], a Gateway in gateways=[...], or both."

@@ -14,6 +14,7 @@ from counterfoil.client.views import CallView, call_seen_by, whole_call_view
 from counterfoil.core import wire
 from counterfoil.core.calls import ENDED, Call, State, run_of
 from counterfoil.core.contract import DRY_RUN
+from counterfoil.core.declared import refuse_wrong_types, stated
 from counterfoil.core.errors import NotFound, Refused, SetupError
 from counterfoil.core.files import collected
 from counterfoil.core.principal import Principal
@@ -73,6 +74,8 @@ class Calls(Connections):
         `keyless` is for a protocol that has no keys, such as MCP. An identical write by the same person then
         joins the one that is open.
         """
+        optional = stated({"key": key, "session": session, "on_behalf_of": on_behalf_of})
+        refuse_wrong_types({"gateway": gateway, "tool": tool, "by": by, **optional})
         with collected() as met:
             arguments = _as_json(args)
         given = await examine_given(met) if met else []

@@ -16,6 +16,7 @@ from counterfoil.client.repeats import TRUSTED
 from counterfoil.client.schedules import Schedules
 from counterfoil.client.settlement import Settlement
 from counterfoil.client.views import RunBrief, RunView, run_brief, run_view
+from counterfoil.core.declared import refuse_wrong_types, stated
 from counterfoil.core.errors import Refused
 from counterfoil.core.files import File
 from counterfoil.core.inputs import DEFAULT_TASK, Input, Labels, checked_labels
@@ -46,6 +47,8 @@ class Client(Books, Calls, Decisions, Files, Operations, Schedules, Settlement):
         on_behalf_of: str | None = None,
     ) -> "RunHandle":
         """Start a run. The same start again returns that run; another with its id is refused."""
+        optional = stated({"task": task, "id": id, "on_behalf_of": on_behalf_of})
+        refuse_wrong_types({"agent": agent, "by": by, **optional})
         run_id = f"{agent[:64]}-{secrets.token_hex(5)}" if id is None else id
         text = (DEFAULT_TASK if input is not None else "") if task is None else task
         fields, tags, queue = inputs.as_given(input), checked_labels(labels), self.settings.task_queue

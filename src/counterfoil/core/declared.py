@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from counterfoil.core.errors import Refused
 from counterfoil.core.principal import Principal
 
 
@@ -23,7 +24,6 @@ TEXT = Kind(str, "Give text")
 FLAG = Kind(bool, "Give True or False")
 COUNT = Kind(int, "Give a whole number")
 NAMES = Kind((Sequence, set, frozenset), 'Give a list of names, such as ["clerk"]', TEXT)
-LIST = Kind((list, tuple), "Give a list")
 SETTINGS = Kind(Mapping, "Give a dict")
 PERSON = Kind(Principal, 'Give a Principal, such as Principal("ana", roles=["clerk"])')
 
@@ -33,6 +33,12 @@ def wrong_types(given: Mapping[str, object], **kinds: Kind) -> Iterator[str]:
     for name, kind in kinds.items():
         if name in given and not kind.fits(given[name]):
             yield f"{name}= cannot be {given[name]!r:.60}. {kind.fix}."
+
+
+def refuse_wrong_types(request: Mapping[str, object]) -> None:
+    """Check a client's request, in which `by` is a person and all else is text."""
+    for problem in wrong_types(request, **dict.fromkeys(request, TEXT) | {"by": PERSON}):
+        raise Refused(problem)
 
 
 def stated(values: Mapping[str, object]) -> dict[str, object]:

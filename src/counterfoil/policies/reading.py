@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.policies.syntax import Rule, line_of
 
-Step = str | int | None  # None stands for any key
-Route = tuple[Step, ...]
+PathPart = str | int | None  # None stands for any key
+Route = tuple[PathPart, ...]
 
 TOOL_NAME: Route = ("input", "tool", "name")
 AGENT_NAME: Route = ("input", "run", "agent")
@@ -30,7 +30,7 @@ class Value:
     ] = ()  # of an array or a set that the rule spells out, if not all are literals
     case: str | None = None  # "lower" or "upper", of text that the rule has put in that case
 
-    def at(self, step: Step) -> "Value":
+    def at(self, step: PathPart) -> "Value":
         found: list[Json] = []
         for option in self.options:
             if isinstance(option, dict):
@@ -45,7 +45,7 @@ class Value:
         return Value(self.at(None).route if keys else (), tuple(keys), optional=True)
 
     @property
-    def step(self) -> Step:
+    def step(self) -> PathPart:
         return self.options[0] if len(self.options) == 1 and isinstance(self.options[0], str | int) else None
 
 

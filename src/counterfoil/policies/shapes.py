@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from counterfoil.core.contract import Contract, SideEffect
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.policies.input import PolicyInput
-from counterfoil.policies.reading import Route, Step
+from counterfoil.policies.reading import PathPart, Route
 from counterfoil.tools.arguments import ModelArguments, definition
 from counterfoil.tools.signature import return_type
 from counterfoil.tools.tool import Tool
@@ -41,12 +41,12 @@ class Shape:
     def fields(self) -> list[str]:
         return list(self.schema.get("properties") or self.schema.get("propertyNames", {}).get("enum", ()))
 
-    def always_has(self, step: Step) -> bool:
+    def always_has(self, step: PathPart) -> bool:
         if step is None:
             return self.kind == "array"
         return step in self.schema.get("properties", ()) and ABSENT not in self.at(step)
 
-    def at(self, step: Step) -> Iterator["Shape"]:
+    def at(self, step: PathPart) -> Iterator["Shape"]:
         schema, properties = self.schema, self.schema.get("properties", {})
         if self.kind == "array":
             if not isinstance(step, str):
@@ -142,7 +142,7 @@ class Catalog:
         self.tools = None if tools is None else {tool.name: tool for tool in tools}
         self.names: dict[str | None, Collection[str] | None] = {"tool": self.tools, "agent": agents}
         self._inputs = _inputs(agents)
-        self._parts: dict[tuple[str, Step], list[Shape]] = {}
+        self._parts: dict[tuple[str, PathPart], list[Shape]] = {}
         self._found: dict[tuple[Route, tuple[str, ...]], list[Shape] | Missing] = {}
 
     def find(self, route: Route, names: tuple[str, ...]) -> list[Shape] | Missing:
@@ -161,7 +161,7 @@ class Catalog:
             for end, step in enumerate(route[2:], 2)
         )
 
-    def _always_has(self, parent: Route, step: Step, names: tuple[str, ...]) -> bool:
+    def _always_has(self, parent: Route, step: PathPart, names: tuple[str, ...]) -> bool:
         shapes = self.find(parent, names)
         return isinstance(shapes, list) and all(shape.always_has(step) for shape in shapes)
 
@@ -192,7 +192,7 @@ class Catalog:
             shapes = [shape for tool in tools for shape in self._part(tool, route[1])]
         return _follow(route, 2, shapes)
 
-    def _part(self, tool: Tool, part: Step) -> list[Shape]:
+    def _part(self, tool: Tool, part: PathPart) -> list[Shape]:
         if (tool.name, part) not in self._parts:
             describe = {"args": _arguments, "resource": _resource, "amount": self._amount}[str(part)]
             self._parts[tool.name, part] = describe(tool)

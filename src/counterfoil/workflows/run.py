@@ -27,12 +27,13 @@ _OPTIONS: dict[str, Any] = {
         initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=5)
     ),
 }
-_MOST_EVENTS = 2_000
 _MOST_BYTES = 2_000_000
 _SIGNALS_AT_ONCE = 25
 
 
 class RunWorkflow(ABC):
+    most_events = 2_000  # in one execution's history
+
     def __init__(self, start: Any) -> None:
         self._start: Start = start
         self._id = workflow.info().workflow_id
@@ -131,6 +132,6 @@ class RunWorkflow(ABC):
         return (
             self._rolling_over
             or info.is_continue_as_new_suggested()
-            or info.get_current_history_length() > _MOST_EVENTS
+            or info.get_current_history_length() > self.most_events
             or info.get_current_history_size() > _MOST_BYTES
         )

@@ -18,6 +18,10 @@ _LINGER = 1  # seconds for calls at work before a rollover. The next execution t
 
 @workflow.defn(name=wire.SESSION)
 class Session(RunWorkflow):
+    # A call that arrives during a rollover makes Temporal replay the history. Even on a starved worker, that
+    # must fit in the ten seconds of a workflow task, or the session stalls.
+    most_events = 600
+
     @workflow.init
     def __init__(self, start: Any = None) -> None:
         super().__init__(start)

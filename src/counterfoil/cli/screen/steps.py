@@ -4,7 +4,7 @@ from counterfoil.cli.screen.text import Part, Screen, arguments, brief
 from counterfoil.core.values import JsonObject
 from counterfoil.store.chain import Record
 
-Step = tuple[str, str, str]  # who did it, what, and the style
+Line = tuple[str, str, str]  # who did it, what, and the style
 
 _FINDINGS = {
     "found": ("found it in the back end, so it is not sent again", "green"),
@@ -57,7 +57,7 @@ class Steps:
         return True
 
 
-def _step(event: str, body: JsonObject, detail: JsonObject) -> Step | None:
+def _step(event: str, body: JsonObject, detail: JsonObject) -> Line | None:
     actor = body["actor"]["id"] if isinstance(body["actor"], dict) else body["actor"]
     match event:
         case "policy_decided":
@@ -110,7 +110,7 @@ def _verdict(body: JsonObject) -> tuple[str, str]:
     return f"asks for approval by {needs}", "yellow"
 
 
-def _ending(body: JsonObject, detail: JsonObject) -> Step:
+def _ending(body: JsonObject, detail: JsonObject) -> Line:
     answer = detail["answer"] if isinstance(detail.get("answer"), dict) else {}
     if body["state"] == "previewed":
         return "outcome", "○ previewed: it was a dry run, and nothing was done", ""

@@ -17,7 +17,7 @@ from counterfoil.store.transaction import Transaction
 from counterfoil.worker import logs
 from counterfoil.worker.notifier import Queues
 from counterfoil.worker.telemetry import traces
-from counterfoil.worker.telemetry.steps import Step, log_step, steps_of
+from counterfoil.worker.telemetry.steps import Committed, log_step, steps_of
 from counterfoil.workflows.display import WEB_URL
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ async def serving(rt: Runtime, client: Client, queues: Queues) -> AsyncIterator[
     if not await workflows.attributes.register():
         fix = f"Runs work without them. To search by agent or wait, run: {workflows.attributes.command}"
         log.warning("search_attributes_missing", extra={"fix": fix})
-    listeners: list[Callable[[Step], None]] = [log_step]
+    listeners: list[Callable[[Committed], None]] = [log_step]
 
     def observe(tx: Transaction) -> None:
         for step in steps_of(tx, rt.app):

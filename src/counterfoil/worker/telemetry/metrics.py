@@ -18,7 +18,7 @@ from counterfoil.store.run_transaction import HOLDS
 from counterfoil.store.settlement import count_pending
 from counterfoil.store.transaction import Transaction
 from counterfoil.worker.notifier import Queues, failures_in_a_row
-from counterfoil.worker.telemetry.steps import Step
+from counterfoil.worker.telemetry.steps import Committed
 
 _QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
 _CALLS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -70,7 +70,7 @@ class Counters:
     def _timer(self, name: str, help: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
         return Histogram(f"counterfoil_{name}_seconds", help, labels, buckets=buckets, registry=self.registry)
 
-    def count(self, step: Step) -> None:
+    def count(self, step: Committed) -> None:
         facts, tool = step.facts, step.tool
         agent = facts["agent"] if facts.get("agent") in self._agents else "(unknown)"
         match step.event:

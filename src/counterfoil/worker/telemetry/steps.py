@@ -26,7 +26,7 @@ _LEVELS = {
 
 
 @dataclass(slots=True)
-class Step:
+class Committed:
     tx: Transaction  # committed
     run_id: str
     event: str
@@ -34,15 +34,15 @@ class Step:
     tool: str | None  # one of the app's, or `(unknown)`: a model can make up any name
 
 
-def steps_of(tx: Transaction, app: App) -> Iterator[Step]:
+def steps_of(tx: Transaction, app: App) -> Iterator[Committed]:
     for record in tx.recorded:
         if record.chain != DEPLOYMENT:
             tool = record.body.get("tool")
             known = tool if tool is None or tool in app.tools else UNKNOWN_TOOL
-            yield Step(tx, record.chain, record.event, record.body, known)
+            yield Committed(tx, record.chain, record.event, record.body, known)
 
 
-def log_step(step: Step) -> None:
+def log_step(step: Committed) -> None:
     went_well = step.event == "attempt_ended" and "code" not in step.facts
     level = logging.DEBUG if went_well else _LEVELS.get(step.event, logging.INFO)
     if log.isEnabledFor(level):

@@ -22,7 +22,7 @@ from counterfoil.core.values import JsonObject, clip, compact
 from counterfoil.gate import trace_ids
 from counterfoil.ledger.trail import input_secrets
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.worker.telemetry.steps import Step
+from counterfoil.worker.telemetry.steps import Committed
 
 _CONTENT_BYTES = 8_000
 _FLUSH_MS = 3_000
@@ -85,7 +85,7 @@ class Spans:
         self._tracer = trace.get_tracer_provider().get_tracer("counterfoil")
         self._tracer.id_generator = _ChosenIds()  # type: ignore[attr-defined]
 
-    def add(self, step: Step) -> None:
+    def add(self, step: Committed) -> None:
         facts, call = step.facts, step.facts.get("call")
         match step.event:
             case "turn_taken":
@@ -112,7 +112,7 @@ class Spans:
             case "run_ended":
                 self._run(step)
 
-    def _turn(self, step: Step) -> None:
+    def _turn(self, step: Committed) -> None:
         """The selection: which tools the model chose."""
         facts, thread = step.facts, step.facts.get("thread", step.run_id)
         provider, _, model = facts["model"].partition(":")
@@ -129,7 +129,7 @@ class Spans:
         }
         self._span(step, f"chat {model or provider}", thread, about, kind=SpanKind.CLIENT)
 
-    def _call(self, step: Step) -> None:
+    def _call(self, step: Committed) -> None:
         facts = step.facts
         call = _tx(step).call(facts["call"])
         # A call has a fingerprint once its arguments have been accepted.
@@ -146,7 +146,7 @@ class Spans:
         id = trace_ids.span_id(call.id)
         self._span(step, f"execute_tool {step.tool}", call.thread, about, id=id, error=facts.get("code"))
 
-    def _content(self, step: Step, call: Call) -> dict[str, str]:
+    def _content(self, step: Committed, call: Call) -> dict[str, str]:
         if call.private or not call.side_effect:
             return {}
         run = step.tx.get(Run, call.run_id)
@@ -157,7 +157,7 @@ class Spans:
             content["gen_ai.tool.call.result"] = _tx(step).answer(call.id)
         return {name: clip(self._rt.redact.in_json(text), _CONTENT_BYTES) for name, text in content.items()}
 
-    def _run(self, step: Step) -> None:
+    def _run(self, step: Committed) -> None:
         facts, run = step.facts, step.tx.get(Run, step.run_id)
         assert run
         of_agent = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": run.agent}
@@ -174,7 +174,7 @@ class Spans:
 
     def _span(
         self,
-        step: Step,
+        step: Committed,
         name: str,
         parent: str | None,
         attributes: JsonObject,
@@ -201,6 +201,6 @@ def _ours(facts: JsonObject, *names: str) -> dict[str, Any]:
     return {f"counterfoil.{name}": str(v) if isinstance(v, str) else v for name, v in plain.items()}
 
 
-def _tx(step: Step) -> RunTransaction:
+def _tx(step: Committed) -> RunTransaction:
     assert isinstance(step.tx, RunTransaction)
     return step.tx
