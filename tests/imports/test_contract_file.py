@@ -70,7 +70,7 @@ def test_the_file_can_give_a_currency_its_thresholds_and_a_ledger(shop):
         ("approval:", "it has no value"),
         ("approval: no", "use never, always"),
         ("approval: {above: 5}", "nothing to compare"),
-        ("approval: {above: '5,000'}", "valid number"),
+        ("approval: {above: '5,000'}", "must be a number"),
         ("side_effect: read", "is also on line"),
         ("retry: always", "'idempotent'"),
         ("retry: reconcile", "has no reconciler"),
