@@ -14,6 +14,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from counterfoil import Principal, ToolContext, ToolError, load_tools
+from counterfoil.core.files import collected
 from counterfoil.imports.importing import import_mcp, import_openapi
 
 SHOP = Path(__file__).with_name("shop.yaml")
@@ -88,9 +89,15 @@ def context(**changes):
     return ToolContext(**usual | changes)
 
 
-async def call(tool, given=None, **changes):
+async def call(tool, given=None, *, files=(), **changes):
+    """As the gate would, with `files` as those of the run."""
     frozen = tool.arguments.freeze(given or {})
-    return await tool(tool.arguments.thaw(frozen, given or {}), context(**changes))
+    with collected() as named:
+        args = tool.arguments.thaw(frozen, given or {})
+    for file in files:
+        for wanted in filter(file.__eq__, named):
+            wanted.fill(file, file.data)
+    return await tool(args, context(**changes))
 
 
 async def failure(awaitable):
@@ -110,13 +117,13 @@ def edit(path, **entries):
     yaml.dump(document, path)
 
 
-def by_name(path):
-    return {tool.name: tool for tool in load_tools(path)}
+def by_name(path, **options):
+    return {tool.name: tool for tool in load_tools(path, **options)}
 
 
 @asynccontextmanager
-async def connected(path):
-    tools = by_name(path)
+async def connected(path, **options):
+    tools = by_name(path, **options)
     async with next(iter(tools.values())).source.connect():
         yield tools
 

@@ -160,7 +160,7 @@ async def test_only_the_kept_fields_are_returned(shop, service):
     async with connected(shop) as tools:
         result = await call(tools["refund_search"], {"order_id": "o1"})
     assert result == {"total": 2, "data": [{"id": 1, "card": {"last4": "42"}}, {"id": 2, "card": None}]}
-    assert service.seen[0].target == "/v1/refunds?order_id=o1&page%5Bsize%5D=20"
+    assert service.seen[0].target == "/v1/refunds?order_id=o1"
 
 
 async def test_a_reconciler_says_not_applied_only_when_the_answer_rules_the_call_out(shop, service):

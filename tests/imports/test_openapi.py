@@ -210,15 +210,15 @@ def test_what_cannot_work_is_listed_with_its_reason_and_nothing_is_fetched(tmp_p
     paths = {
         "/fine": {"get": {}},
         "/remote": posting("application/json", {"$ref": f"{service.url}/schema.json"}),
-        "/file": posting("application/json", {"$ref": "spec.json"}),
-        "/upload": posting("multipart/form-data", {}),
+        "/file": posting("application/json", {"$ref": "../spec.json"}),
+        "/upload": posting("application/xml", {"type": "object"}),
         "/broken": {"get": {"parameters": [{"name": "x"}]}},
         "no-slash": {"get": {}},
     }
     report, path = import_paths(tmp_path, service.url, paths)
     assert list(by_name(path)) == ["get_fine"]
     assert list(report.skipped) == ["post_remote", "post_file", "post_upload", "get_broken", "get_no_slash"]
-    assert "nothing is fetched" in report.skipped["post_remote"]
+    assert "outside the description's folder" in report.skipped["post_remote"]
     assert all(name in path.read_text() for name in report.skipped)
     assert service.seen == []
 
@@ -243,7 +243,7 @@ def test_a_description_can_come_gzipped_from_the_service_itself(tmp_path, servic
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"swagger": "2.0", "paths": {}}', "not OpenAPI 3.0 or 3.1"),
+        ('{"swagger": "1.2", "paths": {}}', "not OpenAPI 3.0 or 3.1"),
         ("", "not OpenAPI 3.0 or 3.1"),
         ('{"openapi": "3.0.0",\n "paths": {]}', "line 2"),
         ("[" * 100_000, "levels|nesting depth"),

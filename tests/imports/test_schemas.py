@@ -4,7 +4,8 @@ import pytest
 
 from counterfoil.imports.arguments import SchemaArguments
 from counterfoil.imports.schema import Unsupported
-from counterfoil.tools.arguments import InvalidArguments, subschemas
+from counterfoil.tools.arguments import InvalidArguments
+from counterfoil.tools.schemas import subschemas
 
 TEXT = {"type": "string"}
 TREE = {
@@ -79,7 +80,7 @@ def test_an_error_names_the_argument_and_not_its_value():
     )
 
 
-def test_policy_sees_the_defaults_that_are_then_sent():
+def test_policy_and_hooks_see_the_same_defaults():
     arguments = SchemaArguments(of(force={"default": True}, n={"type": "integer", "default": "ten"}))
     assert arguments.freeze({}) == arguments.thaw({"force": True}, {}) == {"force": True}
     with pytest.raises(InvalidArguments, match="have changed"):

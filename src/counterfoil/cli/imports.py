@@ -82,7 +82,7 @@ def openapi(
         str | None, typer.Option(help="The header in which every write takes an idempotency key.")
     ] = None,
 ) -> None:
-    """Import the operations of an OpenAPI 3.0 or 3.1 description. To import again, --out is enough."""
+    """Import the operations of an OpenAPI 3 or Swagger 2.0 description. To import again, --out is enough."""
     from counterfoil.imports.importing import import_openapi
 
     _run(
@@ -140,6 +140,8 @@ def _run(out: Path, work: "Callable[[], Report]") -> None:
         say(gap)
     if report.added:
         say(f"Reads: {report.reads}. Writes, each needing approval: {len(report.added) - report.reads}.")
+    if report.sign_in:
+        say(report.sign_in)
     if report.variables:
         say(f"The worker needs these environment variables: {', '.join(report.variables)}.")
     if report.mistake:

@@ -14,10 +14,9 @@ from counterfoil.core import money
 from counterfoil.core.errors import Refused
 from counterfoil.core.inputs import ADVISORY, HOLDS_UNTRUSTED
 from counterfoil.core.values import Json, JsonObject, loads, plain, without_repeats
-from counterfoil.imports.schema import types_of
 from counterfoil.ledger import inputs
 from counterfoil.ledger.input_check import InputCheck
-from counterfoil.tools.arguments import definition
+from counterfoil.tools.schemas import target, types_of
 
 _TRUTHS = {
     "true": True,
@@ -67,7 +66,7 @@ def _forms(node: JsonObject, root: JsonObject, advisory: bool = False) -> Iterat
     if ADVISORY in node:
         yield from _forms(node[ADVISORY], root, True)
     elif "$ref" in node:
-        yield from _forms(definition(node["$ref"], root), root, advisory)
+        yield from _forms(target(node["$ref"], root), root, advisory)
     elif branches := node.get("anyOf") or node.get("oneOf"):
         for branch in branches:
             yield from _forms(branch, root, advisory)

@@ -16,12 +16,10 @@ from counterfoil.tools.success import DEEPEST, ERROR_FIELD, GOOD_WORD, STATE_FIE
 def unclear_operation(spec: Spec, name: str) -> str | None:
     """Why the status of the operation's reply does not tell that it succeeded, if it does not."""
     with suppress(AttributeError, TypeError, ValueError):  # replies are not needed, so may be malformed
-        for status, described in spec.operations[name].details.get("responses", {}).items():
-            if not status.startswith("2"):
-                continue
+        for status, described in spec.good_replies(spec.details(spec.operations[name])).items():
             if status in ("206", "207"):
                 return f"it may answer {status}"
-            content = follow(spec.document, described).get("content") or {}
+            content = described.get("content") or {}
             schemas = [form.get("schema") for media, form in content.items() if re.search(r"json|\*", media)]
             if content and not schemas:
                 return "its reply is not JSON"

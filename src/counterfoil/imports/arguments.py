@@ -11,15 +11,17 @@ from typing import Any
 
 import regex
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
-from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from counterfoil.core.files import File, ids_in
-from counterfoil.core.values import Json, JsonObject, compact, plain
+from counterfoil.core.values import Json, JsonObject, plain
+from counterfoil.imports import discriminators
 from counterfoil.imports.files import ask_for_ids, each_file, in_base64
 from counterfoil.imports.model_schema import model_schema
+from counterfoil.imports.problems import explain
 from counterfoil.imports.schema import bundle
-from counterfoil.tools.arguments import TOO_LONG, InvalidArguments, allowed, long_numbers, subschemas
+from counterfoil.tools.arguments import TOO_LONG, InvalidArguments, long_numbers
+from counterfoil.tools.schemas import subschemas
 
 _MOST_PROBLEMS = 10
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]+")  # nor dots, which contracts read as a path
@@ -64,11 +66,17 @@ def conforms(result: Json, schema: JsonObject) -> bool:
         return False
 
 
+class WithDefaults(dict[str, Json]):
+    """A call's arguments. Those in `assumed` were not given, and have the defaults that the server states."""
+
+    assumed: Collection[str] = ()
+
+
 class SchemaArguments:
     """The model sees `schema`. What it gives must meet that and the server's full schema too.
 
     `hidden` arguments are filled in by the runtime. Those in `files` take a file's id, and the server gets
-    its bytes in base64. `check` may refuse what no schema can.
+    its bytes in base64; those in `uploads` reach it as a `File`. `check` may refuse what no schema can.
     """
 
     def __init__(
@@ -78,9 +86,11 @@ class SchemaArguments:
         hidden: Collection[str] = (),
         sensitive: Collection[str] = (),
         files: Collection[str] = (),
+        uploads: Collection[str] = (),
         check: Callable[[JsonObject], object] = bool,
     ) -> None:
         self.full = bundle(full)
+        discriminators.enforce(self.full)
         self.hidden = hidden
         self.files = files
         self.check = check
@@ -97,6 +107,9 @@ class SchemaArguments:
                 if name in sensitive:
                     field["x-sensitive"] = True
         ask_for_ids({"properties": self.fields}, files)
+        self.uploads = [ours for ours, theirs in self.names.items() if theirs in uploads]
+        for name in self.uploads:
+            ask_for_ids({"properties": {name: self.fields[name]}}, [name])
         self.schema: JsonObject = view | {
             "properties": {name: field for name, field in self.fields.items() if name not in hidden},
             "required": [name for name in self.required if name not in hidden],
@@ -124,14 +137,22 @@ class SchemaArguments:
     def thaw(self, frozen: JsonObject, given: JsonObject) -> JsonObject:
         if self.freeze(frozen) != frozen:
             raise InvalidArguments("The tool's arguments have changed since this call was proposed.")
-        return dict(each_file(frozen, self.files, File.from_id))
+        args = WithDefaults(each_file(frozen, self.files, File.from_id))
+        args.update(each_file(self._uploaded(args), self.uploads, _named_file))
+        args.assumed = frozen.keys() - given.keys()
+        return args
 
     def for_server(self, args: JsonObject) -> JsonObject:
         """Complete arguments, the hidden ones included, checked and under the server's own names."""
-        theirs = self._renamed(each_file(args, self.files, in_base64))
-        self._refuse(self._full.iter_errors(theirs))
-        self.check(theirs)
+        uploaded = each_file(self._uploaded(args), self.uploads, _filled_file)
+        theirs = self._renamed(each_file(args, set(self.files) - set(self.uploads), in_base64))
+        with_ids = theirs | plain(self._renamed(uploaded))
+        self._refuse(self._full.iter_errors(with_ids))
+        self.check(with_ids)
         return theirs
+
+    def _uploaded(self, args: JsonObject) -> JsonObject:
+        return {name: args[name] for name in self.uploads if name in args}
 
     @cached_property
     def _shown(self) -> Any:
@@ -155,11 +176,24 @@ class SchemaArguments:
 
     def _refuse(self, errors: Iterator[ValidationError]) -> None:
         try:
-            problems = dict.fromkeys(map(explain, islice(errors, _MOST_PROBLEMS)))
+            problems = dict.fromkeys(
+                islice((text for error in errors for text in explain(error)), _MOST_PROBLEMS)
+            )
         except Exception as error:  # a runaway pattern, or a schema that only refers to itself
             raise InvalidArguments(f"The tool could not check them ({type(error).__name__}).") from error
         if problems:
             raise InvalidArguments(" ".join(problems))
+
+
+def _named_file(value: str | File) -> File:
+    return value if isinstance(value, File) else File.from_id(value)
+
+
+def _filled_file(value: str | File) -> File:
+    """An id that a hook or `fill` gives is only text, and must not be sent in place of the bytes."""
+    if not (isinstance(value, File) and value.filled):
+        raise InvalidArguments("A file to upload must be one that the call's own arguments name.")
+    return value
 
 
 def refuse_long_fractions(args: JsonObject) -> None:
@@ -180,23 +214,3 @@ def _portable_names(fields: JsonObject) -> dict[str, str]:
                 ours += "_"
         names[ours] = theirs
     return names
-
-
-def explain(error: Any, what: str = "an argument of this tool") -> str:
-    """The rejected value is left out: the model has it, and it may be sensitive."""
-    if error.context and len((inner := best_match([error])).absolute_path) > len(error.absolute_path):
-        error = inner
-    path = [str(step) for step in error.absolute_path]
-    where = ".".join(path) or "arguments"
-    if error.validator == "required":
-        missing = (name for name in error.validator_value if name not in error.instance)
-        return " ".join(f"{'.'.join([*path, name])}: is required." for name in missing)
-    if error.validator == "additionalProperties":
-        known = error.schema.get("properties", {})
-        extra = next(name for name in error.instance if name not in known)
-        place = ".".join([*path, extra])
-        return f"{place}: is not {what}. Allowed: {', '.join(known) or 'none'}."
-    if not path or error.validator is None:
-        return f"{where}: must meet {compact({error.validator or 'schema': error.validator_value})[:400]}."
-    rules = {key: value for key, value in error.schema.items() if key != "description"}
-    return f"{where}: does not meet its {error.validator}. Allowed: {allowed(rules, {})}"

@@ -22,8 +22,11 @@ from counterfoil.core.errors import ContractError, SetupError
 from counterfoil.core.failures import Code
 from counterfoil.core.values import Json, JsonObject, compact, visible
 from counterfoil.imports import yaml_text
-from counterfoil.imports.credentials import VARIABLE, credential_in_command, stores_credential
+from counterfoil.imports.credentials import SUPPLIED, VARIABLE, credential_in_command, stores_credential
 from counterfoil.imports.yaml_text import Document
+
+FORM = "application/x-www-form-urlencoded"
+MULTIPART = "multipart/form-data"
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _NAME_IT = "it looks like a credential, and the file is to be committed. Write ${NAME} to name a variable"
@@ -92,6 +95,10 @@ def _no_credential(settings: dict[str, str]) -> dict[str, str]:
     return settings
 
 
+def _token_url(url: str) -> str:
+    return _address(url) if url.startswith("/") else _url(url)
+
+
 def _command(words: list[str]) -> list[str]:
     if credential_in_command(words):
         raise ValueError(f"one of its words: {_NAME_IT}")
@@ -140,7 +147,7 @@ class _Empty(ValueError):
 
 
 def _variable(text: str) -> str:
-    if not VARIABLE.fullmatch(text):
+    if not (VARIABLE.fullmatch(text) or SUPPLIED.fullmatch(text)):
         raise ValueError(_NAME_IT)
     return text
 
@@ -182,15 +189,44 @@ class Mcp(Section):
         return self
 
 
+Secret = Annotated[str, AfterValidator(_variable)]
+
+
+class OAuth(Section):
+    """With a refresh token, access tokens come from that. Without one, from the client's own credentials."""
+
+    token_url: Annotated[str, AfterValidator(_token_url)]  # a path is on the service's own host
+    client_id: Text
+    client_secret: Secret | None = None
+    refresh_token: Secret | None = None
+    access_token: Secret | None = None
+    scopes: Names = []
+    secret_in: Literal["header", "body"] = "header"
+    parameters: Settings = {}
+
+    @model_validator(mode="after")
+    def _has_a_grant(self) -> Self:
+        if not (self.client_secret or self.refresh_token):
+            raise ValueError("give client_secret, refresh_token or both")
+        return self
+
+
 class OpenApi(Section):
     url: Url
     spec: Annotated[str, AfterValidator(_address)] | None = None
     headers: Settings = {}
     query: Settings = {}
+    oauth: OAuth | None = None
     idempotency_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
     slashes_in_paths: bool = False
     tags: Names = []
     operations: Names = []
+
+    @model_validator(mode="after")
+    def _one_authorization(self) -> Self:
+        if self.oauth and "authorization" in map(str.lower, self.headers):
+            raise ValueError("oauth sets the Authorization header. Remove that header, or oauth")
+        return self
 
 
 class Tier(Section):
@@ -305,7 +341,16 @@ class Place(Section):
     name: str
     to: Literal["path", "query", "header", "cookie", "field", "body"]
     style: Literal[
-        "form", "simple", "label", "matrix", "spaceDelimited", "pipeDelimited", "deepObject", "json"
+        "form",
+        "simple",
+        "label",
+        "matrix",
+        "spaceDelimited",
+        "pipeDelimited",
+        "tabDelimited",
+        "deepObject",
+        "json",
+        "file",
     ]
     explode: bool = False
 
@@ -316,6 +361,12 @@ class Route(Section):
     media: str | None = None
     key_header: str | None = None
     places: dict[str, Place] = {}
+    reply_headers: list[str] = []
+    downloads: str | None = None  # the media types of a reply that is always a file
+
+    @property
+    def uploads(self) -> list[str]:
+        return [argument for argument, place in self.places.items() if place.style == "file"]
 
 
 class Definition(Section):

@@ -14,6 +14,8 @@ from counterfoil.core.redaction import Secrets
 from counterfoil.tools.http import CREDENTIAL_NAME
 
 VARIABLE = re.compile(r"\$\{(plain:)?([A-Za-z_][A-Za-z0-9_]*)\}")
+SUPPLIED = re.compile(r"\$\{(plain:)?(credentials\.[A-Za-z0-9_-]+)\}")  # by the app's function, for each call
+_EITHER = re.compile(f"{VARIABLE.pattern}|{SUPPLIED.pattern}")
 _PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 _NO_SECRET = re.compile(r"|true|false|none|oauth|[./~].*\.\w+", re.IGNORECASE)  # a switch, or a key's file
 
@@ -25,7 +27,7 @@ def stores_credential(name: str, value: str) -> bool:
         text for key, text in named if CREDENTIAL_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key))
     ]
     return any(
-        not (VARIABLE.search(text) or _NO_SECRET.fullmatch(text))
+        not (_EITHER.search(text) or _NO_SECRET.fullmatch(text))
         for text in (*suspects, *_PASSWORD_IN_URL.findall(value))
     )
 
@@ -38,10 +40,17 @@ def credential_in_command(command: list[str]) -> bool:
 
 
 class Credentials(Secrets):
-    """Expands variables, and remembers their values so as to hide them. `${plain:NAME}` is no secret."""
+    """Expands variables, and remembers their values so as to hide them. `${plain:NAME}` is no secret.
+
+    `${credentials.NAME}` is one of the values `supplied` for a call. Outside a call it stays as it is.
+    """
+
+    def __init__(self, supplied: Mapping[str, str] | None = None) -> None:
+        super().__init__()
+        self._supplied = supplied
 
     def expand(self, text: str) -> str:
-        return VARIABLE.sub(self._value, text)
+        return (VARIABLE if self._supplied is None else _EITHER).sub(self._value, text)
 
     def expand_all(self, settings: Mapping[str, str]) -> dict[str, str]:
         return {name: self.expand(text) for name, text in settings.items()}
@@ -76,8 +85,11 @@ class Credentials(Secrets):
                 logger.removeFilter(redact)
 
     def _value(self, variable: re.Match[str]) -> str:
-        is_plain, name = variable.groups()
-        if not (value := os.environ.get(name, "").strip()):
+        is_plain, name = variable.groups()[:2] if variable[2] else variable.groups()[2:]
+        if own := name.partition(".")[2]:
+            if not (value := str((self._supplied or {}).get(own) or "").strip()):
+                raise SetupError(f"This person has no {own} for this service.")
+        elif not (value := os.environ.get(name, "").strip()):
             raise SetupError(f"The environment variable {name} is not set. Set it and start again.")
         if not is_plain:
             passwords = _PASSWORD_IN_URL.findall(value)

@@ -5,13 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from urllib.parse import quote, urlencode
 
-from counterfoil.core.values import Json, JsonObject, compact
-from counterfoil.imports.contract_file import Place, Route
-from counterfoil.imports.openapi import FORM
+import httpx
+
+from counterfoil.core.files import File
+from counterfoil.core.values import Json, JsonObject, compact, digest, plain
+from counterfoil.imports.contract_file import FORM, MULTIPART, Place, Route
 from counterfoil.imports.references import as_text
 from counterfoil.tools.arguments import InvalidArguments
 
-_SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
+_SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
+
+Part = tuple[str, tuple[str | None, bytes, str | None]]  # its field, then its file name, bytes and type
 
 
 @dataclass
@@ -26,22 +30,14 @@ class Encoded:
 def encode(route: Route, args: JsonObject, *, slashes: bool = False) -> Encoded:
     """Raises InvalidArguments for a value that would be read as something else."""
     request = Encoded()
-    is_form = (route.media or "").startswith(FORM)
     segments: dict[str, str] = {}
-    form: list[tuple[str, str]] = []
-    document: Json = {}
+    body: list[tuple[Place, Json]] = []
     for argument, value in args.items():
         place = route.places[argument]
         if place.to == "path":
             segments[place.name] = _segment(argument, place, value, slashes)
-        elif place.to in ("field", "body") and not is_form:
-            document = value if place.to == "body" else document | {place.name: value}
-        elif place.to == "field":
-            form += _pairs(place, value)
-        elif place.to == "body":
-            if not isinstance(value, dict):
-                raise InvalidArguments(f"{argument}: must be an object.")
-            form += (pair for name, item in value.items() for pair in _bracketed(_key(argument, name), item))
+        elif place.to in ("field", "body"):
+            body.append((place, value))
         elif value is None:
             continue
         elif place.to == "query":
@@ -56,14 +52,72 @@ def encode(route: Route, args: JsonObject, *, slashes: bool = False) -> Encoded:
         elif place.to == "cookie":
             request.cookies += (f"{quote(name, '')}={quote(text, '')}" for name, text in _pairs(place, value))
         else:
-            text = request.headers[place.name] = ",".join(_items(place, value))
+            text = request.headers[place.name] = _SEPARATORS.get(place.style, ",").join(_items(place, value))
             if not (text.isascii() and text.isprintable() and text == text.strip()):
                 raise InvalidArguments(f"{argument}: must be printable ASCII, with no space at either end.")
     request.path = re.sub(r"\{([^{}]*)\}", lambda name: segments.get(name[1], name[0]), route.path)
     if route.media:
-        request.headers["Content-Type"] = route.media
-        request.body = (urlencode(form) if is_form else compact(document)).encode()
+        request.headers["Content-Type"], request.body = _body(route.media, body)
     return request
+
+
+def _body(media: str, values: list[tuple[Place, Json]]) -> tuple[str, bytes]:
+    whole = [value for place, value in values if place.to == "body"]
+    if whole and isinstance(file := whole[0], File):
+        return file.media_type if "*" in media else media, file.data
+    if media.startswith(MULTIPART):
+        return _multipart(list(_fields(values, "form")))
+    if media.startswith(FORM):
+        return media, urlencode(
+            [pair for field in _fields(values, "deepObject") for pair in _pairs(*field)]
+        ).encode()
+    if not re.search(r"[/+]json\b", media):
+        return media, "".join(map(_text, whole)).encode()
+    return media, compact(whole[0] if whole else {place.name: value for place, value in values}).encode()
+
+
+def _fields(values: list[tuple[Place, Json]], style: str) -> Iterator[tuple[Place, Json]]:
+    """The fields of a form. Those of a body that is one argument are written in this style."""
+    for place, value in values:
+        if place.to == "field":
+            yield place, value
+        elif isinstance(value, dict):
+            how = {"to": "field", "style": style}
+            yield from (
+                (place.model_copy(update=how | {"name": _key("body", name)}), value[name]) for name in value
+            )
+        else:
+            raise InvalidArguments("body: must be an object.")
+
+
+def _multipart(fields: list[tuple[Place, Json]]) -> tuple[str, bytes]:
+    # Files come last, as servers that stream them require. A resend has the same boundary and bytes.
+    parts = [
+        part
+        for field in sorted(fields, key=lambda field: field[0].style == "file")
+        for part in _parts(*field)
+    ]
+    boundary = digest(plain([value for _, value in fields]))
+    media = f"{MULTIPART}; boundary={boundary}"
+    written = httpx.Request("POST", "/", headers={"Content-Type": media}, files=parts).read()
+    return media, written or f"--{boundary}--\r\n".encode()
+
+
+def _parts(place: Place, value: Json) -> Iterator[Part]:
+    if value is None:
+        return
+    if place.style == "deepObject" or (
+        place.style not in ("json", "file") and not place.explode and not isinstance(value, dict)
+    ):
+        yield from ((name, (None, text.encode(), None)) for name, text in _pairs(place, value))
+        return
+    for item in value if isinstance(value, list) and place.style != "json" else [value]:
+        if isinstance(item, File):
+            yield place.name, (item.name, item.data, item.media_type)
+        elif place.style == "json" or isinstance(item, dict | list):
+            yield place.name, (None, compact(item).encode(), "application/json")
+        else:
+            yield place.name, (None, _text(item).encode(), None)
 
 
 def _segment(argument: str, place: Place, value: Json, slashes: bool) -> str:
@@ -80,7 +134,7 @@ def _segment(argument: str, place: Place, value: Json, slashes: bool) -> str:
         return "." + ("." if place.explode else ",").join(escaped)
     if place.style == "matrix":
         return f";{place.name}=" + (f";{place.name}=" if place.explode else ",").join(escaped)
-    return ",".join(escaped)
+    return quote(_SEPARATORS.get(place.style, ","), safe=",").join(escaped)
 
 
 def _text(value: Json) -> str:

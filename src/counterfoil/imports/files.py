@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from counterfoil.core.files import ID_SCHEMA, File
 from counterfoil.core.values import Json, JsonObject
-from counterfoil.tools.arguments import subschemas
+from counterfoil.tools.schemas import subschemas
 
 
 def ask_for_ids(schema: JsonObject, names: Collection[str]) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
@@ -18,8 +19,10 @@ from counterfoil.imports import advice, contract_file, contract_text, load, open
 from counterfoil.imports.arguments import SchemaArguments
 from counterfoil.imports.contract_file import ContractFile, Mcp, OpenApi, suggestion
 from counterfoil.imports.credentials import VARIABLE, Credentials
+from counterfoil.imports.description import DescriptionFiles, is_url
 from counterfoil.imports.schema import Unsupported
 from counterfoil.imports.server import Listing, differences
+from counterfoil.tools.http import CREDENTIAL_NAME
 
 S = TypeVar("S", Mcp, OpenApi)
 
@@ -38,6 +41,7 @@ class Report:
     )  # writes that do not state it, and why they should
     reconciler_gaps: list[str] = field(default_factory=list)
     variables: list[str] = field(default_factory=list)
+    sign_in: str = ""  # which of the description's security schemes was chosen
     mistake: str | None = None  # an edit that no longer fits the server
 
 
@@ -84,35 +88,48 @@ def import_openapi(
     job = _Import(out, "openapi")
     if location:
         job.set(
-            spec=location
-            if openapi.is_url(location)
-            else os.path.relpath(Path(location).resolve(), job.path.parent)
+            spec=location if is_url(location) else os.path.relpath(Path(location).resolve(), job.path.parent)
         )
     if not (stored := job.settings.get("spec")):
         raise SetupError("Give the OpenAPI description to import: a file or a URL.")
     source, folder = (location, Path()) if location else (stored, job.path.parent)
-    described = openapi.Spec(openapi.fetch(source, folder), source)
-    if tags or operations:
-        _refuse_unmatched(described, tags, operations)
-        job.set(tags=list(tags) or None, operations=list(operations) or None)
-    job.set(url=url or job.settings.get("url") or described.base_url())
-    if not (url or job.before or openapi.is_url(job.settings["url"])):
-        raise SetupError(f"{described.location} does not say where the service is. Add --url.")
-    if idempotency_header:
-        job.set(idempotency_header=idempotency_header)
-    job.extend(headers=headers)
+    with closing(DescriptionFiles(source, folder)) as files:
+        described = openapi.Spec(files)
+        if tags or operations:
+            _refuse_unmatched(described, tags, operations)
+            job.set(tags=list(tags) or None, operations=list(operations) or None)
+        job.set(url=url or job.settings.get("url") or described.base_url())
+        if not (url or job.before or is_url(job.settings["url"])):
+            raise SetupError(f"{described.location} does not say where the service is. Add --url.")
+        if idempotency_header:
+            job.set(idempotency_header=idempotency_header)
+        job.extend(headers=headers)
+        return _import_operations(job, described)
+
+
+def _import_operations(job: "_Import", described: openapi.Spec) -> Report:
     settings = job.checked(OpenApi)
     chosen = [
         name
         for name, one in described.operations.items()
         if _is_chosen(one, settings.tags, settings.operations)
     ]
-    if not (job.before or headers):
-        job.set(**_sign_in(described.security_schemes(chosen), job.path))
-    listing = described.listing(list(dict.fromkeys([*job.reviewed, *chosen])))
+    sign_in = ""
+    if not (job.before or any(map(CREDENTIAL_NAME.search, settings.headers))):
+        choice = described.sign_in(chosen, prefix=job.path.name.partition(".")[0])
+        if set(map(str.lower, choice.settings.get("headers", ()))).isdisjoint(
+            map(str.lower, settings.headers)
+        ):
+            job.extend(**choice.settings)
+            sign_in = choice.reason
+    listing = described.listing(list(dict.fromkeys([*job.reviewed, *chosen])), settings.url)
     listing.skipped |= described.unreadable
     job.path.parent.mkdir(parents=True, exist_ok=True)
-    return job.finish(listing, chosen, trust_hints=True, unclear=partial(advice.unclear_operation, described))
+    report = job.finish(
+        listing, chosen, trust_hints=True, unclear=partial(advice.unclear_operation, described)
+    )
+    report.sign_in = sign_in
+    return report
 
 
 def _is_chosen(operation: openapi.Operation, tags: Sequence[str], patterns: Sequence[str]) -> bool:
@@ -129,24 +146,6 @@ def _refuse_unmatched(described: openapi.Spec, tags: Sequence[str], patterns: Se
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in operations):
             raise SetupError(f"No operation is named {pattern}. {suggestion(pattern, list(operations))}")
-
-
-def _sign_in(schemes: list[JsonObject], path: Path) -> JsonObject:
-    """Settings that name a variable for each credential which the description asks for."""
-    found: JsonObject = {}
-    for scheme in schemes:
-        where, name, form = scheme.get("in"), str(scheme.get("name")), "{}"
-        word = name.lower().removeprefix("x-")
-        if scheme.get("type") != "apiKey":
-            basic = str(scheme.get("scheme")).lower() == "basic"
-            name, form, word = "Authorization", *(("Basic {}", "login") if basic else ("Bearer {}", "token"))
-        elif where == "cookie":
-            name, form = "Cookie", name.replace("{", "").replace("}", "") + "={}"
-        variable = re.sub(r"[^A-Z0-9]+|^(?=[0-9])", "_", f"{path.name.partition('.')[0]}_{word}".upper())
-        found.setdefault("query" if where == "query" else "headers", {})[name] = form.format(
-            f"${{{variable}}}"
-        )
-    return found
 
 
 class _Import:

@@ -11,11 +11,21 @@ from typing import Any
 from counterfoil.core.contract import Approval
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
-from counterfoil.core.values import Json, visible
+from counterfoil.core.values import Json, JsonObject, compact, visible
 from counterfoil.imports import contract_file, yaml_text
+from counterfoil.imports.access import SaveTokens, Supply
 from counterfoil.imports.advice import reconciler_gaps
 from counterfoil.imports.arguments import SchemaArguments, refuse_long_fractions
-from counterfoil.imports.contract_file import Entry, Hook, Reconciler, Settlement, suggestion
+from counterfoil.imports.contract_file import (
+    Definition,
+    Entry,
+    Hook,
+    OpenApi,
+    Reconciler,
+    Settlement,
+    suggestion,
+)
+from counterfoil.imports.credentials import SUPPLIED
 from counterfoil.imports.encoding import encode
 from counterfoil.imports.reconciler import reconciler_function
 from counterfoil.imports.references import FORGOTTEN_BRACES, OF_THE_CALL, references, texts
@@ -31,11 +41,18 @@ from counterfoil.tools.undo import undo_name
 log = logging.getLogger(__name__)
 
 
-def load_tools(path: str | Path) -> list[Tool]:
-    """The tools of a contract file. A relative path starts at the folder of the file that calls this."""
+def load_tools(
+    path: str | Path, *, credentials: Supply | None = None, save_tokens: SaveTokens | None = None
+) -> list[Tool]:
+    """The tools of a contract file. A relative path starts at the folder of the file that calls this.
+
+    `credentials(principal)` gives the values of the file's `${credentials.NAME}`, before each request.
+    `save_tokens(principal, tokens)` is told when an OAuth service has replaced a refresh token.
+    """
     folder = Path(inspect.currentframe().f_back.f_code.co_filename).parent  # type: ignore[union-attr]
     whole = (folder / path).resolve()
     loader = _Loader(yaml_text.parse(contract_file.read(whole), str(whole)), whole)
+    loader.sign_in_with(credentials, save_tokens)
     tools = loader.tools()
     for gap in reconciler_gaps(loader.file.tools):
         log.warning("%s: %s", whole.name, visible(gap))
@@ -52,6 +69,22 @@ def build(text: str, path: Path) -> list[Tool]:
     return _Loader(yaml_text.parse(text, str(path)), path).tools()
 
 
+def _not_asking_for_settings(definition: Definition, service: OpenApi | None) -> JsonObject:
+    """The schema, in which a parameter that the file's `headers` or `query` sets is not required."""
+    if not (service and definition.http and "required" in definition.arguments):
+        return definition.arguments
+    ours = {
+        *(("header", name.lower()) for name in service.headers),
+        *(("query", name.lower()) for name in service.query),
+    }
+    set_by_us = [
+        name for name, place in definition.http.places.items() if (place.to, place.name.lower()) in ours
+    ]
+    return definition.arguments | {
+        "required": [name for name in definition.arguments["required"] if name not in set_by_us]
+    }
+
+
 class _Loader:
     def __init__(self, document: yaml_text.Document, path: Path) -> None:
         self.document = document
@@ -65,6 +98,26 @@ class _Loader:
             assert self.file.mcp
             self.server = McpServer(path, self.file.mcp, self.file.imported)
         self.remotes = {name: self._remote(name, entry) for name, entry in self.file.tools.items()}
+
+    def sign_in_with(self, supply: Supply | None, save_tokens: SaveTokens | None) -> None:
+        service, kind = self.file.openapi, "openapi" if self.file.openapi else "mcp"
+        named = [key for key, value in self.document.data[kind].items() if SUPPLIED.search(compact(value))]
+        for key in (key for key in named if not service or key not in ("headers", "query", "oauth")):
+            raise self.document.error(
+                (kind, key), "${credentials.NAME} is for headers, query and oauth under openapi:."
+            )
+        if named and not callable(supply):
+            problem = (
+                "it names ${credentials.NAME}. Give load_tools credentials=, a function of the principal."
+            )
+            raise self.document.error((kind, named[0]), problem)
+        if supply and not named:
+            problem = "no setting names ${credentials.NAME}, so all would share one login. Name it."
+            raise self.document.error((kind,), problem)
+        if save_tokens and not (service and service.oauth and service.oauth.refresh_token):
+            raise self.document.error((kind,), "save_tokens needs `oauth:` with a refresh_token. Add that.")
+        if isinstance(self.server, Service):
+            self.server.sign_in.supply, self.server.sign_in.save_tokens = supply, save_tokens
 
     def tools(self) -> list[Tool]:
         tools = [self._tool(name, remote) for name, remote in self.remotes.items()]
@@ -88,10 +141,11 @@ class _Loader:
             check = partial(encode, definition.http, slashes=service.slashes_in_paths)
         try:
             arguments = SchemaArguments(
-                definition.arguments,
+                _not_asking_for_settings(definition, service),
                 hidden=list(entry.fill),
                 sensitive=entry.sensitive,
                 files=entry.files,
+                uploads=definition.http.uploads if definition.http else (),
                 check=check,
             )
         except Unsupported as error:
@@ -151,7 +205,7 @@ class _Loader:
                 elif isinstance(hook, Settlement):
                     tool.settlement(settlement_function(hook, remote, target))
                 else:
-                    getattr(tool, kind)(hook_function(hook, target))
+                    getattr(tool, kind)(hook_function(hook, remote, target))
             if kind == "undo":  # the app makes a tool of this hook
                 self.server.needs[undo_name(name)] = [target.origin]
         with self._blame(name):
@@ -225,7 +279,9 @@ class _Loader:
         known = [*OF_THE_CALL, *(f"principal.{name}" for name in Principal.model_fields)]
         known += (f"args.{name}" for name in owner.arguments.schema["properties"])
         known += ["resource"] if owner.entry.resource and place[1] in ("fill", "preview", "undo") else []
-        known += {"undo": ["result"], "settlement": ["result", "reference"]}.get(str(place[1]), [])
+        known += {"undo": ["result", "reference"], "settlement": ["result", "reference"]}.get(
+            str(place[1]), []
+        )
         for path in references(template):
             if not any(path.startswith(f"{start}.") for start in known):
                 self._require(place, path, known, "known here")

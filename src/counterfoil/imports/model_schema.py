@@ -5,7 +5,8 @@ still enforced, because arguments must meet the full schema as well.
 """
 
 from counterfoil.core.values import Json, JsonObject, compact
-from counterfoil.imports.schema import NUMBERS, Unsupported, fields_of, parts, types_of
+from counterfoil.imports.schema import NUMBERS, Unsupported, fields_of, parts
+from counterfoil.tools.schemas import types_of
 
 MOST_BYTES = 40_000
 _DEPTHS = (12, 8, 6, 4, 3, 2, 1)
@@ -95,6 +96,10 @@ class _View:
                 {"additionalProperties": self._node(rest, level + 1, path)} if isinstance(rest, dict) else {}
             )
         fields = {name: field for name, field in fields.items() if field is not False}
+        if top:  # only a nested record is named by its read-only id
+            fields = {
+                name: field for name, field in fields.items() if field is True or "readOnly" not in field
+            }
         for name in (name for member in everyone for name in member.get("required", ())):
             fields.setdefault(name, {})
         return {

@@ -1,17 +1,21 @@
 """An imported tool's function, and its hooks, which are calls to other tools of the same file."""
 
+import re
 from dataclasses import dataclass
+from urllib.parse import unquote, urlsplit
 
 from counterfoil.core.contract import Contract
 from counterfoil.core.failures import Code, ToolError
-from counterfoil.core.values import Json, JsonObject
-from counterfoil.imports.arguments import SchemaArguments
+from counterfoil.core.values import Json, JsonObject, field_at, plain
+from counterfoil.imports import reply_headers
+from counterfoil.imports.arguments import SchemaArguments, WithDefaults
 from counterfoil.imports.contract_file import Entry, Hook
 from counterfoil.imports.references import REFERENCE, Missing, at, facts, keep, references, resolve
 from counterfoil.imports.server import Request, Server
 from counterfoil.tools.arguments import InvalidArguments
 from counterfoil.tools.http import action_of
 from counterfoil.tools.replies import Expectations, Reply
+from counterfoil.tools.success import id_of
 from counterfoil.tools.tool import Function, ToolContext
 
 
@@ -34,7 +38,26 @@ class Remote:
 
     async def call(self, args: JsonObject, ctx: ToolContext) -> Json:
         # `keep` would hide a refusal from the model.
-        return self.kept((await self.send(args, ctx, relied_on=bool(self.entry.keep))).body)
+        reply = await self.send(args, ctx, relied_on=bool(self.entry.keep))
+        if not (route := self.server.reviewed[self.origin].http):
+            return self.kept(reply.body)
+        cursor = [pages.header.lower()] if (pages := self.entry.pages) and pages.header else []
+        return reply_headers.with_headers(self.kept(reply.body), reply, [*route.reply_headers, *cursor])
+
+    def _to_send(self, args: JsonObject) -> JsonObject:
+        """An HTTP service gets only what was given, since its defaults may exclude one another.
+
+        The defaults that the books count on are sent, in case its description is wrong about them.
+        """
+        if not (isinstance(args, WithDefaults) and args.assumed and self.server.reviewed[self.origin].http):
+            return args
+        entry = self.entry
+        counted = {
+            path.partition(".")[0]
+            for path in (entry.amount, entry.currency, entry.party, *entry.unique_by)
+            if path
+        }
+        return {name: value for name, value in args.items() if name not in args.assumed or name in counted}
 
     def kept(self, result: Json) -> Json:
         return (keep(result, self.entry.keep) or {}) if self.entry.keep else result
@@ -44,7 +67,9 @@ class Remote:
     ) -> Reply:
         assert self.contract
         try:
-            complete = self.arguments.for_server(args | resolve(self.entry.fill, facts(args, ctx)))
+            complete = self.arguments.for_server(
+                self._to_send(args) | resolve(self.entry.fill, facts(args, ctx))
+            )
         except Missing as missing:
             code = Code.NOT_AUTHORIZED if str(missing).startswith("principal") else Code.PRECONDITION_FAILED
             raise ToolError(code, f"This tool needs {missing}, and this call has none.") from None
@@ -53,6 +78,7 @@ class Remote:
         request = Request(
             name=self.origin,
             args=complete,
+            principal=ctx.principal,
             key=ctx.idempotency_key,
             keyed=self.fills_key,
             seconds=self.contract.timeout.total_seconds(),
@@ -69,16 +95,25 @@ class Remote:
             pending=self.entry.pending,
             reference=self.entry.reference,
             errors=self.entry.errors,
-            sent=sent,
+            sent=plain(sent) if self.arguments.uploads else sent,
             action=self.action,
             relied_on=relied_on,
             trusts_text=self.server.flags_errors and self.entry.side_effect != "financial",
         )
 
 
-def hook_function(hook: Hook, target: Remote) -> Function:
+def id_in(reference: str | None) -> str | None:
+    """The reference itself or, if it is an address as a `Location` is, the last step of its path."""
+    if not (reference and re.match(r"/|https?://", reference)):
+        return reference
+    return unquote(urlsplit(reference).path.rstrip("/").rpartition("/")[2])
+
+
+def hook_function(hook: Hook, owner: Remote, target: Remote) -> Function:
     async def call_target(args: JsonObject, ctx: ToolContext) -> Json:
-        reply = await target.send(hook_arguments(hook, facts(args, ctx)), ctx, relied_on=True)
+        location = field_at(ctx.result, f"{reply_headers.FIELD}.location")
+        known = facts(args, ctx) | {"reference": id_of(ctx.result, owner.entry.reference) or id_in(location)}
+        reply = await target.send(hook_arguments(hook, known), ctx, relied_on=True)
         result = target.kept(reply.body)
         try:
             return at(result, hook.at)

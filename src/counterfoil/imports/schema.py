@@ -1,11 +1,14 @@
-"""Others' schemas, in any common dialect, as self-contained JSON Schema 2020-12. Nothing is fetched."""
+"""Others' schemas, in any common dialect, as self-contained JSON Schema 2020-12."""
 
 import re
-from urllib.parse import unquote
+from collections.abc import Callable, Collection
+from functools import partial
 
 import regex
 
 from counterfoil.core.values import Json, JsonObject
+from counterfoil.imports.discriminators import Discriminators, without_branches
+from counterfoil.tools.schemas import target, trails, types_of
 
 _TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
 _ONE = (
@@ -31,10 +34,20 @@ _PLAIN: dict[str, tuple[type, ...]] = {
     "default": (object,),
 } | dict.fromkeys(NUMBERS, (int, float))
 _NOTES = ("description", "default", "x-sensitive")
+_KEPT_ID = object()
+_ID = re.compile(r"(?i:(.*[_.-])?(id|[gs]id|[gu]uid))|.*[a-z](Id|ID)")
 
 
 class Unsupported(ValueError):
     """Why a tool cannot be imported. The message ends a sentence about it."""
+
+
+class Description(dict[str, Json]):
+    """A document whose references may lead to other files, which `file` reads. No other document's may."""
+
+    def __init__(self, content: JsonObject, file: Callable[[str], Json]) -> None:
+        super().__init__(content)
+        self.file = file
 
 
 def follow(document: Json, node: Json) -> Json:
@@ -42,23 +55,18 @@ def follow(document: Json, node: Json) -> Json:
     for _ in range(50):
         if not (isinstance(node, dict) and "$ref" in node):
             return node
-        target, beside = _target(document, node["$ref"]), {k: v for k, v in node.items() if k != "$ref"}
-        node = target | beside if isinstance(target, dict) else target
+        found, beside = _target(document, node["$ref"]), {k: v for k, v in node.items() if k != "$ref"}
+        node = found | beside if isinstance(found, dict) else found
     raise Unsupported("its $refs go round in a circle")
 
 
 def _target(document: Json, ref: str) -> Json:
-    if not str(ref).startswith("#"):
+    file, _, pointer = str(ref).partition("#")
+    if file and not isinstance(document, Description):
         raise Unsupported(f"its $ref {ref!r} leads outside the document, and nothing is fetched")
-    try:
-        if ref != "#" and not ref.startswith("#/"):
-            raise KeyError(ref)
-        for step in ref.split("/")[1:]:
-            key = unquote(step).replace("~1", "/").replace("~0", "~")
-            document = document[int(key) if isinstance(document, list) else key]
-    except (LookupError, TypeError, ValueError):
-        raise Unsupported(f"its $ref {ref!r} leads nowhere") from None
-    return document
+    if (found := target(f"#{pointer}", document.file(file) if file else document)) is None:
+        raise Unsupported(f"its $ref {ref!r} leads nowhere")
+    return found
 
 
 def bundle(schema: Json, document: Json = None, *, of_result: bool = False) -> JsonObject:
@@ -78,26 +86,39 @@ class _Bundler:
     def __init__(self, document: Json, of_result: bool) -> None:
         self.of_result = of_result
         self.document = document
-        self.names: dict[str, str] = {}
-        self.waiting: list[str] = []
+        self.discriminators = Discriminators(document, partial(_target, document))
+        self.names: dict[tuple[str, bool], str] = {}  # by reference, and whether a subtype inherits from it
+        self.waiting: list[tuple[str, bool]] = []
+        self.nullable = "x-nullable" if isinstance(document, dict) and "swagger" in document else "nullable"
 
     def definitions(self) -> JsonObject:
         found = {}
         while self.waiting:
-            ref = self.waiting.pop()
-            found[self.names[ref]] = self.convert(_target(self.document, ref))
+            ref, inherited = key = self.waiting.pop()
+            node = (
+                without_branches(_target(self.document, ref))
+                if inherited
+                else self.discriminators.as_union(ref)
+            )
+            found[self.names[key]] = self.convert(node)
         return found
 
-    def convert(self, node: Json) -> Json:
+    def convert(self, node: Json, theirs: Collection[str] = (), *, inherited: bool = False) -> Json:
+        """`theirs` are the fields that a schema around this one, by `allOf`, says are the server's to set."""
         if isinstance(node, bool):
             return node
         if not isinstance(node, dict):
             raise Unsupported(f"its schema has {str(node)[:40]!r} where a schema belongs")
-        node = _modern(node) if self.of_result else self._writable(_modern(node))
+        written, node = node, _modern(node)
+        if not self.of_result:
+            self._leave_out(node, theirs := {*theirs, *self._read_only(node)})
         out: JsonObject = {}
         for key, value in node.items():
             if key in ("$ref", "$dynamicRef", "$recursiveRef"):
-                out["$ref"] = f"#/$defs/{self._name(value)}"
+                out["$ref"] = f"#/$defs/{self._name(value, inherited)}"
+            elif key == "allOf" and isinstance(value, list) and value:
+                is_parent = partial(self.discriminators.is_parent_of, node=written)
+                out[key] = [self.convert(item, theirs, inherited=is_parent(item)) for item in value]
             elif key in _ONE:
                 out[key] = self.convert(value)
             elif key in _LISTS and isinstance(value, list) and value:
@@ -110,33 +131,51 @@ class _Bundler:
                 raise Unsupported(f"its schema has {key}: {str(value)[:40]!r}, which means nothing")
         if node.get("x-sensitive") or node.get("format") == "password":
             out["x-sensitive"] = True
+        if node.get("readOnly") is _KEPT_ID:
+            out["readOnly"] = True
+        if discriminator := self.discriminators.of_union(node):
+            out["discriminator"] = discriminator
         _check(out)
-        return _or_null(out) if node.get("nullable") is True else out
+        return _or_null(out) if node.get(self.nullable) is True else out
 
-    def _name(self, ref: Json) -> str:
+    def _name(self, ref: Json, inherited: bool) -> str:
         follow(self.document, {"$ref": ref})
-        if ref not in self.names:
+        if (key := (ref, inherited)) not in self.names:
             name = re.sub(r"[^A-Za-z0-9_.-]", "_", ref.rpartition("/")[2])
             while name in self.names.values():
                 name += "_"
-            self.names[ref] = name
-            self.waiting.append(ref)
-        return self.names[ref]
+            self.names[key] = name
+            self.waiting.append(key)
+        return self.names[key]
 
-    def _writable(self, node: JsonObject) -> JsonObject:
-        """A `readOnly` field is the server's to set, even where it is listed as required."""
-        fields = node.get("properties")
-        if not isinstance(fields, dict):
-            return node
-        theirs = [
+    def _read_only(self, node: Json) -> set[str]:
+        """The `readOnly` fields of a schema, and of those that it extends."""
+        members = self.discriminators.ancestry(node)
+        return {
             name
-            for name, field in fields.items()
-            if isinstance(target := follow(self.document, field), dict) and target.get("readOnly") is True
-        ]
-        node["properties"] = {name: field for name, field in fields.items() if name not in theirs}
+            for member in members
+            if isinstance(member.get("properties"), dict)
+            for name, field in member["properties"].items()
+            if isinstance(found := follow(self.document, field), dict) and found.get("readOnly") is True
+        }
+
+    def _leave_out(self, node: JsonObject, theirs: Collection[str]) -> None:
+        """A `readOnly` field is the server's to set, even where it is listed as required.
+
+        An id stays, as an optional field: `vendor: {id: ...}` is how a request names another record.
+        """
         if isinstance(node.get("required"), list):
             node["required"] = [name for name in node["required"] if name not in theirs]
-        return node
+        if not (theirs and isinstance(fields := node.get("properties"), dict)):
+            return
+        node["properties"] = {}
+        for name, field in fields.items():
+            found = follow(self.document, field)
+            if not (isinstance(found, dict) and found.get("readOnly") is True):
+                node["properties"][name] = field
+            elif _ID.fullmatch(name) and (kinds := {"string", "integer"}.intersection(types_of(found))):
+                notes = {key: found[key] for key in ("description", "x-sensitive") if key in found}
+                node["properties"][name] = notes | {"type": max(kinds), "readOnly": _KEPT_ID}
 
 
 def _modern(old: JsonObject) -> JsonObject:
@@ -152,11 +191,6 @@ def _modern(old: JsonObject) -> JsonObject:
             key = "dependentRequired" if isinstance(need, list) else "dependentSchemas"
             node[key] = node.get(key, {}) | {name: need}
     return node
-
-
-def types_of(node: JsonObject) -> list[str]:
-    kind = node.get("type", [])
-    return kind if isinstance(kind, list) else [kind]
 
 
 def _check(node: JsonObject) -> None:
@@ -184,16 +218,16 @@ def _or_null(node: JsonObject) -> JsonObject:
     return notes | {"anyOf": [node, {"type": "null"}]}
 
 
-def parts(node: Json, root: JsonObject, seen: tuple[str, ...] = ()) -> list[JsonObject]:
+def parts(node: Json, root: JsonObject) -> list[JsonObject]:
     """Every schema that a value must meet because of this one: itself, its `$ref`, its `allOf`."""
-    if not isinstance(node, dict):
-        return []
-    found = [{key: value for key, value in node.items() if key not in ("$ref", "allOf", "$defs")}]
-    if ref := node.get("$ref"):
-        if ref in seen or len(seen) > 8:
-            raise Unsupported("its schema extends itself, or extends others more than 8 deep")
-        found += parts(_target(root, ref), root, (*seen, ref))
-    return found + [part for member in node.get("allOf", ()) for part in parts(member, root, seen)]
+    found = []
+    for trail in trails(node, root, ["allOf"]):
+        if isinstance(part := trail[-1], dict):
+            followed = [step["$ref"] for step in trail if "$ref" in step]
+            if len(followed) > min(len(set(followed)), 9):
+                raise Unsupported("its schema extends itself, or extends others more than 8 deep")
+            found.append({key: value for key, value in part.items() if key not in ("$ref", "allOf", "$defs")})
+    return found
 
 
 def fields_of(members: list[JsonObject]) -> tuple[JsonObject, list[str]]:

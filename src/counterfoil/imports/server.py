@@ -3,17 +3,22 @@
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 from counterfoil.core.errors import SetupError
 from counterfoil.core.failures import Code, ToolError
+from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json, JsonObject, visible
 from counterfoil.imports.contract_file import Definition
 from counterfoil.imports.credentials import Credentials
 from counterfoil.tools.replies import Expectations, Reply
+from counterfoil.tools.schemas import subschemas
 from counterfoil.tools.tool import Source
 
 log = logging.getLogger(__name__)
+
+_NO_DRIFT = {"http": {"reply_headers", "downloads"}}  # they change how a reply is read, not what a call does
 
 
 @dataclass
@@ -29,6 +34,7 @@ class Listing:
 class Request:
     name: str  # the server's
     args: JsonObject
+    principal: Principal
     key: str
     keyed: bool  # whether an argument carries the key
     seconds: float
@@ -47,9 +53,22 @@ def never_sent(reason: str) -> ToolError:
 def differences(old: Definition, new: Definition) -> list[str]:
     if old == new:
         return []
-    before, after = _unordered(old.model_dump()), _unordered(new.model_dump())
+    before, after = (_unordered(each.model_dump(exclude=_NO_DRIFT)) for each in (old, new))
+    if before["arguments"] == _as_first_stored(before["arguments"]):
+        after["arguments"] = _as_first_stored(after["arguments"])
     words = {"read_only": "read-only hint", "returns": "result schema", "http": "route"}
     return [words.get(name, name) for name in before if before[name] != after[name]]
+
+
+def _as_first_stored(schema: JsonObject) -> JsonObject:
+    """Without discriminators and read-only ids, which files of 0.1.0 lack. That lack is no drift."""
+    schema = deepcopy(schema)
+    for node in subschemas(schema):
+        node.pop("discriminator", None)
+        for name, each in list(node.get("properties", {}).items()):
+            if isinstance(each, dict) and each.get("readOnly"):
+                del node["properties"][name]
+    return schema
 
 
 def _unordered(value: Json, key: str = "") -> Json:

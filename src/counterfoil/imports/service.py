@@ -1,11 +1,12 @@
 """Calls to an HTTP service that an OpenAPI file describes."""
 
 import asyncio
-import hashlib
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import closing, nullcontext
 from contextvars import Context
+from dataclasses import replace
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
 from urllib.parse import urlencode
@@ -16,11 +17,13 @@ import httpx
 from counterfoil.core.errors import CounterfoilError, SetupError
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.values import visible
+from counterfoil.imports.access import Access, SignIn
 from counterfoil.imports.contract_file import Definition, OpenApi
+from counterfoil.imports.description import DescriptionFiles
 from counterfoil.imports.encoding import encode
-from counterfoil.imports.openapi import Spec, fetch
+from counterfoil.imports.openapi import Spec
 from counterfoil.imports.server import Listing, Request, Server, never_sent
-from counterfoil.tools.http import Exchange, same_origin
+from counterfoil.tools.http import Exchange, Files, same_origin
 from counterfoil.tools.replies import Reply
 
 log = logging.getLogger(__name__)
@@ -37,12 +40,12 @@ class Service(Server):
         self.settings = settings
         self.folder = path.parent
         self._listing: Listing | None = None
-        self._spec_digest = b""
+        self._files: DescriptionFiles | None = None
+        self.sign_in = SignIn(path.name, settings)
         self._fault = "It is still being read."
 
     def _open(self) -> None:
-        self._headers = self.credentials.headers(self.settings.headers)
-        self._query = self.credentials.expand_all(self.settings.query)
+        self.sign_in.fill_in(self.credentials)  # a variable that is not set holds the tools
         self._url = self.credentials.expand(self.settings.url).rstrip("/")
         self.credentials.expand(self.settings.spec or "")  # to hide its credential in httpx's log
         try:
@@ -61,6 +64,7 @@ class Service(Server):
 
     async def _close(self) -> None:
         self._checking.cancel()
+        await self.sign_in.tokens.finish()
         await self._client.aclose()
 
     def _check(self, patience: float) -> None:
@@ -72,10 +76,10 @@ class Service(Server):
         if not (spec := self.settings.spec):
             return
         try:
-            raw = fetch(spec, self.folder)
-            if (found := hashlib.sha256(raw).digest()) != self._spec_digest:
-                self._listing = Spec(raw, spec).listing(list(self.reviewed))
-                self._spec_digest = found
+            with closing(DescriptionFiles(spec, self.folder, self._files)) as files:
+                if not (self._files and files.is_same_as(self._files)):
+                    self._listing = Spec(files).listing(list(self.reviewed), self.settings.url)
+                    self._files = files
         except CounterfoilError as error:
             self._fault = visible(str(error))
             log.warning("%s cannot be checked for drift. %s", self.file_name, self._fault)
@@ -100,11 +104,30 @@ class Service(Server):
     async def _send(self, request: Request) -> Reply:
         if drift := self._drift(request.name, self._listing):
             raise never_sent(drift)
-        route = self.reviewed[request.name].http
+        deadline = time.monotonic() + request.seconds
+        # Signing in gives up well before the deadline, while "never sent" can still be said.
+        access = await self.sign_in.access(request.principal, request.seconds / 3)
+        try:
+            return await self._exchange(request, access, deadline)
+        except ToolError as error:
+            if error.failure.reason != "http_401":
+                raise
+            self.sign_in.reject(access)
+            if request.write and error.leaves_doubt:
+                raise
+            renewed = await self.sign_in.access(request.principal, (deadline - time.monotonic()) / 3)
+            if renewed == access:
+                raise
+        return await self._exchange(request, renewed, deadline)
+
+    async def _exchange(self, request: Request, access: Access, deadline: float) -> Reply:
+        route, seconds = self.reviewed[request.name].http, deadline - time.monotonic()
         assert route
         encoded = encode(route, request.args, slashes=self.settings.slashes_in_paths)
-        headers = httpx.Headers({"Accept": "application/json, */*;q=0.1"} | encoded.headers)
-        headers.update(self._headers)
+        headers = httpx.Headers(
+            {"Accept": route.downloads or "application/json, */*;q=0.1"} | encoded.headers
+        )
+        headers.update(access.headers)
         if encoded.cookies:
             headers["Cookie"] = "; ".join([*headers.get_list("Cookie"), *encoded.cookies])
         key_header = route.key_header or self.settings.idempotency_header
@@ -113,27 +136,31 @@ class Service(Server):
         elif route.key_header:  # a read that serves as a hook must not use up the write's key
             headers[route.key_header] = str(uuid4())
         query = urlencode(
-            [*(pair for pair in encoded.query if pair[0] not in self._query), *self._query.items()]
+            [*(pair for pair in encoded.query if pair[0] not in access.query), *access.query.items()]
         )
         url = self._url + encoded.path + (f"?{query}" if query else "")
         try:
             built = self._client.build_request(
                 route.method,
-                self._next_page(request.url) if request.url else url,
+                self._next_page(request.url, access.query) if request.url else url,
                 headers=headers,
                 content=encoded.body,
                 # Connecting gives up well before the deadline, while "never sent" can still be said.
-                timeout=httpx.Timeout(request.seconds, connect=request.seconds / 3),
+                timeout=httpx.Timeout(request.seconds, connect=max(seconds, 0.01) / 3),
             )
         except httpx.InvalidURL:
             raise ToolError(
                 Code.INVALID_ARGUMENTS, "The arguments make the URL too long. Send less."
             ) from None
         keyed = request.keyed or bool(key_header)
-        exchange = Exchange(built, request.expected, keyed=keyed, redact=self.credentials.blank)
-        return await exchange.run_async(self._client)
+        secrets = access.secrets
+        files: Files = "expected" if route.downloads else "kept"
+        exchange = Exchange(built, request.expected, keyed=keyed, redact=secrets.blank, files=files)
+        with secrets.kept_out_of_logs() if self.sign_in.supply else nullcontext():
+            reply = await exchange.run_async(self._client)
+        return replace(reply, body=secrets.within(reply.body), redact=secrets.blank)
 
-    def _next_page(self, link: str) -> httpx.URL:
+    def _next_page(self, link: str, query: dict[str, str]) -> httpx.URL:
         """The address that a reply gave, if our credentials may go there."""
         url = httpx.URL(link)
         ours = httpx.URL(self._url)
@@ -141,4 +168,4 @@ class Service(Server):
             raise ToolError(
                 Code.BUSINESS_RULE_FAILED, "The next page is at another origin, and was not asked for."
             )
-        return url.copy_merge_params(self._query) if self._query else url
+        return url.copy_merge_params(query) if query else url

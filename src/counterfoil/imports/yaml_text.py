@@ -6,13 +6,13 @@ to YAML 1.2 (`no` and `2024-01-01` are text), and lets limits apply before memor
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import yaml
 
 from counterfoil.core.errors import ContractError
-from counterfoil.core.values import Json, JsonObject
+from counterfoil.core.values import Json, JsonObject, read_fraction
 
 MOST_BYTES = 64_000_000
 _MOST_VALUES = 5_000_000  # counting what aliases repeat
@@ -28,6 +28,11 @@ _WORDS: JsonObject = {"": None, "~": None} | {
 _NUMBER = re.compile(
     r"[-+]?(?!0[0-9])(?:[0-9]{1,99}|(\.[0-9]+|[0-9]{1,99}(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,2})?)"
 )
+_QUANTITY = re.compile(
+    r"[-+]?(?:(?P<based>0[box][0-9a-fA-F_]+)|(?P<whole>[0-9][0-9_]*)|(?P<endless>\.(?i:inf|nan))"
+    r"|(?:[0-9][0-9_]*(?:\.[0-9_]*)?|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?)"
+)
+_TYPED = [f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "bool", "null")]
 # Signs in the faulty line, or in what libyaml was doing, and the fix for each.
 _SLIPS = (
     (r"^ *\t", "It is indented with a tab. Use spaces."),
@@ -63,9 +68,13 @@ def decode(raw: bytes, name: str) -> str:
         raise _error(name, line, "this is not UTF-8. Save the file as UTF-8.") from None
 
 
-def parse(text: str, name: str) -> Document:
+def parse(text: str, name: str, *, quantities: bool = False) -> Document:
+    """With `quantities`, whatever YAML could take for a number is one, with every digit: `10_000`, `0x1F`.
+
+    That is for data which rules compare, where a limit that was read as text would be above every number.
+    """
     try:
-        return _Builder(text, name).document()
+        return _Builder(text, name, _quantity if quantities else _scalar).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         # An open quote or bracket is noticed lines later, but the mistake is where it opens.
@@ -95,8 +104,9 @@ def _error(name: str, line: int, problem: str) -> ContractError:
 
 
 class _Builder:
-    def __init__(self, text: str, name: str) -> None:
+    def __init__(self, text: str, name: str, read: Callable[[str], Json]) -> None:
         self.name = name
+        self.read = read
         self.events: Iterator[Json] = yaml.parse(text, yaml.CSafeLoader)
         self.lines: dict[Place, int] = {}
         self.anchors: dict[str, tuple[Json, int]] = {}
@@ -119,7 +129,7 @@ class _Builder:
             raise self._refuse(event, f"it is over {_MOST_VALUES:,} values or {_DEEPEST} levels. Split it.")
         value: Json
         if isinstance(event, yaml.ScalarEvent):
-            value = _scalar(event.value) if event.implicit[0] else event.value
+            value = self.read(event.value) if event.implicit[0] or event.tag in _TYPED else event.value
         elif isinstance(event, yaml.MappingStartEvent):
             value = self._mapping(place)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -165,3 +175,12 @@ def _scalar(text: str) -> Json:
     if number := _NUMBER.fullmatch(text):
         return float(text) if number[1] else int(text)
     return _WORDS.get(text, text)
+
+
+def _quantity(text: str) -> Json:
+    if not (number := _QUANTITY.fullmatch(text)):
+        return _WORDS.get(text, text)
+    digits = text.replace("_", "")
+    if number["based"] or number["whole"]:
+        return int(digits, 0 if number["based"] else 10)
+    return float(text.replace(".", "")) if number["endless"] else read_fraction(digits)

@@ -17,7 +17,8 @@ from pydantic import AwareDatetime, TypeAdapter
 from referencing import Registry
 
 from counterfoil.core.values import Json, JsonObject, compact
-from counterfoil.imports.arguments import ExactValidator, explain
+from counterfoil.imports.arguments import ExactValidator
+from counterfoil.imports.problems import explain
 
 _MOST_PROBLEMS = 10
 _FORMATS = FormatChecker(())
@@ -50,5 +51,8 @@ class InputCheck:
     def problems(self, given: JsonObject) -> list[tuple[str | None, str]]:
         """Each with the field that it is in, if it is in one. None quotes a value."""
         errors = islice(self._validator.iter_errors(given), _MOST_PROBLEMS)
-        found = ((next(iter(error.path), None), explain(error, "a field of the input")) for error in errors)
+        found = (
+            (next(iter(error.path), None), " ".join(explain(error, "a field of the input")))
+            for error in errors
+        )
         return list(dict.fromkeys(found))

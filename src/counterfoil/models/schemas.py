@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 
 from counterfoil.core.conversation import ToolSpec
-from counterfoil.core.values import Json, JsonObject, compact
-from counterfoil.tools.arguments import subschemas
+from counterfoil.core.values import JsonObject, compact
+from counterfoil.tools.schemas import BRANCHES, forms, references_from, subschemas
 
-_BRANCHES = ("anyOf", "oneOf", "allOf")
-_NOT_AT_THE_TOP = (*_BRANCHES, "not", "enum", "const")
+_NOT_AT_THE_TOP = (*BRANCHES, "not", "enum", "const")
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _ANTHROPIC_ARGUMENT = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
@@ -19,8 +18,9 @@ def adapted(tool: ToolSpec, provider: str) -> ToolSpec:
     description = tool.description
     if rules := {key: schema.pop(key) for key in _NOT_AT_THE_TOP if key in schema}:
         description += f"\n\nThe arguments must also match this JSON Schema: {compact(rules)}"
-        for name, field in _branch_properties(rules, schema, set()):
-            schema["properties"].setdefault(name, field)
+        for form in forms(rules, schema):
+            for name, field in form.get("properties", {}).items():
+                schema["properties"].setdefault(name, field)
     for node in subschemas(schema):
         node.pop("x-sensitive", None)
         if node.get("type") == "array":
@@ -30,37 +30,17 @@ def adapted(tool: ToolSpec, provider: str) -> ToolSpec:
     return ToolSpec(tool.name, description, schema)
 
 
-def _definitions(schema: JsonObject) -> dict[str, JsonObject]:
-    return {"#": schema} | {f"#/$defs/{name}": node for name, node in schema.get("$defs", {}).items()}
-
-
-def _branch_properties(node: Json, root: JsonObject, seen: set[str]) -> Iterator[tuple[str, Json]]:
-    if not isinstance(node, dict):
-        return
-    yield from list(node.get("properties", {}).items())
-    if (reference := node.get("$ref")) and reference not in seen:
-        seen.add(reference)
-        yield from _branch_properties(_definitions(root).get(reference), root, seen)
-    for key in _BRANCHES:
-        for branch in node.get(key, ()):
-            yield from _branch_properties(branch, root, seen)
-
-
 def _loosen_loops(schema: JsonObject) -> None:
     """Gemini allows a schema to refer back to itself only through properties that are not required."""
-    definitions = _definitions(schema)
-
-    def reaches(node: Json, target: str, seen: set[str]) -> bool:
-        found = {each["$ref"] for each in subschemas(node) if "$ref" in each} - seen
-        seen |= found
-        return target in found or any(reaches(definitions.get(each), target, seen) for each in found)
-
+    definitions = {"#": schema} | {f"#/$defs/{name}": node for name, node in schema.get("$defs", {}).items()}
     for reference, definition in definitions.items():
         for node in subschemas(definition):
             if "required" in node:
                 fields = node.get("properties", {})
                 node["required"] = [
-                    name for name in node["required"] if not reaches(fields.get(name), reference, set())
+                    name
+                    for name in node["required"]
+                    if reference not in references_from(fields.get(name), schema)
                 ]
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from counterfoil.core.errors import ContractError
 from counterfoil.core.values import Json, JsonObject, loads, plain, without_repeats
+from counterfoil.imports import yaml_text
 from counterfoil.policies.problem import Problem
 
 RESERVED = ("counterfoil", "system")
@@ -113,13 +115,10 @@ def _document(path: Path, relative: Path) -> JsonObject:
 
 
 def _yaml(text: str) -> Json:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
     try:
-        return YAML(typ="safe", pure=True).load(text)
-    except YAMLError as error:
-        raise ValueError(error) from None
+        return yaml_text.parse(text, "In the file", quantities=True).data
+    except ContractError as error:
+        raise ValueError(str(error).removesuffix(".")) from None
 
 
 def _merge(into: JsonObject, new: JsonObject, path: str) -> None:

@@ -31,6 +31,7 @@ from counterfoil.core.values import (
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
+from counterfoil.tools.schemas import subschemas, target
 
 Sensitive: Any = Field(json_schema_extra={"x-sensitive": True})
 """Marks a field whose value stays out of logs, traces, notifications and the audit trail:
@@ -156,7 +157,7 @@ class ModelArguments:
         self.model = model
         self.schema = model.model_json_schema()
         if "$ref" in self.schema:  # a recursive model; providers need an object at the top
-            self.schema |= definition(self.schema.pop("$ref"), self.schema)
+            self.schema |= target(self.schema.pop("$ref"), self.schema)
         for node in subschemas(self.schema):
             if "properties" in node and node.get("additionalProperties") is not True:  # extra="allow"
                 node["additionalProperties"] = False
@@ -262,7 +263,7 @@ def sensitive_in(schema: JsonObject) -> frozenset[str]:
 def allowed(field: JsonObject, root: JsonObject) -> str:
     """What a field accepts, briefly."""
     if "$ref" in field:
-        field = (definition(field["$ref"], root) or {}) | field
+        field = (target(field["$ref"], root) or {}) | field
     return compact({key: value for key, value in field.items() if key not in ("title", "$ref")})[:400]
 
 
@@ -280,20 +281,4 @@ def _mark_given(args: object, given: Json) -> None:
 
 
 def definition(reference: str, root: JsonObject) -> Json:
-    """What a `$ref` names among the root's `$defs`, or None."""
-    return root.get("$defs", {}).get(reference.rpartition("/")[2])
-
-
-def subschemas(schema: Json) -> Iterator[JsonObject]:
-    """A schema and every schema written inside it."""
-    if not isinstance(schema, dict):
-        return
-    yield schema
-    for key in ("properties", "$defs", "patternProperties"):
-        for child in schema.get(key, {}).values():
-            yield from subschemas(child)
-    for key in ("anyOf", "oneOf", "allOf", "prefixItems"):
-        for child in schema.get(key, ()):
-            yield from subschemas(child)
-    for key in ("items", "additionalProperties"):
-        yield from subschemas(schema.get(key))
+    return target(reference, root)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from counterfoil.core.contract import Contract
 from counterfoil.core.values import Json, JsonObject
-from counterfoil.tools.arguments import definition
+from counterfoil.tools.schemas import forms
 
 _CURRENCY = re.compile(r"(.*(?<!con)currency|ccy)_?(code|iso_?code)?", re.IGNORECASE)
 
@@ -43,18 +43,8 @@ def unnamed_currency(contract: Contract, schema: JsonObject) -> str | None:
     return None
 
 
-def _forms(schema: Json, root: JsonObject, depth: int = 0) -> Iterator[JsonObject]:
-    if isinstance(schema, dict) and depth < 16:
-        yield schema
-        named = [definition(schema["$ref"], root)] if "$ref" in schema else []
-        for inner in (*named, *(each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, ()))):
-            yield from _forms(inner, root, depth + 1)
-
-
 def _fields(schema: Json, root: JsonObject) -> JsonObject:
-    return {
-        name: field for form in _forms(schema, root) for name, field in form.get("properties", {}).items()
-    }
+    return {name: field for form in forms(schema, root) for name, field in form.get("properties", {}).items()}
 
 
 def _fields_at(path: list[str], root: JsonObject) -> JsonObject:
@@ -66,8 +56,8 @@ def _fields_at(path: list[str], root: JsonObject) -> JsonObject:
 
 def _varies(schema: Json, root: JsonObject) -> bool:
     """Whether a field is text with more than one possible value."""
-    forms = list(_forms(schema, root))
+    found = list(forms(schema, root))
     choices = {
-        str(it) for form in forms for it in ([form["const"]] if "const" in form else form.get("enum", ()))
+        str(it) for form in found for it in ([form["const"]] if "const" in form else form.get("enum", ()))
     }
-    return len(choices) != 1 and not any(form.get("type") in ("boolean", "object", "array") for form in forms)
+    return len(choices) != 1 and not any(form.get("type") in ("boolean", "object", "array") for form in found)

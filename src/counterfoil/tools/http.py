@@ -4,16 +4,19 @@ import math
 import re
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
+from email.message import Message
 from email.utils import parsedate_to_datetime
 from functools import partial
-from typing import Any, overload
+from typing import Any, Literal, overload
 from urllib.parse import unquote
 
 import httpx
 
 from counterfoil.core import limits
 from counterfoil.core.failures import Code, ToolError
+from counterfoil.core.files import FILE_BYTES, File
 from counterfoil.core.redaction import Secrets
 from counterfoil.core.values import Json, JsonObject, clip, loads
 from counterfoil.tools.replies import Expectations, NamedError, Reply, Success
@@ -24,6 +27,10 @@ CREDENTIAL_NAME = re.compile(
     re.IGNORECASE,
 )
 KEY_NAME = re.compile(r"idempoten(?:cy|ce|t)(?:[-_]?(?:key|token|id))?$|paypal-request-id$", re.IGNORECASE)
+
+TEXT_MEDIA = re.compile(r"^$|^text/|[/+]xml|yaml|json")
+# A reply that is a file is only described, or is kept, or is kept and is what was asked for.
+Files = Literal["described", "kept", "expected"]
 
 _STILL_RUNNING = re.compile(r"idempoten|in.(?:progress|flight)|processing|outstanding", re.IGNORECASE)
 _KEY_IN_USE = re.compile(
@@ -155,13 +162,22 @@ class Exchange:
     """One request, and the redirects that it may follow. Running it gives a good reply, or a `ToolError`."""
 
     def __init__(
-        self, request: httpx.Request, expected: Expectations, *, keyed: bool, redact: Callable[[str], str]
+        self,
+        request: httpx.Request,
+        expected: Expectations,
+        *,
+        keyed: bool,
+        redact: Callable[[str], str],
+        files: Files = "described",
     ) -> None:
         self.request = request
         self.expected = expected
         self.write = expected.write
         self.keyed = keyed or any(map(KEY_NAME.search, request.headers))
         self.redact = redact
+        self.files = files
+        self.most_bytes = limits.RESULT_BYTES
+        self.file: File | None = None
         self.redirects = 0
         self.body = bytearray()
 
@@ -171,6 +187,7 @@ class Exchange:
                 with closing(client.send(self.request, stream=True, follow_redirects=False)) as response:
                     if self._follows(response):
                         continue
+                    self._make_room(response)
                     for chunk in response.iter_bytes():
                         if not self._has_room_after(chunk):
                             break
@@ -183,6 +200,7 @@ class Exchange:
                 async with aclosing(response):
                     if self._follows(response):
                         continue
+                    self._make_room(response)
                     async for chunk in response.aiter_bytes():
                         if not self._has_room_after(chunk):
                             break
@@ -210,9 +228,31 @@ class Exchange:
         self.redirects += 1
         return True
 
+    def _is_file(self, response: httpx.Response) -> bool:
+        """Where a file is expected, JSON or a web page is likely a refusal, unless it is an attachment."""
+        media = response.headers.get("content-type", "").lower()
+        if self.files == "described" or not response.is_success:
+            return False
+        if self.files == "kept":
+            return not TEXT_MEDIA.search(media)
+        is_attached = response.headers.get("content-disposition", "").lower().startswith("attachment")
+        return is_attached or not re.search("json|html", media)
+
+    def _make_room(self, response: httpx.Response) -> None:
+        self.most_bytes = FILE_BYTES if self._is_file(response) else limits.RESULT_BYTES
+
+    def _file(self, response: httpx.Response, media: str) -> File:
+        header = Message()
+        header["content-disposition"] = response.headers.get("content-disposition", "")
+        name = header.get_filename() or self.request.url.path.rstrip("/")
+        data = bytes(self.body)
+        if TEXT_MEDIA.search(media):  # in other bytes a match is chance, and blanking it would break the file
+            data = self.redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        return File(data, name=self.redact(name), media_type=media)
+
     def _has_room_after(self, chunk: bytes) -> bool:
         self.body += chunk
-        return len(self.body) <= limits.RESULT_BYTES
+        return len(self.body) <= self.most_bytes
 
     def _outcome(self, response: httpx.Response) -> Reply:
         status = response.status_code
@@ -220,7 +260,7 @@ class Exchange:
         if response.is_success:
             reply = self._reply(response, text)
             self.expected.require_success(reply, self._quote)
-            return reply
+            return replace(reply, body=reply.body | {"file": self.file}) if self.file else reply
         if status < 400:  # a back end may well do a write and then redirect to its result
             code = Code.UNCERTAIN if self.write else Code.BUSINESS_RULE_FAILED
             raise ToolError(code, f"HTTP {status}: the redirect was not followed.", reason=f"http_{status}")
@@ -251,27 +291,34 @@ class Exchange:
 
     def _reply(self, response: httpx.Response, text: str) -> Reply:
         status, media = response.status_code, response.headers.get("content-type", "").lower()
-        if len(self.body) > limits.RESULT_BYTES:
-            problem = f"The reply is over {limits.RESULT_BYTES:,} bytes"
+        if len(self.body) > self.most_bytes:
+            problem = f"The reply is over {self.most_bytes:,} bytes"
             if self.write:
                 raise self._doubt(f"{problem}, so whether it tells of success was not read.")
             raise ToolError(Code.BUSINESS_RULE_FAILED, f"{problem}. Ask for less.", reason="too_large")
-        reply = partial(Reply, raw=text, status=status, headers=response.headers, url=str(self.request.url))
+        headers = response.headers.copy()
+        if "location" in headers:  # it may be stored, as the reference of a pending write
+            headers["location"] = self.redact(headers["location"])
+        reply = partial(Reply, raw=text, status=status, headers=headers, url=str(self.request.url))
         if not text.strip():
             return reply(body={"status": status})
+        described = {"status": status, "content_type": media, "bytes": len(self.body)}
+        if self.files == "expected" and self._is_file(response):
+            self.file = self._file(response, media)
+            return reply(body=described, raw="")
         try:
             body = loads(text)
             return reply(body=body, text=body if isinstance(body, str) else None)
         except (ValueError, RecursionError):
             if "json" in media and not re.search("ndjson|jsonl|json-seq", media):
                 raise self._doubt(f"HTTP {status}, but the reply is not the JSON that it claims.") from None
-        if re.search(r"^$|^text/|xml|yaml|json", media):
+        if TEXT_MEDIA.search(media):
             is_page = "html" in media or _WEB_PAGE.match(text)
             was_asked_for = "html" in self.request.headers.get("accept", "")
             flaw = "it is a web page, perhaps to sign in" if is_page and not was_asked_for else None
             return reply(body={"status": status, "text": text}, text=text, flaw=flaw)
         flaw = f"it is {media}" if self.write and not _DOCUMENT.search(media) else None
-        described = {"status": status, "content_type": media, "bytes": len(self.body)}
+        self.file = self._file(response, media) if self._is_file(response) else None
         return reply(body=described, raw="", flaw=None if self.expected.success else flaw)
 
     def _doubt(self, message: str, **details: Any) -> ToolError:

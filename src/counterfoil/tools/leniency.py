@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from counterfoil.core.values import JsonObject
-from counterfoil.tools.arguments import subschemas
+from counterfoil.tools.schemas import subschemas
 
 _KEYWORDS = "$ref type enum const properties additionalProperties items prefixItems anyOf allOf"
 _CHECKS = {name: Draft202012Validator.VALIDATORS[name] for name in _KEYWORDS.split()}

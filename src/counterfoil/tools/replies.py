@@ -36,6 +36,7 @@ class Reply:
     status: int | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     url: str = ""
+    redact: Callable[[str], str] = str  # for a header that is to be shown
 
 
 class NamedError(ToolError):

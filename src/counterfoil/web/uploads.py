@@ -13,7 +13,7 @@ from counterfoil.core import files
 from counterfoil.core.errors import Refused
 from counterfoil.core.files import File
 from counterfoil.core.values import JsonObject, compact, loads, without_repeats
-from counterfoil.tools.arguments import subschemas
+from counterfoil.tools.schemas import subschemas
 from counterfoil.tools.tool import Tool
 from counterfoil.web import access
 from counterfoil.web.paths import MCP

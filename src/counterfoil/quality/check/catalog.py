@@ -8,8 +8,8 @@ from counterfoil.core.failures import Code
 from counterfoil.core.values import compact
 from counterfoil.quality.check.words import ACTIONS, READS, vocabulary, words
 from counterfoil.quality.report import own_tools
-from counterfoil.tools.arguments import subschemas
 from counterfoil.tools.builtin import Builtin
+from counterfoil.tools.schemas import subschemas
 from counterfoil.tools.tool import Tool
 
 Fault = tuple[str, str, list[Tool]]  # code, reason, and the tools, any one of which may waive it

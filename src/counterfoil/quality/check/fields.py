@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from counterfoil.core.values import Json, JsonObject
-from counterfoil.imports.schema import types_of
 from counterfoil.quality.check.words import words
-from counterfoil.tools.arguments import definition
+from counterfoil.tools.schemas import BRANCHES, trails, types_of
 
 _DEEPEST = 3
 
@@ -57,16 +56,18 @@ def fields(root: JsonObject) -> Iterator[Field]:
     return within(top + _items(top, root), ())
 
 
-def forms_of(schema: Json, root: JsonObject, seen: tuple[str, ...] = ()) -> list[JsonObject]:
-    if not isinstance(schema, dict):
-        return [{}] if schema else []
-    if reference := schema.get("$ref"):
-        return [] if reference in seen else forms_of(definition(reference, root), root, (*seen, reference))
-    options = [option for key in ("anyOf", "oneOf", "allOf") for option in schema.get(key, ())]
-    if not options or "properties" in schema:
-        return [schema]
-    shared = {key: value for key, value in schema.items() if not key.endswith("Of")}
-    return [shared | form for option in options for form in forms_of(option, root, seen)]
+def forms_of(schema: Json, root: JsonObject) -> list[JsonObject]:
+    """Each form that a value may take, with the keywords that it shares with the others."""
+    found = []
+    for *way, last in trails(schema, root):
+        unions = [node for node in way if "$ref" not in node]
+        form = {} if last is True else last
+        if not isinstance(form, dict) or "$ref" in form or any("properties" in union for union in unions):
+            continue
+        if "properties" in form or form.keys().isdisjoint(BRANCHES):
+            shared = {key: value for union in unions for key, value in union.items() if key not in BRANCHES}
+            found.append(shared | form)
+    return found
 
 
 def takes_anything(form: JsonObject) -> bool:

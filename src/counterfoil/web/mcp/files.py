@@ -9,7 +9,7 @@ from counterfoil.client.views import CallView
 from counterfoil.core.errors import Refused
 from counterfoil.core.files import FILE_BYTES, ID_SCHEMA, File
 from counterfoil.core.values import Json, JsonObject
-from counterfoil.tools.arguments import subschemas
+from counterfoil.tools.schemas import subschemas
 from counterfoil.web.paths import run_path
 from counterfoil.web.site import Site
 

@@ -5,7 +5,7 @@ from copy import deepcopy
 from pydantic import PydanticUserError, TypeAdapter
 
 from counterfoil.core.values import JsonObject
-from counterfoil.tools.arguments import subschemas
+from counterfoil.tools.schemas import subschemas
 from counterfoil.tools.signature import result_types
 from counterfoil.tools.tool import Tool
 from counterfoil.web.mcp.files import take_inline

@@ -1,0 +1,193 @@
+"""OAuth 2 access tokens, from client credentials or a refresh token. They are kept only in memory."""
+
+import asyncio
+import logging
+import math
+import re
+import time
+from collections.abc import Awaitable, Callable
+from contextvars import Context
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from counterfoil.core.failures import Code, ToolError
+from counterfoil.core.redaction import Secrets
+from counterfoil.imports.server import never_sent
+
+log = logging.getLogger(__name__)
+
+_REQUEST_SECONDS = 30
+_EARLY_SECONDS = 60  # before its expiry, a token is no longer sent
+_TOKEN = re.compile(r"[!-~]+")
+
+Save = Callable[[dict[str, str]], Awaitable[object]]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Client:
+    """All that goes into asking for a token. Two calls share a token only if they share all of it."""
+
+    token_url: str
+    client_id: str
+    client_secret: str | None
+    refresh_token: str | None
+    secret_in: str
+    scope: str | None
+    parameters: tuple[tuple[str, str], ...]
+
+
+@dataclass(repr=False, eq=False)
+class _Grant:
+    client: Client  # with the newest refresh token
+    access_token: str | None
+    names: list[Client]  # under which it is found
+    good_until: float = math.inf
+    unsaved: bool = False
+    renewal: asyncio.Task[ToolError | None] | None = None
+    secrets: list[str] = field(default_factory=list)
+
+    @property
+    def is_good(self) -> bool:
+        return bool(self.access_token) and time.monotonic() < self.good_until
+
+    @property
+    def is_renewing(self) -> bool:
+        return bool(self.renewal and not self.renewal.done())
+
+
+class Tokens:
+    """The tokens of one service. However many calls need a new one, it is asked for once."""
+
+    def __init__(self, file_name: str) -> None:
+        self.file_name = file_name
+        self._grants: dict[Client, _Grant] = {}
+
+    async def get(self, client: Client, stored: str | None, save: Save | None, secrets: Secrets) -> str:
+        """A token that is thought good. `stored` is one that an earlier renewal saved, to be tried first."""
+        if client not in self._grants:
+            self._forget_expired()
+            self._grants[client] = _Grant(client, stored, [client])
+        grant = self._grants[client]
+        token = grant.access_token if grant.is_good else None
+        if not (token or grant.is_renewing) or (save and grant.unsaved and not grant.is_renewing):
+            # It outlives the call that started it, or a refresh token that works once would be lost.
+            grant.renewal = asyncio.create_task(self._renew(grant, save), context=Context())
+        if not token:
+            assert grant.renewal
+            if error := await asyncio.shield(grant.renewal):
+                raise error
+            token = grant.secrets[-1]
+        secrets.add([token, grant.client.refresh_token or "", *grant.secrets], "[credential]")
+        return token
+
+    def reject(self, client: Client, token: str) -> None:
+        """The service did not take this token. If another call has replaced it already, nothing changes."""
+        if (grant := self._grants.get(client)) and grant.access_token == token:
+            grant.access_token = None
+
+    async def finish(self) -> None:
+        if running := {
+            grant.renewal for grant in self._grants.values() if grant.renewal and grant.is_renewing
+        }:
+            await asyncio.wait(running, timeout=_REQUEST_SECONDS)
+
+    def _forget_expired(self) -> None:
+        """A grant with a newer refresh token than its callers give is the only place that has it."""
+        self._grants = {
+            name: grant
+            for name, grant in self._grants.items()
+            if grant.is_good or grant.is_renewing or grant.unsaved
+        }
+
+    async def _renew(self, grant: _Grant, save: Save | None) -> ToolError | None:
+        if not grant.is_good:
+            try:
+                self._take(grant, await _ask(grant.client), can_save=bool(save))
+            except ToolError as error:
+                return error
+        if save and grant.unsaved:
+            try:
+                async with asyncio.timeout(_REQUEST_SECONDS):
+                    await save(
+                        {"access_token": grant.secrets[-1], "refresh_token": grant.client.refresh_token or ""}
+                    )
+                grant.unsaved = False
+            except Exception as error:  # its text may quote the tokens
+                log.error(
+                    "%s: save_tokens raised %s. The next call tries again.",
+                    self.file_name,
+                    type(error).__name__,
+                )
+        return None
+
+    def _take(self, grant: _Grant, answer: dict[str, Any], *, can_save: bool) -> None:
+        grant.access_token = answer["access_token"]
+        grant.secrets = [*grant.secrets[-1:], answer["access_token"]]  # a reply may still quote the last one
+        seconds = float(answer.get("expires_at") or math.inf) - time.time()
+        grant.good_until = time.monotonic() + max(seconds - _EARLY_SECONDS, seconds / 2)
+        newer = answer.get("refresh_token")
+        if not (grant.client.refresh_token and newer) or newer == grant.client.refresh_token:
+            return
+        if not (can_save or grant.unsaved):
+            log.warning(
+                "%s: the service has replaced the refresh token, and only this process has the new one. "
+                "Give load_tools `save_tokens`, or a restart will need a new sign-in.",
+                self.file_name,
+            )
+        grant.client, grant.unsaved = replace(grant.client, refresh_token=newer), True
+        # Callers give the first refresh token, or else one that was saved lately.
+        for name in grant.names[1:-1]:
+            self._grants.pop(name, None)
+        grant.names = [grant.names[0], *grant.names[1:][-1:], grant.client]
+        self._grants[grant.client] = grant
+
+
+async def _ask(client: Client) -> dict[str, Any]:
+    from authlib.integrations.httpx_client import AsyncOAuth2Client  # type: ignore[import-untyped,unused-ignore]
+
+    method = "client_secret_post" if client.secret_in == "body" else "client_secret_basic"
+    session: Any = AsyncOAuth2Client(
+        client.client_id,
+        client.client_secret,
+        token_endpoint_auth_method=method if client.client_secret else "none",
+        scope=client.scope,
+        timeout=_REQUEST_SECONDS,
+    )
+    for hook in ("access_token_response", "refresh_token_response"):
+        session.register_compliance_hook(hook, _unless_busy)
+    more = dict(client.parameters)
+    try:
+        async with session:
+            if client.refresh_token:
+                answer = await session.refresh_token(client.token_url, client.refresh_token, **more)
+            else:
+                answer = await session.fetch_token(client.token_url, grant_type="client_credentials", **more)
+        if _TOKEN.fullmatch(answer["access_token"]):
+            return dict(answer)
+    except ToolError:
+        raise
+    except Exception as error:  # only its kind is told: its text may quote a credential
+        if code := getattr(error, "error", None):
+            known = (
+                code
+                if re.fullmatch(r"(invalid|unauthorized|unsupported|access)_[a-z_]+", str(code))
+                else "an error"
+            )
+            raise _refused(known) from None
+        raise never_sent(f"No access token could be had ({type(error).__name__}).") from None
+    raise never_sent("The service's access token cannot be read.")
+
+
+def _unless_busy(response: Any) -> Any:
+    if response.status_code in (408, 429) or response.status_code >= 500:
+        message = f"No access token could be had (HTTP {response.status_code}). Nothing was sent."
+        wait = response.headers.get("retry-after")
+        raise ToolError(Code.DEPENDENCY_UNAVAILABLE, message, applied=False, retry_after=wait)
+    if not response.is_success and b'"error"' not in response.content:
+        raise _refused(f"HTTP {response.status_code}")
+    return response
+
+
+def _refused(why: str) -> ToolError:
+    message = f"The service gave no access token ({why}). Check its `oauth` credentials. Nothing was sent."
+    return ToolError(Code.NOT_AUTHORIZED, message, reason="no_access_token")
