@@ -185,6 +185,8 @@ def in_a_line(call: CallView) -> str:
             return call.message or f"It ended as {state}."
     sent = any(attempt.effect != "none" and not attempt.ruled_out for attempt in call.attempts)
     so_far = "It has been sent, and its outcome is not known yet." if sent else "Nothing has been done yet."
+    if call.maybe_sent:
+        so_far = "It may have been sent before the database was restored."
     return f"{so_far} {call.waiting.why.rstrip('.')}." if call.waiting else so_far
 
 
