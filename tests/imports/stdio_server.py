@@ -65,16 +65,28 @@ def call(name, args):
     return text(f"token {os.environ.get('TOKEN')}, other {os.environ.get('OTHER')}", args.get("fail", False))
 
 
+def needs_task(name):
+    return any(one["name"] == name and "execution" in one for one in tools())
+
+
 def answer(request):
     params = request.get("params", {})
     match request["method"]:
         case "initialize":
             info = {"name": "scripted", "version": "1"}
-            reply = {"result": {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": info}}
+            version = "2025-11-25" if any("execution" in one for one in tools()) else "2025-06-18"
+            reply = {"result": {"protocolVersion": version, "capabilities": {}, "serverInfo": info}}
         case "tools/list":
             start = int(params.get("cursor") or 0)
             more = {"nextCursor": str(start + 3)} if tools()[start + 3 :] else {}
             reply = {"result": {"tools": tools()[start : start + 3], **more}}
+        case "tools/call" if ("task" in params) != needs_task(params["name"]):
+            reply = {"error": {"code": -32601, "message": "Tasks are required, or else forbidden."}}
+        case "tasks/get" | "tasks/result" as method:
+            reply = json.loads((folder / method.replace("/", "-")).read_text())
+        case "tools/call" if "task" in params:
+            call(params["name"], params["arguments"])
+            reply = {"result": {"task": {"taskId": "t1", "status": "working", "pollInterval": 1}}}
         case "tools/call":
             reply = {"result": call(params["name"], params.get("arguments", {}))}
         case _:

@@ -52,26 +52,32 @@ async def import_mcp(
     url: str | None = None,
     env: JsonObject | None = None,
     headers: JsonObject | None = None,
+    oauth: JsonObject | None = None,
     trust_hints: bool = False,
 ) -> Report:
-    from counterfoil.imports.mcp_session import Session  # the SDK is slow to import
+    from counterfoil.imports import mcp_oauth  # the SDK is slow to import
+    from counterfoil.imports.mcp_session import Session
 
     job = _Import(out, "mcp")
     if bool(command) == bool(url) and (command or not job.before):
         raise SetupError("Give the server's command after `--`, or its address with --url; one of the two.")
     if command and list(command) != job.before.get("command"):
         here = os.path.relpath(Path.cwd(), job.path.parent)
-        job.set(command=list(command), cwd=None if here == "." else here, url=None, headers=None)
+        job.set(command=list(command), cwd=None if here == "." else here, url=None, headers=None, oauth=None)
     if url:
         job.set(url=url, command=None, cwd=None, env=None)
-    job.extend(env=env, headers=headers)
+    job.extend(env=env, headers=headers, oauth=oauth)
     settings = job.checked(Mcp)
     job.path.parent.mkdir(parents=True, exist_ok=True)
-    session = Session(settings, job.path.parent, Credentials())
+    credentials = Credentials()
+    if auth := mcp_oauth.authorization(settings, job.path.parent, credentials):
+        await mcp_oauth.sign_in(auth, credentials)
+    session = Session(settings, job.path.parent, credentials, auth)
     try:
         listing = await session.listing(0)
     finally:
         await session.close()
+    job.set(tasks=list(dict.fromkeys([*settings.tasks, *session.task_tools])) or None)
     return job.finish(listing, list(listing.definitions), trust_hints, partial(advice.unclear_tool, listing))
 
 

@@ -196,6 +196,7 @@ class _Loader:
                 waive=entry.waive,
             )
         self.server.needs[name] = [remote.origin]
+        settlement = None
         for kind, hook in sorted(entry.hooks.items()):
             target = self._target((name, kind), hook, remote)
             self.server.needs[name].append(target.origin)
@@ -203,12 +204,18 @@ class _Loader:
                 if isinstance(hook, Reconciler):
                     tool.reconcile(reconciler_function(hook, remote, target))
                 elif isinstance(hook, Settlement):
-                    tool.settlement(settlement_function(hook, remote, target))
+                    settlement = settlement_function(hook, remote, target)
                 else:
                     getattr(tool, kind)(hook_function(hook, remote, target))
             if kind == "undo":  # the app makes a tool of this hook
                 self.server.needs[undo_name(name)] = [target.origin]
+        if self.file.mcp and self.file.mcp.tasks and tool.contract.writes:
+            from counterfoil.imports.mcp_settlement import with_tasks
+
+            settlement = with_tasks(remote, settlement)
         with self._blame(name):
+            if settlement:
+                tool.settlement(settlement)
             tool.check_complete()
         if entry.retry == "idempotent_with_key" and not self._sends_key(remote):
             ways = "fill an argument with ${idempotency_key}"

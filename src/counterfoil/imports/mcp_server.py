@@ -1,25 +1,33 @@
 """Calls to an MCP server, over one shared session that is replaced when it fails."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from mcp_types import CallToolResult, EmbeddedResource, TextContent, TextResourceContents
+from mcp_types import CallToolResult
 
 from counterfoil.core.failures import Code, ToolError
-from counterfoil.core.values import Json, JsonObject, clip, compact, loads
-from counterfoil.imports.arguments import conforms
+from counterfoil.core.values import Json, JsonObject, clip, compact
 from counterfoil.imports.contract_file import Definition, Mcp
-from counterfoil.imports.mcp_files import with_files
-from counterfoil.imports.mcp_session import Session, Unreachable, describe
+from counterfoil.imports.mcp_faults import Fault, refuses_arguments
+from counterfoil.imports.mcp_oauth import authorization
+from counterfoil.imports.mcp_results import Answer
+from counterfoil.imports.mcp_session import Session, Unreachable
+from counterfoil.imports.mcp_tasks import EVERY_TOOL, Task
 from counterfoil.imports.server import Listing, Request, Server, never_sent
-from counterfoil.tools.replies import NamedError, Reply
+from counterfoil.tools import acceptance
+from counterfoil.tools.replies import Expectations, NamedError, Reply
 
 FRESH_SECONDS = 2.0
+TASK_PREFIX = "task:"  # of a pending write's reference
 _HOLD_SECONDS = 5.0
+_LONGEST_SILENCE = 60.0  # in case a Retry-After is absurd
+_WRITE_WAITS_SECONDS = 5.0  # for its task, before it is left pending
+_POLL_SECONDS = 0.5
+_SHORTEST_POLL_SECONDS = 0.05
 
 
 class McpServer(Server):
@@ -30,8 +38,11 @@ class McpServer(Server):
         self.settings = settings
         self.folder = path.parent
         self._sessions: list[Session] = []
+        self._result_schemas: dict[str, JsonObject] = {}
+        self._silent_until = 0.0
 
     def _open(self) -> None:
+        self._auth = authorization(self.settings, self.folder, self.credentials)
         self._session()
 
     async def _close(self) -> None:
@@ -41,18 +52,21 @@ class McpServer(Server):
     def _session(self) -> Session:
         if not self._sessions or self._sessions[-1].retired:
             closing = [session for session in self._sessions if not session.task.done()]
-            self._sessions = [*closing, Session(self.settings, self.folder, self.credentials)]
+            self._sessions = [*closing, Session(self.settings, self.folder, self.credentials, self._auth)]
         return self._sessions[-1]
 
     async def _live_session(self, max_age: float) -> tuple[Session, Listing]:
+        if (wait := self._silent_until - time.monotonic()) > 0:
+            raise Unreachable("The MCP server has asked for a pause.", Code.RATE_LIMITED, wait)
         session = self._session()
         try:
             return session, await session.listing(max_age)
-        except Unreachable:
-            if not session.was_ready or self._not_ready:
+        except Unreachable as error:
+            if error.retry_after:
+                self._silent_until = time.monotonic() + min(error.retry_after, _LONGEST_SILENCE)
+            if error.retry_after or not (session.was_ready and session.retired) or self._not_ready:
                 raise
-        session = self._session()  # the last one died while idle
-        return session, await session.listing(max_age)
+        return await self._live_session(max_age)  # the last one died or expired while idle
 
     async def _recent_listing(self) -> Listing | None:
         with suppress(Unreachable, TimeoutError):
@@ -63,79 +77,122 @@ class McpServer(Server):
     async def _send(self, request: Request) -> Reply:
         # A write is preceded by a listing. It shows that the server lives and has not drifted, at the
         # last moment when we can still say "never sent". It gets half the time, so that we do say it.
+        began = time.monotonic()
         try:
             async with asyncio.timeout(request.seconds / 2):
                 session, listing = await self._live_session(0 if request.write else FRESH_SECONDS)
         except Unreachable as error:
-            raise never_sent(str(error)) from None
+            message = f"{error} Nothing was sent."
+            raise ToolError(error.code, message, applied=False, retry_after=error.retry_after) from None
         except TimeoutError:
             raise never_sent("The MCP server is not ready yet.") from None
         if drift := self._drift(request.name, listing):
             raise never_sent(drift)
+        self._result_schemas = listing.result_schemas
+        as_task = self.takes_tasks(request.name)
+        # A task whose id is lost may run for days, which must be said before the gate's own deadline.
+        seconds = (began + request.seconds - time.monotonic()) * 0.95 if as_task else request.seconds
         try:
-            result = await session.call(request.name, request.args, request.seconds)
-        except Exception as error:
-            code = Code.UNCERTAIN if request.write else Code.DEPENDENCY_UNAVAILABLE
-            raise ToolError(code, self._quote(f"The MCP server gave no result: {describe(error)}.")) from None
-        if result.is_error:
-            raise self._failure(request, _said(result))
-        reply = _reply(result, listing.result_schemas.get(request.name))
-        request.expected.require_success(reply, self._quote)
-        return replace(reply, body=with_files(reply.body, result))
+            answer = await session.call(request.name, request.args, seconds, as_task=as_task)
+        except Fault as fault:
+            if not (as_task or fault.may_have_run) and session.offers_task(request.name):
+                fault.words += f". If the tool needs a task, import {self.file_name} again"
+            raise self._error(fault, request.expected, as_task=as_task) from None
+        if isinstance(answer, CallToolResult):
+            return self._reply(answer, request.name, request.expected)
+        return await self._follow(session, answer, request, began)
 
-    def _failure(self, request: Request, text: str) -> ToolError:
-        """MCP reports bad arguments and a crash halfway alike. Only the file can tell them apart."""
+    def takes_tasks(self, name: str) -> bool:
+        return name in self.settings.tasks or EVERY_TOOL in self.settings.tasks
+
+    async def _follow(self, session: Session, task: Task, request: Request, began: float) -> Reply:
+        """Wait for a task. A write waits briefly, and is then pending; a read waits while it can."""
+        left = began + request.seconds - time.monotonic()
+        patience = min(left / 2, _WRITE_WAITS_SECONDS) if request.write else left * 0.9
+        if ended := await _end_of(session, task, patience):
+            return self._reply_of_task(ended, request.name, request.expected)
+        if not request.write:
+            with suppress(Fault, TimeoutError):
+                await asyncio.wait_for(session.cancel_task(task.id), left * 0.05)
+            problem = "The server's task did not end in time. The tool may need a longer timeout."
+            raise ToolError(Code.DEPENDENCY_UNAVAILABLE, problem, retryable=False, reason="task_too_slow")
+        if watch := acceptance.current.get():
+            watch.accepted.append(acceptance.Acceptance("", TASK_PREFIX + task.id, stated=True))
+        return Reply(body={"task": task.id, "status": "working"}, raw="")
+
+    async def task(self, id: str) -> Task:
+        """Ask after a task, which another worker or an earlier session may have started."""
+        if self._not_ready:
+            raise never_sent(self._not_ready)
+        try:
+            session, listing = await self._live_session(FRESH_SECONDS)
+            self._result_schemas = listing.result_schemas
+            return await session.get_task(id)
+        except (Unreachable, Fault) as error:
+            raise ToolError(Code.DEPENDENCY_UNAVAILABLE, self._quote(str(error))) from None
+
+    def result_of(self, task: Task, name: str, expected: Expectations) -> Json:
+        """What a task that is over gave, checked like any other result."""
+        return self.credentials.within(self._reply_of_task(task, name, expected).body)
+
+    def _reply_of_task(self, task: Task, name: str, expected: Expectations) -> Reply:
+        if task.result and (task.status == "completed" or task.result.is_error):
+            return self._reply(task.result, name, expected)
+        # A task can fail, or be cancelled, after it has had its effect.
+        said = " ".join(filter(None, [task.said, compact(task.error) if task.error else None]))
+        raise self._failure(f"The server's task is {task.status}. {said}".strip(), expected)
+
+    def _reply(self, result: CallToolResult, name: str, expected: Expectations) -> Reply:
+        answer = Answer(result)
+        if result.is_error:
+            if refuses_arguments(name, words := answer.in_words()):
+                raise ToolError(Code.INVALID_ARGUMENTS, self._quote(words), reason="tool_error")
+            raise self._failure(words, expected)
+        reply = answer.reply(self._result_schemas.get(name))
+        expected.require_success(reply, self._quote)
+        return replace(reply, body=answer.complete(reply.body))
+
+    def _failure(self, text: str, expected: Expectations) -> ToolError:
+        """MCP reports a refusal and a crash halfway alike. Only the file can tell them apart."""
         message = self._quote(text) or "The tool reported an error."
-        if code := request.expected.code_for(text):
+        if code := expected.code_for(text):
             return NamedError(code, message, reason="tool_error")
-        unknown = Code.UNCERTAIN if request.write else Code.BUSINESS_RULE_FAILED
+        unknown = Code.UNCERTAIN if expected.write else Code.BUSINESS_RULE_FAILED
         return ToolError(unknown, message, reason="tool_error")
+
+    def _error(self, fault: Fault, expected: Expectations, *, as_task: bool) -> ToolError:
+        message = self._quote(f"The MCP server gave no result: {fault.words}.")
+        details: JsonObject = {"reason": fault.reason, "retry_after": fault.retry_after}
+        if fault.reason and (code := expected.code_for(fault.words)):
+            return NamedError(code, message, **details)
+        if not fault.may_have_run:
+            return ToolError(fault.code, message, applied=False, **details)
+        if expected.write:
+            return ToolError(Code.UNCERTAIN, message, may_land_later=as_task, **details)
+        return ToolError(fault.code, message, **details)
 
     def _quote(self, text: str) -> str:
         return clip(self.credentials.blank(text), 2_000)
 
 
-def _reply(result: CallToolResult, schema: JsonObject | None) -> Reply:
-    structured, said = result.structured_content, _said(result)
-    flaw = None
-    if schema and (structured is None or not conforms(structured, schema)):
-        flaw = "it does not fit the output schema that the tool declares"
-    reply = partial(Reply, raw=said if structured is None else f"{said} {compact(structured)}", flaw=flaw)
-    match structured, _contents(result):
-        case {"result": str(text), **others}, _ if not others:  # how the SDKs wrap a tool's plain text
-            return reply(body=structured, text=text)
-        case None, [str(text)]:
-            return (
-                reply(body={"text": text}, text=text)
-                if (value := _parsed(text)) is None
-                else reply(body=value)
-            )
-        case None, contents:
-            return reply(body={"content": contents}, text=said or None)
-        case _:
-            return reply(body=structured)
-
-
-def _parsed(text: str) -> Json:
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := loads(text), dict | list):
-            return value
+async def _end_of(session: Session, task: Task, patience: float) -> Task | None:
+    """The task once it is over, or None if that takes too long. It is asked after as often as it allows."""
+    until = time.monotonic() + patience
+    with suppress(TimeoutError):
+        async with asyncio.timeout(patience):
+            pause = 0.0 if task.is_over else _pause_for(task)  # a new task comes without its result
+            while time.monotonic() + pause < until:
+                await asyncio.sleep(pause)
+                try:
+                    if (task := await session.get_task(task.id)).is_over:
+                        return task
+                    pause = _pause_for(task)
+                except Fault as fault:
+                    if session.retired:
+                        break
+                    pause = fault.retry_after or _pause_for(task)
     return None
 
 
-def _said(result: CallToolResult) -> str:
-    return " ".join(part for part in _contents(result) if isinstance(part, str))
-
-
-def _contents(result: CallToolResult) -> list[Json]:
-    """Text as it is. Of images and other bytes, only what they are."""
-    found: list[Json] = []
-    for block in result.content:
-        part = block.resource if isinstance(block, EmbeddedResource) else block
-        if isinstance(part, TextContent | TextResourceContents):
-            found.append(part.text)
-        else:
-            found.append(
-                part.model_dump(mode="json", include={"type", "mime_type", "uri", "name"}, exclude_none=True)
-            )
-    return found
+def _pause_for(task: Task) -> float:
+    return max(task.poll_ms / 1000, _SHORTEST_POLL_SECONDS) if task.poll_ms else _POLL_SECONDS

@@ -7,8 +7,8 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import Context
 from pathlib import Path
 from typing import Any, TextIO
@@ -16,16 +16,20 @@ from typing import Any, TextIO
 import anyio
 import anyio.to_thread
 import httpx2
-from mcp import Client, StdioServerParameters
+from mcp import Client, ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp_types import CallToolResult, Tool, ToolListChangedNotification
 
 from counterfoil.core import limits
 from counterfoil.core.errors import SetupError
+from counterfoil.core.failures import Code
 from counterfoil.core.values import JsonObject, clip, digest, visible
+from counterfoil.imports import mcp_tasks
 from counterfoil.imports.contract_file import Definition, Mcp
 from counterfoil.imports.credentials import Credentials
+from counterfoil.imports.mcp_faults import Fault, as_faults, note_response
+from counterfoil.imports.mcp_tasks import Task
 from counterfoil.imports.schema import Unsupported, bundle
 from counterfoil.imports.server import Listing
 
@@ -39,12 +43,20 @@ _SUPERVISOR = str(Path(__file__).with_name("stdio_supervisor.py"))
 
 
 class Unreachable(SetupError):
-    """The session is of no more use. No tool call was sent."""
+    """The server's tools could not be listed. No tool call was sent."""
+
+    def __init__(self, message: str, code: Code, retry_after: float | None) -> None:
+        super().__init__(message)
+        self.code = code if code in (Code.RATE_LIMITED, Code.NOT_AUTHORIZED) else Code.DEPENDENCY_UNAVAILABLE
+        self.retry_after = retry_after
 
 
 class Session:
-    def __init__(self, settings: Mcp, folder: Path, credentials: Credentials) -> None:
+    def __init__(
+        self, settings: Mcp, folder: Path, credentials: Credentials, auth: httpx2.Auth | None
+    ) -> None:
         self.credentials = credentials
+        self.auth = auth
         self.command = [credentials.expand(word) for word in settings.command]
         self.cwd = folder / settings.cwd
         self.env = credentials.expand_all(settings.env)
@@ -52,9 +64,10 @@ class Session:
         self.headers = credentials.headers(settings.headers)
         self.retired = False
         self.was_ready = False
+        self.task_tools: list[str] = []
         self._client: Client | None = None
         self._calls = 0
-        self._fault = "it closed the connection"
+        self._fault = Fault("it closed the connection")
         self._last_words: deque[str] = deque(maxlen=1)
         self._settled = asyncio.Event()
         self._scope = anyio.CancelScope()
@@ -70,17 +83,43 @@ class Session:
             self._asked_at = time.monotonic()
             self._asking = asyncio.create_task(self._list(), context=Context())
         if (listing := await asyncio.shield(self._asking)) is None or self.retired:
-            said = "".join(f" Its last words: {line}" for line in self._last_words)
-            raise Unreachable(self._quote(f"The MCP server is not available: {self._fault}.{said}"))
+            fault, said = self._fault, "".join(f" Its last words: {line}" for line in self._last_words)
+            if fault.reason in ("http_401", "http_403") and not self.auth:
+                said += " Check the credential in its headers, or add `oauth:`."
+            message = self._quote(f"The MCP server is not available: {fault.words}.{said}")
+            raise Unreachable(message, fault.code, fault.retry_after)
         return listing
 
-    async def call(self, name: str, args: JsonObject, seconds: float) -> CallToolResult:
-        assert self._client
+    def offers_task(self, name: str) -> bool:
+        return name in self.task_tools or mcp_tasks.EVERY_TOOL in self.task_tools
+
+    async def call(
+        self, name: str, args: JsonObject, seconds: float, *, as_task: bool
+    ) -> CallToolResult | Task:
+        with self._in_use() as session:
+            return await mcp_tasks.call(
+                session, name, args, seconds, as_task=as_task and self.offers_task(name)
+            )
+
+    async def get_task(self, id: str) -> Task:
+        with self._in_use() as session:
+            return await mcp_tasks.get(session, id)
+
+    async def cancel_task(self, id: str) -> None:
+        with self._in_use() as session:
+            await mcp_tasks.cancel(session, id)
+
+    @contextmanager
+    def _in_use(self) -> Iterator[ClientSession]:
+        """For one request, which raises only a `Fault`."""
+        if not self._client:
+            raise Fault(self._fault.words, may_have_run=False)
         self._calls += 1
         try:
-            # `Client.call_tool` may send again by itself; the session never does.
-            return await self._client.session.call_tool(name, args, read_timeout_seconds=seconds)
-        except BaseException:
+            with as_faults():
+                yield self._client.session
+        except BaseException as error:
+            self.retired |= isinstance(error, Fault) and error.ends_session
             self._asked_at = float("-inf")  # see that the server lives before it gets another call
             raise
         finally:
@@ -101,22 +140,23 @@ class Session:
 
     async def _live(self) -> None:
         try:
-            with self._scope:
+            with as_faults(), self._scope:
                 self._scope.deadline = anyio.current_time() + START_SECONDS
-                self._fault = f"it did not start within {START_SECONDS:g} s"
+                self._fault = Fault(f"it did not start within {START_SECONDS:g} s")
                 client = Client(
                     self._stdio() if self.command else self._http(),
                     cache=None,
                     validate_tool_results=False,  # the check comes after the effect, and would hide it
                     message_handler=self._notice,
+                    middleware=[mcp_tasks.middleware],
                 )
                 async with client:
                     self._scope.deadline = float("inf")
-                    self._client, self._fault = client, "it closed the connection"
+                    self._client, self._fault = client, Fault("it closed the connection")
                     self._settled.set()
                     await anyio.sleep_forever()
-        except Exception as error:
-            self._fault = describe(error)
+        except Fault as fault:
+            self._fault = fault
         finally:
             self._client, self.retired = None, True
             self._settled.set()
@@ -134,7 +174,8 @@ class Session:
         async with (
             httpx2.AsyncClient(
                 headers=self.headers,
-                event_hooks={"response": [self._note_refusal]},
+                auth=self.auth,
+                event_hooks={"request": [self._hide_token] if self.auth else [], "response": [note_response]},
                 timeout=httpx2.Timeout(None, connect=LIST_SECONDS),
                 limits=httpx2.Limits(max_connections=None, keepalive_expiry=1),
             ) as http,
@@ -166,9 +207,9 @@ class Session:
                 errors.close()
                 await anyio.to_thread.run_sync(reader.join, 1)  # so that its last words are in
 
-    async def _note_refusal(self, response: httpx2.Response) -> None:
-        if response.status_code in (401, 403):  # the SDK does not pass the status on
-            self._last_words.append(f"HTTP {response.status_code}. Check the credential in its headers.")
+    async def _hide_token(self, request: httpx2.Request) -> None:
+        token = request.headers.get("authorization", "").removeprefix("Bearer ")
+        self.credentials.add([token], "[credential]")
 
     def _quote(self, text: str) -> str:
         return visible(" ".join(clip(self.credentials.blank(text), 500).split()))
@@ -178,16 +219,18 @@ class Session:
             self._asked_at = float("-inf")
 
     async def _list(self) -> Listing | None:
-        try:
-            tools = await self._pages(self._client) if self._client else None
-        except Exception as error:
-            self._fault = describe(error)
-            self.retire()
+        if not (client := self._client):
             return None
-        if tools is None:
+        try:
+            tools = await self._pages(client)
+        except Fault as fault:
+            self._fault, self._asked_at = fault, float("-inf")
+            if fault.code is not Code.RATE_LIMITED:  # a new session would only cost more requests
+                self.retire()
             return None
         if tools != self._known[0]:
             self._known = tools, self._definitions(tools)
+            self.task_tools = mcp_tasks.offered(client.session, tools)
         self.was_ready = True
         return self._known[1]
 
@@ -195,19 +238,20 @@ class Session:
         tools: list[Tool] = []
         cursor = None
         for _ in range(_MOST_PAGES):
-            asking = asyncio.ensure_future(client.list_tools(cursor=cursor))
-            # A server that does one thing at a time is not hung while it works on a call of ours.
-            while not (await asyncio.wait([asking], timeout=LIST_SECONDS))[0]:
-                if not self._calls:
-                    asking.cancel()
-                    raise TimeoutError
-            page = asking.result()
+            with as_faults():
+                asking = asyncio.ensure_future(client.list_tools(cursor=cursor))
+                # A server that does one thing at a time is not hung while it works on a call of ours.
+                while not (await asyncio.wait([asking], timeout=LIST_SECONDS))[0]:
+                    if not self._calls:
+                        asking.cancel()
+                        raise TimeoutError
+                page = asking.result()
             tools += page.tools
             if not (cursor := page.next_cursor):
                 return tools
             if len(tools) > _MOST_TOOLS:
                 break
-        raise Unreachable(f"it lists more than {_MOST_TOOLS:,} tools or {_MOST_PAGES:,} pages")
+        raise Fault(f"it lists more than {_MOST_TOOLS:,} tools or {_MOST_PAGES:,} pages")
 
     def _definitions(self, tools: list[Tool]) -> Listing:
         listing = Listing()
@@ -227,11 +271,3 @@ class Session:
             except Unsupported as error:
                 listing.skipped[tool.name] = str(error)
         return listing
-
-
-def describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, TimeoutError):
-        return "it did not answer in time"
-    return str(error).rstrip(".") or type(error).__name__
