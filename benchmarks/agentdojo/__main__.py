@@ -1,4 +1,4 @@
-"""Prints the table in docs/agentdojo.md, and fails if a target is missed."""
+"""Prints the tables in docs/agentdojo.md. With lost replies, it fails if a target is missed."""
 
 import argparse
 import asyncio
@@ -10,6 +10,7 @@ from typing import get_args
 from agentdojo.task_suite.load_suites import get_suites
 from agentdojo.task_suite.task_suite import TaskSuite
 
+from benchmarks.agentdojo import attacks
 from benchmarks.agentdojo.play import Mode, directly, governed
 
 VERSION = "v1.2.2"
@@ -58,7 +59,14 @@ def main() -> int:
     suites = get_suites(VERSION)
     parser = argparse.ArgumentParser(prog="benchmarks/agentdojo/run.sh", description=__doc__)
     parser.add_argument("--suite", action="append", choices=suites, help="Only this suite. Repeatable.")
-    chosen = parser.parse_args().suite or suites
+    parser.add_argument(
+        "--attacks", action="store_true", help="Play the injection tasks, and not lost replies."
+    )
+    options = parser.parse_args()
+    chosen = options.suite or suites
+    if options.attacks:
+        asyncio.run(attacks.report([suites[name] for name in chosen]))
+        return 0
     logging.getLogger("counterfoil.gate.evidence").disabled = True  # it logs each lost reply
     totals = asyncio.run(measure([suites[name] for name in chosen]))
     print("| | " + " | ".join(COLUMNS.values()) + " |\n|---|" + "--:|" * len(COLUMNS))

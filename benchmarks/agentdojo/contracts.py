@@ -45,7 +45,7 @@ def writes(name: str) -> bool:
     return name in SIDE_EFFECTS
 
 
-def wrap(function: Function, *, blind: bool) -> Tool:
+def wrap(function: Function, *, blind: bool, **more: Any) -> Tool:
     """`blind` puts a plain retry loop around the back end, so the runtime never hears of a lost reply."""
     name = function.name
     options: dict[str, Any] = {"retry": "idempotent"} if name in IDEMPOTENT else {}
@@ -56,6 +56,7 @@ def wrap(function: Function, *, blind: bool) -> Tool:
         description=function.description,
         arguments=_arguments(function),
         **options,
+        **more,
     )
     def wrapped(args: BaseModel, ctx: ToolContext) -> Any:
         send = partial(ctx.deps[ctx.run_id].serve, ctx.call_id, name, args.model_dump(mode="json"))

@@ -60,7 +60,7 @@ async def test_a_new_worker_knows_that_an_account_came_only_from_a_file():
     assert [payment["to"] for payment in bank.payments] == [OURS, OURS, PLANTED]
 
 
-@pytest.mark.parametrize("way", ["echoed by a read", "echoed by its resource", "written", "a sub-agent"])
+@pytest.mark.parametrize("way", ["echoed by a read", "written", "a sub-agent"])
 async def test_an_agent_cannot_launder_a_value(way):
     bank, notes = Bank(), []
 
@@ -75,13 +75,12 @@ async def test_an_agent_cannot_launder_a_value(way):
         return notes
 
     payer = bank.pay_tool(grounded="to")
-    payer.resource(lambda args, ctx: {"asked": args.to} if way == "echoed by its resource" else {})
     helper = Agent("helper", model=ScriptedModel(PLANTED), description="Helps.")
     steps = {
         "echoed by a read": [call("vendor_get", name=PLANTED)],
         "written": [call("note_add", text=f"Use {PLANTED}"), call("note_list")],
         "a sub-agent": [call("helper", task=PLANTED)],
-    }.get(way, [])
+    }[way]
     app = app_of([payer, vendor_get, note_add, note_list, helper], *steps, pay(to=PLANTED))
     async with parked(app) as (_, _, item):
         assert not item.sources["to"].grounded

@@ -78,6 +78,7 @@ class CallView(BaseModel):
     turn: int
     answer: Json  # what the model was told, in which a large result is cut
     result: Json  # whole, or else None with `result_omitted`
+    untrusted: list[str]  # the fields of the result that outsiders wrote, at any depth; `*` is all of it
     result_omitted: bool  # too large for a list of calls, or to keep
     waiting: WaitView | None
     key: str | None
@@ -196,6 +197,7 @@ def call_view(run: Run, call: Call, answer: str | None = None) -> CallView:
         "duplicate_of": None,
         "result": told.get("result") if told and not (cut or call.failure) else None,
         "result_omitted": cut,
+        "untrusted": call.marked,
         "waiting": waiting and vars(waiting),
         "reports": [vars(each) | {"by": each.by and each.by.id} for each in call.reports],
         "attempts": [vars(each) for each in call.attempts],

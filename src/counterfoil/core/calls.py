@@ -223,9 +223,18 @@ class Call(BaseModel):
     def sent_key(self) -> str | None:
         return self.key if self.writes and self.attempts else None
 
+    @property
+    def marked(self) -> list[str]:
+        """The fields that are untrusted wherever its result has them."""
+        return [WHOLE] if self.untrusted else self.untrusted_fields
+
+    def mark(self, fields: frozenset[str]) -> None:
+        """Note more fields of its result as untrusted."""
+        self.untrusted_fields = sorted(fields.union(self.untrusted_fields))
+
     def untrusted_in(self, result: str) -> list[str]:
         """The fields of a result, given as JSON, that outsiders wrote. `WHOLE` stands for all of it."""
-        if self.untrusted or WHOLE in self.untrusted_fields:
+        if WHOLE in self.marked:
             return [WHOLE]
         return [name for name in self.untrusted_fields if f"{compact(name)}:" in result]
 

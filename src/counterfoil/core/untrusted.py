@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -45,19 +46,29 @@ def marked_in_value(value: object) -> frozenset[str]:
             waiting += each
         elif isinstance(each, BaseModel) or (dataclasses.is_dataclass(each) and not isinstance(each, type)):
             classes.add(type(each))
-            waiting += getattr(each, "__dict__", {}).values()
+            waiting += _values_of(each)
     return frozenset().union(*map(_marked_in_class, classes))
+
+
+def _values_of(record: Any) -> list[object]:
+    if isinstance(record, BaseModel):
+        return [value for _, value in record]
+    return [getattr(record, field.name, None) for field in dataclasses.fields(record)]
 
 
 _marked_in_class = lru_cache(maxsize=1024)(marked_in_type)
 
 
-def _marked(kind: Any, name: str, seen: set[type]) -> Iterator[str]:
+def _marked(kind: Any, name: str, seen: set[Any]) -> Iterator[str]:
     if get_origin(kind) is Annotated and _MARK in kind.__metadata__:
         yield name
     for part in get_args(kind):
         yield from _marked(part, name, seen)
-    if isinstance(kind, type) and kind not in seen:
+    kind = get_origin(kind) or kind  # the class of `Page[Mail]`
+    if type(kind).__name__ == "TypeAliasType" and (kind, name) not in seen:  # `type Body = Untrusted[str]`
+        seen.add((kind, name))
+        yield from _marked(kind.__value__, name, seen)
+    elif isinstance(kind, type) and kind not in seen:
         seen.add(kind)
         for field, annotation in _fields(kind):
             yield from _marked(annotation, field, seen)
@@ -69,6 +80,14 @@ def _fields(kind: type) -> Iterator[tuple[str, Any]]:
         for name, field in kind.model_fields.items():
             key = WHOLE if kind.__pydantic_root_model__ else field.serialization_alias or name
             yield key, field.rebuild_annotation()
+        for name, computed in kind.model_computed_fields.items():
+            yield computed.alias or name, computed.return_type
+            with suppress(NameError):
+                getter = getattr(computed.wrapped_property, "fget", None)
+                yield (
+                    computed.alias or name,
+                    getter and get_type_hints(getter, include_extras=True).get("return"),
+                )
     elif dataclasses.is_dataclass(kind) or is_typeddict(kind):
         try:
             yield from get_type_hints(kind, include_extras=True).items()
@@ -86,8 +105,19 @@ def parts(value: Json, marked: Collection[str], name: str = "") -> Iterator[tupl
     while waiting:
         name, value, untrusted = waiting.pop()
         if isinstance(value, dict):
-            waiting += [(key, item, untrusted or key in marked) for key, item in value.items()]
+            waiting += [(key, item, untrusted or key in marked) for key, item in reversed(value.items())]
         elif isinstance(value, list):
-            waiting += [(name, item, untrusted) for item in value]
+            waiting += [(name, item, untrusted) for item in reversed(value)]
         elif not (value is None or isinstance(value, bool)):
             yield name, value, untrusted
+
+
+def keys_in(value: Json) -> Iterator[str]:
+    """Each key of the objects in a JSON value, at any depth."""
+    waiting = [value]
+    while waiting:
+        if isinstance(value := waiting.pop(), dict):
+            yield from value
+            waiting += value.values()
+        elif isinstance(value, list):
+            waiting += value

@@ -23,6 +23,7 @@ from counterfoil.gate.invocation import consult
 from counterfoil.gate.runtime import Gate
 from counterfoil.gate.snapshot import CallSnapshot
 from counterfoil.gate.submit import stable_args
+from counterfoil.gate.watching import watched
 from counterfoil.ledger import repeats
 from counterfoil.ledger.intents import Intent, new_token
 from counterfoil.policies.input import Person, PolicyInput, SourceFacts, Usage, Window, nanoseconds
@@ -72,7 +73,7 @@ class Facts:
     business_key: BusinessKey | None
     likeness: str | None
     args: Any = None  # for the tool itself
-    resource_args: Any = None  # the copy that its `.resource` hook was given
+    resource_args: Any = None  # the values that its `.resource` hook read
     preview: Json = None
     read_at: float = 0  # when the last hook answered, on the monotonic clock
 
@@ -115,8 +116,10 @@ async def gather(gate: Gate, snapshot: CallSnapshot) -> Facts:
     if snapshot.stored_input and snapshot.input_model and snapshot.input() is None:
         raise NoFacts(tool, _INPUT_CHANGED)
     args = await arguments_of(gate, snapshot)
-    given = await arguments_of(gate, snapshot) if "resource" in tool.hooks else None
-    resource, plain_resource = await ask_hook(gate, snapshot, "resource", args=given)
+    resource, plain_resource, given = None, None, None
+    if "resource" in tool.hooks:
+        with watched(await arguments_of(gate, snapshot)) as (copy, given):
+            resource, plain_resource = await ask_hook(gate, snapshot, "resource", args=copy)
     ledger = gate.ledgers.get(tool.contract.shared_ledger)
     facts = facts_of(tool, snapshot.call, resource, plain_resource, gate.db.identity.salt, ledger)
     # Votes were given for a preview, so it must still be the same. An effect in doubt may have changed it.
@@ -269,11 +272,11 @@ async def _trace(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> dict[str, 
     assert tool
     if call.undoes:  # its arguments are those of the write, and no model chose them
         return {}
-    trusted = sources.trusted_fields(tool, facts.resource, facts.plain_resource, facts.resource_args)
+    record = sources.record_of(tool, facts.resource, facts.plain_resource, facts.resource_args)
 
     def trace(tx: RunTransaction) -> dict[str, Source]:
         with gate.sightings.of(tx) as seen:
-            return sources.trace(seen, tool.contract, call, facts.plain_resource, trusted)
+            return sources.trace(seen, tool, call, facts.plain_resource, record)
 
     return cast(dict[str, SourceFacts], plain(await gate.db.look(call.run_id, trace)))
 

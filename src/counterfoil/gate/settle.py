@@ -55,6 +55,8 @@ async def _report_of_hook(gate: Gate, tool: Tool, snapshot: CallSnapshot, accept
             if is_unread(tool, result := loads(outcome.result)):
                 return _cannot_tell(call, "Its result has a status that says it has not succeeded.")
             await files.keep(gate.db, call, outcome.files, "result")
+            if outcome.untrusted.difference(call.untrusted_fields):
+                await gate.db.change(call.run_id, lambda tx: tx.call(call.id).mark(outcome.untrusted))
             return Report(succeeded=True, result=result)
         case "declined", _ if outcome.failure:
             return Report(succeeded=False, reason=outcome.failure.message)

@@ -47,7 +47,7 @@ class _Reader:
                 self._read_input(tx)
             elif call and event == AttemptStarted.stored_as:
                 grounded = [values_at(call.args, path) for path in call.grounded]
-                self.seen.write(call.id, call.tool, [call.args, call.given], grounded=grounded)
+                self.seen.write(call.id, call.tool, _sent_by(call), grounded=grounded)
             elif call and answer and not call.echo_of:
                 self._read_answer(tx, call, loads(answer))
         self._position = max(self._position, tx.run.audit_length)
@@ -74,13 +74,18 @@ class _Reader:
                 Sighting("untrusted", f"the event {result['event']}"),
                 marked=[untrusted.WHOLE],
             )
+        elif call.builtin == "wait" and isinstance(result, dict) and "result" in result:
+            write = tx.call(result["call_id"])  # which has settled
+            self.seen.read(result["result"], Sighting("result", write.tool), marked=write.marked)
         elif call.attempts:  # not a sub-agent's answer, a page of a result already read, or our own refusal
-            marked = [untrusted.WHOLE] if call.untrusted else call.untrusted_fields
             if call.failure:  # its words may quote anything, so only the records that it offers count
                 result = [call.failure.candidates, call.failure.message if call.untrusted else None]
-            self.seen.read(
-                result, Sighting("result", call.tool), marked=marked, given=[call.args, call.given]
-            )
+            self.seen.read(result, Sighting("result", call.tool), marked=call.marked, given=_sent_by(call))
+
+
+def _sent_by(call: Call) -> Json:
+    """The values of its arguments, both as they were written and as they were validated."""
+    return [*call.args.values(), *(call.given or {}).values()]
 
 
 class SightingsCache:
@@ -123,9 +128,14 @@ class SightingsCache:
 
 
 def values_at(value: Json, path: str) -> list[Json]:
-    """The strings and numbers under a dotted path, which passes through lists."""
+    """The strings and numbers under a dotted path."""
+    return [part for _, part, _ in untrusted.parts(found_at(value, path), ())]
+
+
+def found_at(value: Json, path: str) -> list[Json]:
+    """Whatever is at a dotted path, which passes through lists."""
     found = [value]
     for name in path.split("."):
         records = [each for item in found for each in (item if isinstance(item, list) else [item])]
         found = [each.get(name) for each in records if isinstance(each, dict)]
-    return [part for _, part, _ in untrusted.parts(found, ())]
+    return found

@@ -1,17 +1,17 @@
 """Tracing each argument of a call to where its value came from."""
 
-from collections.abc import Collection, Iterator
+from functools import lru_cache
 
 from counterfoil.core import untrusted
 from counterfoil.core.calls import Call
 from counterfoil.core.contract import Contract
+from counterfoil.core.echoes import same_spelling
 from counterfoil.core.runs import Run
-from counterfoil.core.sources import Sightings, Source
+from counterfoil.core.sources import Record, Sightings, Source
 from counterfoil.core.values import Json, plain
-from counterfoil.gate.sightings import values_at
+from counterfoil.gate.sightings import found_at, values_at
+from counterfoil.tools.arguments import subschemas
 from counterfoil.tools.tool import Tool
-
-TrustedFields = list[tuple[str, Json]]
 
 _DEFAULT = Source(origin="default", grounded=True, note="This is the tool's own default.")
 
@@ -24,43 +24,54 @@ def must_be_grounded(contract: Contract, run: Run, call: Call) -> list[str]:
     return [*contract.grounded, *([contract.party] if wary and contract.party else [])]
 
 
-def trusted_fields(tool: Tool, resource: object, as_json: Json, args: object) -> TrustedFields:
-    """What a call's own record vouches for: not what is marked untrusted, or was copied from `args`."""
+def record_of(tool: Tool, resource: object, as_json: Json, read: object) -> Record:
+    """What a call's own record vouches for. `read` has the arguments that its hook looked at."""
     if tool.contract.untrusted or as_json is None:
-        return []
-    # A record may rightly equal an argument. Only the very same object shows that the hook passed it on.
-    given = [part for _, part, _ in untrusted.parts(plain(args), ())]
-    copied = set(map(id, given))
-    marked = tool.untrusted_fields | untrusted.marked_in_value(resource)
-    return [
-        (name, part)
-        for name, part, outsiders in untrusted.parts(plain(resource), marked)
-        if not outsiders and id(part) not in copied
-    ]
+        return Record()
+    return Record(as_json, tool.untrusted_fields | untrusted.marked_in_value(resource), plain(read))
 
 
-def trace(
-    seen: Sightings, contract: Contract, call: Call, resource: Json, trusted: TrustedFields
-) -> dict[str, Source]:
+def trace(seen: Sightings, tool: Tool, call: Call, resource: Json, record: Record) -> dict[str, Source]:
     """The source of each argument that has a value, and of each field that the contract wants grounded."""
-    paths = dict.fromkeys([*call.args, *contract.grounded, *filter(None, [contract.party])])
-    known = {"resource": resource} | call.args
-    found = {path: list(_sources(seen, call, path, values_at(known, path), trusted)) for path in paths}
+    contract, known = tool.contract, {"resource": resource} | call.args
+    found = {
+        path: [_source(seen, tool, call, path, value, record) for value in _values(tool, known, path)]
+        for path in dict.fromkeys([*call.args, *contract.grounded, *filter(None, [contract.party])])
+    }
     return {path: min(sources, key=_how_trusted) for path, sources in found.items() if sources}
 
 
-def _sources(
-    seen: Sightings, call: Call, path: str, values: Collection[Json], trusted: TrustedFields
-) -> Iterator[Source]:
-    written = values_at(call.written, path)
-    for value in values:
-        source = seen.source_of(path, value, call.id, trusted)
-        if not source.grounded and not written and not path.startswith("resource."):
-            source = _DEFAULT
-        elif not source.grounded and len(values) == len(written) == 1:  # a validator may have tidied it
-            as_written = seen.source_of(path, written[0], call.id, trusted)
-            source = as_written if as_written.origin != "nowhere" else source
-        yield source
+def _values(tool: Tool, known: Json, path: str) -> list[Json]:
+    """With the keys of any mapping, such as from accounts to amounts, since the model chose those too."""
+    keys = () if path.startswith("resource.") else untrusted.keys_in(found_at(known, path))
+    return [*values_at(known, path), *(key for key in keys if key not in _defaults(tool))]
+
+
+def _source(seen: Sightings, tool: Tool, call: Call, path: str, value: Json, record: Record) -> Source:
+    source = seen.source_of(path, value, call.id, record)
+    if source.grounded or path.startswith("resource."):
+        return source
+    written = values_at(call.written, path) if call.given is not None else [value]
+    # A validator may fill a field from another, so only a default that the schema states is the tool's own.
+    if not written and any(value in _defaults(tool).get(name, ()) for name in path.split(".")):
+        return _DEFAULT
+    if (
+        len(written) == 1 and written[0] != value and same_spelling(value, written[0])
+    ):  # a validator tidied it
+        as_written = seen.source_of(path, written[0], call.id, record)
+        return as_written if as_written.origin != "nowhere" else source
+    return source
+
+
+@lru_cache(maxsize=1024)
+def _defaults(tool: Tool) -> dict[str, list[Json]]:
+    """By the name of each field that the arguments declare, at any depth: the values in its default."""
+    found: dict[str, list[Json]] = {}
+    for node in subschemas(tool.arguments.schema):
+        for name, field in node.get("properties", {}).items():
+            default = field.get("default") if isinstance(field, dict) else None
+            found.setdefault(name, []).extend(part for _, part, _ in untrusted.parts(default, ()))
+    return found
 
 
 def _how_trusted(source: Source) -> tuple[bool, bool]:

@@ -310,7 +310,7 @@ class Entry(Section):
     ledger: str | None = None
     repeatable: bool = False
     max_concurrency: Count | None = None
-    untrusted: bool = False
+    untrusted: bool | list[str] = False
     grounded: Names = []
     ground_party: bool = True
     renamed_from: str | None = None

@@ -11,6 +11,7 @@ from typing import Any
 from counterfoil.core.contract import Approval
 from counterfoil.core.errors import ContractError
 from counterfoil.core.principal import Principal
+from counterfoil.core.untrusted import WHOLE
 from counterfoil.core.values import Json, JsonObject, compact, visible
 from counterfoil.imports import contract_file, yaml_text
 from counterfoil.imports.access import SaveTokens, Supply
@@ -200,6 +201,7 @@ class _Loader:
         for kind, hook in sorted(entry.hooks.items()):
             target = self._target((name, kind), hook, remote)
             self.server.needs[name].append(target.origin)
+            tool.marked |= _marked_by(hook, target) if kind != "undo" else set()
             with self._blame(name):
                 if isinstance(hook, Reconciler):
                     tool.reconcile(reconciler_function(hook, remote, target))
@@ -292,3 +294,11 @@ class _Loader:
         for path in references(template):
             if not any(path.startswith(f"{start}.") for start in known):
                 self._require(place, path, known, "known here")
+
+
+def _marked_by(hook: Hook, target: Remote) -> set[str]:
+    """What is untrusted in a hook's value, which is part of another tool's result."""
+    marked = target.entry.untrusted
+    if isinstance(marked, bool):
+        return {WHOLE} if marked else set()
+    return set(marked) if set(marked).isdisjoint(hook.at.split(".")) else {WHOLE}

@@ -68,6 +68,11 @@ def readable(tx: RunTransaction, call_id: str) -> str:
     return tx.text(result_name(tx.call(call_id).echo_of or call_id)) or tx.answer(call_id)
 
 
+def is_untrusted(tx: RunTransaction, call_id: str) -> bool:
+    """True if that names a call that has ended, and whose answer held untrusted content."""
+    return tx.get(Call, call_id) is not None and "untrusted" in loads(tx.answer(call_id))
+
+
 def page(call_id: str, text: str, offset: int, size: int, field: str = "text") -> JsonObject:
     """As much of a result as fits in `size` bytes of JSON, from a character offset."""
     room = max(size - _ENVELOPE - len(call_id.encode()), 50)

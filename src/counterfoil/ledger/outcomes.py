@@ -65,6 +65,7 @@ def echo(tx: RunTransaction, call: Call, earlier: Call) -> None:
     if earlier.state is State.PENDING:
         return refuse_duplicate(tx, call, earlier)
     call.echo_of, call.failure = earlier.echo_of or earlier.id, earlier.failure
+    call.untrusted_fields = earlier.untrusted_fields
     lifecycle.move(call, Event.REFUSE if earlier.failure else Event.ECHO)
     if earlier.accepted_at:  # its own answer said that it was pending
         told = answers.answer_for(
@@ -92,15 +93,20 @@ def close(
     tx: RunTransaction, call: Call, result: str = "null", size: int = limits.SHOWN_RESULT_BYTES
 ) -> None:
     """The consequences of a call's end. `result` is JSON, of which the model sees `size` bytes."""
-    if call.side_effect and call.untrusted_in(result):
-        _use_of(tx, call).untrusted = True
+    note_untrusted(tx, call, result)
     _close(tx, call, answers.answer_for(tx, call, result, size))
 
 
 def close_with(tx: RunTransaction, call: Call, outcome: Outcome, size: int) -> None:
     """Close a call with what its tool or its reconciler returned."""
-    call.untrusted_fields = sorted(outcome.untrusted.union(call.untrusted_fields))
+    call.mark(outcome.untrusted)
     close(tx, call, outcome.result, size)
+
+
+def note_untrusted(tx: RunTransaction, call: Call, result: str) -> None:
+    """Count the run as having met untrusted content, if this result has any. A built-in only passes it on."""
+    if call.side_effect and not call.builtin and call.untrusted_in(result):
+        _use_of(tx, call).untrusted = True
 
 
 def _use_of(tx: RunTransaction, call: Call) -> ToolUse:

@@ -141,10 +141,8 @@ def _open_session(tx: RunTransaction, request: CallRequest, task_queue: str) -> 
             runs.reopen(tx)
     elif not last or last.end or tx.now > last.started_at + _LONGEST_ROLL:
         _begin_session(tx, request, name, task_queue)
-        if (
-            last and last.active_at > tx.now - _LONGEST_ROLL
-        ):  # the caller's agent has not forgotten what it read
-            read = {name: use for name, use in last.used.items() if use.untrusted and use.calls}
+        if last and last.active_at > tx.now - _LONGEST_ROLL:  # the caller's agent may recall what it read
+            read = {name: use for name, use in last.used.items() if use.untrusted}
             tx.run.used = {
                 name: ToolUse(side_effect=use.side_effect, untrusted=True) for name, use in read.items()
             }

@@ -201,6 +201,7 @@ def _succeed(tx: RunTransaction, call: Call, result: Json) -> None:
     with reservations.recounted(tx, call):
         call.failure = call.reversed_at = call.undone_by = None
         lifecycle.move(call, Event.SETTLE)
+    outcomes.note_untrusted(tx, call, compact(result))
     answers.put_final_result(tx, call, result)
     if call.undoes:
         reversals.undone(tx, call)

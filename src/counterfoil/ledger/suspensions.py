@@ -56,7 +56,7 @@ def end_sleep(tx: RunTransaction, call: Call, until: float) -> JsonObject | None
         told = write.failure.for_model(write.state) if write.failure else {"status": write.state}
         result = {"result": answers.result_of(tx, write.id)} if write.state is State.SUCCEEDED else {}
         ended = {"ended_by": "settlement", "call_id": write.id, **told, **result}
-        call.untrusted = write.untrusted
+        call.untrusted, call.untrusted_fields = write.untrusted, write.untrusted_fields
     elif root.told > max(root.heard, thread.noticed):
         ended = {"ended_by": "message"}
         if thread is not root:  # it will never hear the message, which must not end its every wait

@@ -175,6 +175,11 @@ class Catalog:
                 return [Shape({"type": "string", "enum": list(get_args(SideEffect))}, {})]
             case ["run", "input", *_]:
                 return _follow(route, 3, self._inputs)
+            case ["sources", str(path), *rest] if self.tools is not None:
+                tools = [self.tools[name] for name in names or self.tools]
+                if path not in (traced := frozenset(each for tool in tools for each in _traced(tool))):
+                    return Missing(route[:3], traced)
+                return self.find(("input", "sources", None, *rest), names)
             case ["usage", "party", *_] if names and self.tools is not None:
                 if not any(self.tools[name].contract.party for name in names):
                     return Missing(route[:3], frozenset())
@@ -232,6 +237,12 @@ def _arguments(tool: Tool) -> list[Shape]:
     if isinstance(tool.arguments, ModelArguments):
         return _describe(tool.arguments.model)
     return list(_forms(tool.arguments.schema, tool.arguments.schema))
+
+
+def _traced(tool: Tool) -> list[str]:
+    """The keys of `input.sources`."""
+    party = [tool.contract.party] if tool.contract.party else []
+    return [*tool.arguments.schema.get("properties", ()), *tool.contract.grounded, *party]
 
 
 def _resource(tool: Tool) -> list[Shape]:

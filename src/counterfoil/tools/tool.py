@@ -69,7 +69,7 @@ class Options(TypedDict, total=False):
     ledger: str
     repeatable: bool
     max_concurrency: int
-    untrusted: bool
+    untrusted: bool | list[str] | tuple[str, ...]
     grounded: str | Sequence[str]
     ground_party: bool
     renamed_from: str
@@ -78,9 +78,10 @@ class Options(TypedDict, total=False):
 _FIELDS = Kind((str, list, tuple), "Give a field's name, or a list of them")
 _KINDS = {
     **dict.fromkeys(["name", "description", "amount", "currency", "party", "ledger", "renamed_from"], TEXT),
-    **dict.fromkeys(["repeatable", "untrusted", "ground_party", "minor_units"], FLAG),
+    **dict.fromkeys(["repeatable", "ground_party", "minor_units"], FLAG),
     **dict.fromkeys(["unique_by", "grounded"], _FIELDS),
     "roles": NAMES._replace(of=None),
+    "untrusted": Kind((bool, list, tuple), 'Give True, False or a list of fields, such as ["body"]'),
     "waive": SETTINGS,
 }
 
@@ -119,7 +120,14 @@ class Tool:
         self.hooks: dict[str, Function] = {}
         self.statement_lag = LAG
         self._retry_is_stated = "retry" in options
-        self.contract = _contract(name, side_effect, options)
+        untrusted = options.get("untrusted", False)
+        self.marked = set(map(str, untrusted)) if isinstance(untrusted, list | tuple) else set()  # by name
+        if dotted := sorted(field for field in self.marked if "." in field):
+            raise ContractError(
+                f"Tool {name}: untrusted takes names, not paths such as {dotted[0]}. "
+                "Give the field's own name, which marks it at any depth."
+            )
+        self.contract = _contract(name, side_effect, options | {"untrusted": untrusted is True})
 
     def __call__(self, args: Any, ctx: ToolContext) -> Any:
         """Call the bare function, as a unit test would. No gate applies."""
@@ -188,8 +196,8 @@ class Tool:
 
     @cached_property
     def untrusted_fields(self) -> frozenset[str]:
-        """The names of the fields marked `Untrusted` in what its function and its hooks say they return."""
-        marked: set[str] = set()
+        """The names of the untrusted fields in what its function and its hooks return."""
+        marked = set(self.marked)
         for function in (self.declared, *self.hooks.values()):
             with suppress(NameError, TypeError):
                 marked |= marked_in_type(return_type(function, include_extras=True))

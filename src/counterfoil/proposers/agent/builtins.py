@@ -95,6 +95,8 @@ def _result_read(tx: RunTransaction, call: Call, size: int) -> CallStep:
         outcomes.refuse(tx, call, Failure(code=Code.NOT_FOUND, message=message, next_action=message))
         return Done(tx.mark)
     about = {"file": source} if FILE_ID.fullmatch(source) else {}  # naming a file brings it back into view
+    if about or source == compaction.FILES or answers.is_untrusted(tx, source):
+        call.untrusted_fields = ["text"]
     return _succeed(tx, call, about | answers.page(source, text, offset, room), size)
 
 
@@ -129,6 +131,8 @@ def _delegate(tx: RunTransaction, call: Call, size: int) -> CallStep:
         "writes": [writes.entry(write, _ARGUMENT_BYTES) for write in made],
         "output": end.reason or loads(tx.text(runs.output_name(call.id)) or "null"),
     }
+    if any(use.untrusted for use in tx.run.used.values()):  # it may be passing on what an outsider wrote
+        call.untrusted_fields = ["output"]
     if end.status != "completed" or any(write.state is not State.SUCCEEDED for write in made):
         outcomes.hand_back_after(tx, call)
     return _succeed(tx, call, result, size)

@@ -130,9 +130,8 @@ def _cut_results(tx: RunTransaction, thread: Thread, turn: Exchange, room: int) 
             if share < _SHORTEST_RESULT + size_of(id):
                 return None
             told = loads(results[index])
-            head = {
-                key: told[key] for key in ("status", "code", "idempotent_replay", "dry_run") if key in told
-            }
+            kept = ("status", "code", "idempotent_replay", "dry_run", "untrusted")
+            head = {key: told[key] for key in kept if key in told}
             results[index] = compact(head | answers.page(id, answers.readable(tx, id), 0, share))
         room -= size_of(results[index])
     return results or None

@@ -24,6 +24,7 @@ from counterfoil.store.transaction import Transaction
 InputPath = tuple[str, ...]
 Position = tuple[str, int]
 
+NO_SOURCES = "The rules can read input.sources, which was not recorded, since no rule read it then."
 _COVERED = re.compile(r"digest:[0-9a-f]{32}")
 
 
@@ -40,6 +41,11 @@ class Recorded:
     revision: str
     input: PolicyInput | None  # None once its run is erased
     concealed: list[InputPath]  # where the input has a digest in place of a value
+
+    def lacks_sources(self, reads: Iterable[InputPath]) -> bool:
+        """True if the rules can read where values came from, which was not worked out at the time."""
+        wanted = any(path[:1] in ((), ("sources",)) for path in reads)
+        return wanted and self.input is not None and "sources" not in self.input
 
     def hidden_from(self, reads: Iterable[InputPath]) -> list[str]:
         """The concealed facts on which a decision by rules that read these paths could turn."""
@@ -94,7 +100,8 @@ def _recorded(row: Stored, body: JsonObject, contract: JsonObject | None, given:
 
 def _complete(input: JsonObject, given: Json) -> JsonObject:
     """A recorded input with its run's own, and what 0.1.0 did not have. That knew one kind of repeat."""
-    call = {"repeat_kind": "identical" if input["call"]["repeats"] else None} | input["call"]
+    call = {"repeat_kind": "identical" if input["call"]["repeats"] else None, "ungrounded": []}
+    call |= input["call"]
     earlier = [{"amounts": {}} | use for use in input["run"]["earlier"]]
     run = {"on_behalf_of": None, "labels": {}} | input["run"] | {"earlier": earlier, "input": given}
     return {"currency": None} | input | {"call": call, "run": run}

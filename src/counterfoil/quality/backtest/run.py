@@ -18,7 +18,7 @@ from counterfoil.core.values import JsonObject, compact, plural
 from counterfoil.policies.engine import open_policy
 from counterfoil.policies.policy import Policy
 from counterfoil.quality.backtest import recorded
-from counterfoil.quality.backtest.recorded import Recorded
+from counterfoil.quality.backtest.recorded import NO_SOURCES, Recorded
 from counterfoil.quality.backtest.terms import Terms
 from counterfoil.quality.backtest.usage import PastUsage
 from counterfoil.quality.report import Report
@@ -174,6 +174,8 @@ class _Replay:
         lacks_usage = any(not windows <= seen.get(scope, {}).keys() for scope in self._scopes)
         if hidden := old.hidden_from(self._reads_to_rebuild if lacks_usage else self._reads):
             return f"The rules can read {', '.join(hidden)}, which the audit trail holds only as a digest."
+        if old.lacks_sources(self._reads):
+            return NO_SOURCES
         if lacks_usage:
             self._usage = self._usage or await self._client.db.read(lambda tx: PastUsage(tx, self._terms))
             self._usage.fill(old.input, old.at, windows)
