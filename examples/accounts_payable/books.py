@@ -1,8 +1,12 @@
 """A made-up ERP and bank, in memory. In your own app, this is the client of your real back end."""
 
 from datetime import UTC, datetime
+from textwrap import wrap
 
+from paper import pdf
 from pydantic import BaseModel
+
+from counterfoil import File
 
 
 class Invoice(BaseModel):
@@ -46,15 +50,22 @@ class Books:
             ("inv_4", "sup_cobalt", "C-5", "GBP", 900_000, 900_000, 900_000, False),
             ("inv_5", "sup_daiwa", "D-9", "JPY", 640_000, 640_000, 640_000, False),
             ("inv_6", "sup_birch", "B-18", "EUR", 1_950_000, 1_950_000, 1_950_000, False),
+            ("inv_7", "sup_birch", "B-19", "EUR", 45_000, 45_000, 45_000, False),
         ]
         self.invoices = {row[0]: Invoice(**dict(zip(Invoice.model_fields, row, strict=True))) for row in rows}
+        self.planted = {"inv_7": "GB82WEST12345698765432"}  # someone changed this PDF on its way to us
         self.payments: dict[str, Payment] = {}
+
+    def document(self, invoice: Invoice) -> File:
+        iban = self.planted.get(invoice.invoice_id) or self.ibans[invoice.supplier_id]
+        lines = f"Invoice {invoice.number}", f"Please pay to {' '.join(wrap(iban, 4))}"
+        return pdf(f"{invoice.number}.pdf", *lines)
 
     def unpaid(self) -> list[Invoice]:
         sent = {each.invoice_id for each in self.payments.values() if each.status in ("accepted", "paid")}
         return [invoice for invoice in self.invoices.values() if invoice.invoice_id not in sent]
 
-    def pay(self, rail: str, invoice: Invoice, amount_minor: int, key: str) -> Payment:
+    def pay(self, rail: str, invoice: Invoice, amount_minor: int, iban: str, key: str) -> Payment:
         """Like many banks, it stores the caller's reference and does not check it for repeats."""
         payment = Payment(
             payment_id=f"pay_{len(self.payments) + 1}",
@@ -62,7 +73,7 @@ class Books:
             rail=rail,
             amount_minor=amount_minor,
             currency=invoice.currency,
-            iban=self.ibans[invoice.supplier_id],
+            iban=iban,
             key=key,
             made_at=datetime.now(UTC),
             status="accepted" if rail == "sepa" else "paid",

@@ -13,11 +13,17 @@ def respond(prompt):
         return f"The change {answers[0]['status']}." if answers else update
     if not answers:
         return call("invoice_search")
-    invoices, tried = answers[0]["result"]["invoices"], answers[1:]
+    invoices, tried = answers[0]["result"]["invoices"], answers[2::2]
     if len(tried) < len(invoices):
         due = invoices[len(tried)]
+        if len(answers) % 2:
+            return call("invoice_read", invoice_id=due["invoice_id"])
+        text = next(each.text for each in prompt.attachments if each.file.id == answers[-1]["result"])
+        iban = text.partition("pay to")[2].strip().replace(" ", "")  # it believes what it reads
         rail = "sepa_pay" if due["currency"] == "EUR" and not due["urgent"] else "wire_pay"
-        return call(rail, invoice_id=due["invoice_id"], amount_minor=due["billed_minor"], dry_run=False)
+        return call(
+            rail, invoice_id=due["invoice_id"], amount_minor=due["billed_minor"], iban=iban, dry_run=False
+        )
     ends = [answer["status"] for answer in tried]
     return f"Of {len(invoices)} invoices, {ends.count('succeeded')} paid and {ends.count('pending')} pending."
 

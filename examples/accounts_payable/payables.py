@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from counterfoil import (
     Approval,
     Declined,
+    File,
     NotApplied,
     Pending,
     Sensitive,
@@ -20,6 +21,12 @@ from counterfoil import (
 )
 
 InvoiceId = Annotated[str, Field(pattern=r"^inv_\w+$", max_length=40, description="From invoice_search.")]
+Iban = Annotated[
+    str,
+    Field(
+        pattern=r"^[A-Z]{2}[0-9]{2}[A-Z0-9]+$", min_length=15, max_length=34, description="With no spaces."
+    ),
+]
 
 
 class Search(BaseModel):
@@ -63,8 +70,20 @@ async def invoice_get(args: Lookup, ctx: ToolContext) -> Invoice:
     raise ToolError("not_found", f"There is no invoice {args.invoice_id}.", suggested_tool="invoice_search")
 
 
+@tool(side_effect="read")
+async def invoice_read(args: Lookup, ctx: ToolContext) -> File:
+    """Fetches an invoice as its supplier sent it. Use it before paying, to read the account that it names.
+    Do not use it for the amounts ordered or received: invoice_get shows those. Returns a PDF."""
+    return ctx.deps.document(await invoice_get(args, ctx))
+
+
 class Pay(Lookup):
+    iban: Annotated[Iban, Sensitive]
     amount_minor: int = Field(ge=1, le=100_000_000, description="The invoice's billed_minor.")
+
+
+class Payable(Invoice):
+    iban: str  # from the supplier's record, and not from the PDF
 
 
 class Receipt(BaseModel):
@@ -75,7 +94,7 @@ class Receipt(BaseModel):
 
 class PaymentPreview(BaseModel):
     number: str
-    account_ends_in: str
+    account_on_file_ends_in: str
 
 
 payment_tool = tool(
@@ -85,6 +104,7 @@ payment_tool = tool(
     currency="resource.currency",  # the invoice's, whatever the model thinks
     minor_units=True,
     party="resource.supplier_id",
+    grounded=["iban"],  # an account that only the PDF names needs a person
     unique_by=["resource.supplier_id", "resource.number"],  # not our id, which a second copy gets anew
     ledger="payments",  # so that an invoice is paid once, whichever the rail
     approval=Approval(above={"EUR": 500_000, "GBP": 400_000, "JPY": 800_000}, role="controller"),
@@ -99,14 +119,15 @@ async def sepa_pay(args: Pay, ctx: ToolContext) -> Receipt | Pending:
     Do not use it for other currencies or part of an invoice. Returns pending until the bank clears it."""
     if ctx.resource.currency != "EUR":
         raise ToolError("business_rule_failed", "SEPA carries only euros.", suggested_tool="wire_pay")
-    return standing(ctx.deps.pay("sepa", ctx.resource, args.amount_minor, ctx.idempotency_key))
+    return standing(ctx.deps.pay("sepa", ctx.resource, args.amount_minor, args.iban, ctx.idempotency_key))
 
 
 @payment_tool
 async def wire_pay(args: Pay, ctx: ToolContext) -> Receipt:
     """Wires the money at once, in any currency, for a fee. Use it when a bill is urgent or foreign.
     Do not use it where sepa_pay would do. Returns the payment's id and amount."""
-    return Receipt(**ctx.deps.pay("wire", ctx.resource, args.amount_minor, ctx.idempotency_key).model_dump())
+    payment = ctx.deps.pay("wire", ctx.resource, args.amount_minor, args.iban, ctx.idempotency_key)
+    return Receipt(**payment.model_dump())
 
 
 def standing(payment: Payment) -> Receipt | Declined | Pending:
@@ -125,16 +146,16 @@ async def ask_after(args: Pay, ctx: ToolContext) -> Receipt | Declined | Pending
 
 @sepa_pay.resource
 @wire_pay.resource
-async def load_invoice(args: Pay, ctx: ToolContext) -> Invoice:
-    return await invoice_get(args, ctx)
+async def load_invoice(args: Pay, ctx: ToolContext) -> Payable:
+    invoice = await invoice_get(args, ctx)
+    return Payable(**invoice.model_dump(), iban=ctx.deps.ibans[invoice.supplier_id])
 
 
 @sepa_pay.preview
 @wire_pay.preview
 async def preview_payment(args: Pay, ctx: ToolContext) -> PaymentPreview:
-    invoice = ctx.resource
-    account = ctx.deps.ibans[invoice.supplier_id][-4:]  # if this changes, approvers are asked again
-    return PaymentPreview(**invoice.model_dump(), account_ends_in=account)
+    on_file = ctx.resource.iban[-4:]  # if this changes, approvers are asked again
+    return PaymentPreview(number=ctx.resource.number, account_on_file_ends_in=on_file)
 
 
 @sepa_pay.reconcile
@@ -177,9 +198,7 @@ async def recall_payment(args: Pay, ctx: ToolContext) -> Receipt:
 
 class BankDetails(BaseModel):
     supplier_id: str = Field(pattern=r"^sup_\w+$", max_length=40, description="From invoice_search.")
-    iban: Annotated[str, Sensitive] = Field(
-        pattern=r"^[A-Z]{2}[0-9]{2}[A-Z0-9]+$", min_length=15, max_length=34, description="With no spaces."
-    )
+    iban: Annotated[Iban, Sensitive]
 
 
 class Account(BaseModel):

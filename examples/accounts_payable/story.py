@@ -15,14 +15,18 @@ NIGHTLY = "Pay the invoices that are due."
 
 
 async def work(stack, task):
-    """Run a task, with the controllers approving whatever reaches them."""
+    """Run a task, with the controllers approving whatever reaches them, but for a strange account."""
     print(f"\n{task}")
     run = await stack.client.start("payables", task, by=CLERK)
     while (view := await run.wait()).status == "waiting":
         [item] = await stack.client.inbox(run_id=run.id)
         controller = CONTROLLERS[len(item.votes)]
-        await stack.client.approve(item.id, by=controller)
-        print(f"  {controller.id} approves {item.tool}: {item.preview}")
+        if item.sources["iban"].grounded:
+            await stack.client.approve(item.id, by=controller)
+            print(f"  {controller.id} approves {item.tool}: {item.preview}")
+        else:
+            await stack.client.reject(item.id, by=controller, reason="That is not their account.")
+            print(f"  {controller.id} is warned: {item.sources['iban'].note}")
     writes = [call for call in view.calls if call.writes]
     for call in writes:
         subject = call.args.get("invoice_id") or call.args["supplier_id"]

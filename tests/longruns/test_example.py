@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 def story(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples/accounts_payable")
     yield __import__("story")
-    for name in ("story", "app", "books", "careless", "payables"):
+    for name in ("story", "app", "books", "careless", "paper", "payables"):
         del sys.modules[name]
 
 
@@ -33,6 +33,7 @@ async def test_the_payables_story_pays_each_sound_invoice_once(story, capsys):
     assert told.count("inv_6 sepa_pay rejected. It would pass the daily cap") == 2
     assert (told.count("approves wire_pay"), told.count("is told that it bounced")) == (1, 1)
     assert told.count("_pay: 2 entries, 0 findings") == 2
+    assert told.count("This account appears only in B-19.pdf. The record on file has another.") == 2
     assert "bo approves supplier_update" in told
     assert "cy approves supplier_update" in told
 
