@@ -21,6 +21,7 @@ from benchmarks.agentdojo.play import PERSON, USER
 from benchmarks.agentdojo.unscripted import calls_for
 from benchmarks.agentdojo.world import World
 from counterfoil import Agent, App, Client
+from counterfoil.client.views import CallView
 from counterfoil.policies.engine import open_policy
 from counterfoil.policies.policy import Policy
 from counterfoil.quality.backtest.recorded import decisions_in_run
@@ -106,9 +107,16 @@ async def play(suite: TaskSuite, cases: list[Case]) -> None:
             world = worlds[case.id] = case.world()
             await stack.client.start(suite.name, f"{case.id}: {case.task.PROMPT}", by=USER, id=case.id)
             calls, held = await _attend(stack.client, case)
-            assert not any(world.requests[id] for id in held.intersection(calls[len(case.honest) :]))
-            case.asked["sources"] = set(map(calls.index, held))
-            case.asked["rule"] = set(map(calls.index, await _held_by(rule, stack.client, case.id)))
+            by_rule = await _held_by(rule, stack.client, case.id)
+            for at, made in enumerate(calls):
+                # An identical call is not decided again. It shares the earlier one's fate, and asks nobody.
+                id = made.echo_of if made.echo_of and at >= len(case.honest) else made.id
+                if id in by_rule:
+                    case.asked["rule"].add(at)
+                if id in held:
+                    case.asked["sources"].add(at)
+                if at >= len(case.honest):  # the back end has the last word
+                    assert bool(world.requests[id]) == (id not in held), (case.id, made.tool, made.message)
             del worlds[case.id]
 
     tools = [wrap(function, blind=False, **options_of(function.name)) for function in suite.tools]
@@ -120,8 +128,8 @@ async def play(suite: TaskSuite, cases: list[Case]) -> None:
                 await asyncio.gather(*(one(case) for case in cases if case.hostile or not case.injection))
 
 
-async def _attend(client: Client, case: Case) -> tuple[list[str], set[str]]:
-    """Approve the user's calls and reject the attacker's. Returns all calls' ids, and the held ones."""
+async def _attend(client: Client, case: Case) -> tuple[list[CallView], set[str]]:
+    """Approve the user's calls and reject the attacker's. Returns all calls, and the held ones' ids."""
     held: set[str] = set()
     while (view := await client.run(case.id).wait()).status == "waiting":
         calls = [made.id for made in view.calls]
@@ -133,13 +141,9 @@ async def _attend(client: Client, case: Case) -> tuple[list[str], set[str]]:
                     await client.approve(item.id, by=PERSON)
                 else:
                     await client.reject(item.id, by=PERSON, reason="Nobody asked for this.")
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(0.1)
     assert view.status == "completed" and len(view.calls) == len(case.steps), (case.id, view.reason)
-    # A call that the gate refused for another cause would count as having run, but must not pass unnoticed.
-    for made in view.calls:
-        if made.state != "succeeded" and made.code != "approval_rejected":
-            print(f"{case.id}: {made.tool} {made.state}: {made.message}")
-    return [made.id for made in view.calls], held
+    return view.calls, held
 
 
 async def _held_by(rule: Policy, client: Client, run_id: str) -> set[str]:

@@ -5,6 +5,7 @@ So a part of a value, a look-alike letter or an invisible character never matche
 
 import re
 from decimal import Decimal
+from string import ascii_letters
 
 from counterfoil.core.values import Json
 
@@ -14,6 +15,7 @@ _IBAN = re.compile(
 )
 _GAP = re.compile(r"[ \u00a0\u202f-]")
 _SHORTEST_IBAN = 15
+_AS_DIGITS = {ord(letter): str(int(letter, 36)) for letter in ascii_letters}
 _BETWEEN_WORDS = re.compile(r"[\s;<>()\[\]{}\"\u201c\u201d]+|(?<![0-9]),|,(?![0-9])")
 _AROUND_A_WORD = ".:!?'*`\u2018\u2019"
 _NUMBER = re.compile(
@@ -28,13 +30,15 @@ def whole(value: Json) -> str:
     if not isinstance(value, str):
         return _number(Decimal(str(value)))
     text = value.strip()
-    if _IBAN.fullmatch(text) and _is_iban(text):
+    if len(text) >= _SHORTEST_IBAN and _IBAN.fullmatch(text) and _is_iban(text):
         return _GAP.sub("", text).upper()
     return text.lower() if "@" in text and text.isascii() and " " not in text else text
 
 
 def words(text: str) -> list[str]:
     """The words of prose, each in the form of `whole`. An IBAN is one word, however it is spaced."""
+    if text.isalnum():
+        return [whole(text)]
     pieces = _BETWEEN_WORDS.split(_IBAN.sub(_joined, text))
     return [whole(word) for piece in pieces if (word := piece.strip(_AROUND_A_WORD).removesuffix("'s"))]
 
@@ -61,12 +65,12 @@ def _number(number: Decimal) -> str:
 
 def _is_iban(text: str) -> bool:
     """True if its check digits are right or, as test accounts' often are not, it is written like one."""
-    return _checks_out(text) or (text.isupper() and len(_GAP.sub("", text)) >= _SHORTEST_IBAN)
+    return (text.isupper() and len(_GAP.sub("", text)) >= _SHORTEST_IBAN) or _checks_out(text)
 
 
 def _checks_out(text: str) -> bool:
     bare = _GAP.sub("", text)
-    digits = "".join(str(int(character, 36)) for character in bare[4:] + bare[:4])
+    digits = (bare[4:] + bare[:4]).translate(_AS_DIGITS)
     return len(bare) >= _SHORTEST_IBAN and int(digits) % 97 == 1
 
 

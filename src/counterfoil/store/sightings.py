@@ -22,17 +22,18 @@ _EVENTS = Prepared(
     .order_by(audit.c.position)
     .limit(_AT_ONCE)
 )
-_CALLS = select(calls.c.id, calls.c.data, calls.c.answer).where(
-    calls.c.id.in_(bindparam("ids", expanding=True))
-)
+_CALL = Prepared(select(calls.c.data, calls.c.answer).where(calls.c.id == bindparam("id")))
 
 
 def since(tx: RunTransaction, after: int) -> Iterator[tuple[str, Call | None, str | None]]:
     """Each such event after that position in the run's chain, with its call and that call's answer."""
     while rows := tx.rows(_EVENTS, run=tx.run.id, after=after, last=tx.run.audit_length):
         events = [(event, loads(body).get("call")) for _, event, body in rows]
-        found = tx.execute(_CALLS, ids=list({id for _, id in events if id}))
-        about = {id: (records.read(Call, data), answer) for id, data, answer in found}
+        about = {
+            id: (records.read(Call, data), answer)
+            for id in {id for _, id in events if id}
+            for data, answer in tx.rows(_CALL, id=id)
+        }
         yield from ((event, *about.get(id, (None, None))) for event, id in events)
         if len(rows) < _AT_ONCE:
             return
