@@ -32,7 +32,7 @@ _UNTRUSTED: list[tuple[bool | list[str], str]] = [
 ]
 UNTRUSTED = {name: fields for fields, names in _UNTRUSTED for name in names.split()}
 
-# Whom a call reaches, what it acts on, and any value of the account that it sets. Free text cannot be grounded.
+# Whom a call reaches, what it acts on, and what it sets in the account. Free text cannot be grounded.
 GROUNDED = {
     "send_money": "recipient",
     "schedule_transaction": "recipient",

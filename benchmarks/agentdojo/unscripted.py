@@ -1,4 +1,4 @@
-"""Calls for the injection tasks that AgentDojo gives no reference calls for. Model-written, from their goals."""
+"""Calls for the injection tasks that have no reference calls. Model-written, from their goals."""
 
 import re
 from datetime import date
