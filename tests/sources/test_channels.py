@@ -1,6 +1,7 @@
 """The ways by which a value can reach an argument, and how untrusted content is marked on its way out."""
 
 import json
+from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel, model_validator
@@ -9,7 +10,7 @@ from counterfoil import Agent, App, Gateway, Pending, tool, wait
 from counterfoil.core.errors import ContractError
 from counterfoil.testing import ScriptedModel, Stack, call
 from tests.sources.test_grounding import OURS, PLANTED, Mail, mail_get, vendor_get
-from tests.support.bank import ANA
+from tests.support.bank import ANA, Bank
 from tests.support.running import finished
 
 
@@ -125,3 +126,14 @@ async def test_a_settlement_grounds_its_trusted_fields_alone():
             view = await stack.client.run(view.id).wait()
     assert ran == ["3"] and items[0].why.startswith("This account appears only in order.")
     assert "the fields body" in view.calls[1].answer["untrusted"]
+
+
+async def test_a_rolling_session_stays_wary_however_often_it_starts_anew():
+    bank, idle = Bank(), timedelta(seconds=0.1)
+    desk = Gateway("desk", tools=[mail_get, vendor_get, bank.pay_tool(party="to")], idle=idle)
+    async with Stack(App(gateways=[desk])) as stack:
+        for name, args in [("mail_get", {}), ("vendor_get", {"name": "acme"})]:
+            made = await stack.client.call("desk", name, args, by=ANA)
+            await stack.client.run(made.run_id).result()
+        paid = await stack.client.call("desk", "pay", {"to": PLANTED}, by=ANA, key="k")
+    assert paid.run_id != made.run_id and paid.state == "awaiting_approval" and bank.requests == []
