@@ -149,7 +149,9 @@ class Sightings:
         trusted = min(filter(None, (self._said.find(whole), None if sent_to else recorded)), default=None)
         outsider = self._untrusted.find(whole)
         origin, where = min(filter(None, (trusted, outsider)), default=(0, Sighting("nowhere")))[1]
-        this = "This value" if trusted else f"The value of {path}"  # the second also stands alone, as a reason
+        this = (
+            "This value" if trusted else f"The value of {path}"
+        )  # the second also stands alone, as a reason
         this = "This account" if matching.is_account(value) else this
         if trusted:
             note = f"{this} is in {_place(trusted[1])}."
