@@ -10,7 +10,9 @@ import httpx
 import pytest
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
+from typer.testing import CliRunner
 
+from counterfoil.cli.imports import commands
 from counterfoil.core.errors import SetupError
 from counterfoil.imports.importing import import_mcp
 from tests.imports.kit import call, connected, failure
@@ -128,7 +130,9 @@ async def test_a_person_signs_in_at_the_import_and_workers_only_refresh(tmp_path
         ({"client_di": "a"}, "Did you mean client_id"),
     ],
 )
-async def test_a_mistake_in_the_settings_is_named(tmp_path, monkeypatch, given, problem):
+def test_a_mistake_in_the_settings_is_named(tmp_path, monkeypatch, given, problem):
     monkeypatch.setenv("SHORT", "abcd")
+    words = ["mcp", "--out", str(tmp_path / "bank.yaml"), "--url", "http://127.0.0.1:1/mcp"]
+    words += [f"--oauth={name}={value}" for name, value in given.items()]
     with pytest.raises(SetupError, match=problem):
-        await import_mcp(tmp_path / "bank.yaml", url="http://127.0.0.1:1/mcp", oauth=given)
+        CliRunner().invoke(commands, words, catch_exceptions=False)

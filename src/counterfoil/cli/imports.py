@@ -35,6 +35,13 @@ def mcp(
         ),
     ] = None,
     header: Headers = None,
+    oauth: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="NAME=VALUE: issuer, client_id, client_secret and scopes; or tokens and tokens_key, "
+            "to sign in with a browser. Repeatable."
+        ),
+    ] = None,
     trust_hints: Annotated[
         bool, typer.Option("--trust-hints", help="Import new tools as reads if the server says they are.")
     ] = False,
@@ -60,6 +67,7 @@ def mcp(
                 url=url,
                 env=variables,
                 headers=_headers(header),
+                oauth=dict(pair.partition("=")[::2] for pair in oauth or ()),
                 trust_hints=trust_hints,
             )
         ),
