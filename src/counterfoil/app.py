@@ -28,7 +28,7 @@ from counterfoil.core.ledgers import ledgers_of
 from counterfoil.core.principal import Principal
 from counterfoil.core.sessions import ListedTool, Listing
 from counterfoil.core.values import compact
-from counterfoil.tools.builtin import Builtin, Task, result_read
+from counterfoil.tools.builtin import TOOL_RUN, Builtin, Task, result_read, tool_find
 from counterfoil.tools.run_input import InputModel
 from counterfoil.tools.tool import Tool
 from counterfoil.tools.undo import Undo
@@ -41,6 +41,7 @@ _AGENT_KINDS = {
     "output_corrections": COUNT,
     "context_window": Kind(int | float | None, COUNT.fix),
     "result_bytes": COUNT,
+    "tool_search": Kind(bool | None, "Give True or False"),
     "model_settings": SETTINGS,
 }
 
@@ -62,6 +63,7 @@ class Agent:
     output_corrections: int = 2
     context_window: int | None = None  # tokens; by default, what is known of the model
     result_bytes: int = limits.SHOWN_RESULT_BYTES
+    tool_search: bool | None = None  # whether the model searches for its tools; by default, if they are many
     model_settings: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -79,6 +81,8 @@ class Agent:
         for entry in self.tools:
             if not isinstance(entry, Tool | Agent):
                 yield f"{entry!r} is not a tool. Decorate it with @tool."
+            elif entry.name in (tool_find.name, TOOL_RUN.name) and self.searches:
+                yield f"its search needs the name {entry.name}. Rename your tool, or give tool_search=False."
         if self.depth > limits.SUB_AGENT_DEPTH:
             yield f"sub-agents nest at most {limits.SUB_AGENT_DEPTH} deep."
         if self.result_bytes < 500:
@@ -102,7 +106,13 @@ class Agent:
     @cached_property
     def catalog(self) -> dict[str, Tool]:
         tools = [entry.as_tool if isinstance(entry, Agent) else entry for entry in self.tools]
-        return {tool.name: tool for tool in (*tools, result_read)}
+        return {tool.name: tool for tool in (*tools, result_read, *[tool_find] * self.searches)}
+
+    @property
+    def searches(self) -> bool:
+        """Whether its model may get a search in place of its tools."""
+        many = len([*self.tools, result_read]) > limits.SHOWN_TOOLS
+        return many if self.tool_search is None else self.tool_search
 
     @cached_property
     def as_tool(self) -> Builtin:

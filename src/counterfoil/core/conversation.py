@@ -49,7 +49,7 @@ class Exchange:
 
 
 class Place(NamedTuple):
-    """Where a file is named: in what was said before a turn (position 0), or in one of its results."""
+    """A place in a prompt: in what was said before a turn (position 0), or in one of its results."""
 
     turn: int
     position: int
@@ -58,6 +58,14 @@ class Place(NamedTuple):
     def first_seen(self) -> int:
         """The turn whose request is the first to hold it."""
         return self.turn + bool(self.position)
+
+
+@dataclass(frozen=True)
+class Found:
+    """The tools that one result of a search defines, for a provider that has its own way to load them."""
+
+    tools: Sequence[ToolSpec]
+    brief: str  # the result without their definitions
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,7 @@ class Prompt:
     preface: str = ""  # stands first, in place of turns that were compacted away
     files: Mapping[Place, Sequence[Attachment]] = field(default_factory=dict)
     contents: Mapping[str, bytes] = field(default_factory=dict)  # by id, of each file that is shown itself
+    found: Mapping[Place, Found] | None = None  # None unless the model searches for its tools
 
     @property
     def attachments(self) -> Iterator[Attachment]:

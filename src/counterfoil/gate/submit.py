@@ -12,6 +12,8 @@ from counterfoil.tools.arguments import InvalidArguments, parse
 from counterfoil.tools.builtin import Builtin
 from counterfoil.tools.tool import Tool
 
+_LOOK_UPS = ("result_read", "tool_find")  # the built-ins that are plain reads
+
 
 def submit(
     run: Run, call: Call, tools: Mapping[str, Tool], arguments: str, *, flaw: str = ""
@@ -70,7 +72,7 @@ def describe(call: Call, tool: Tool) -> None:
         contract.shared_ledger if contract.writes else None,
         contract.denomination,
     )
-    call.ordered = contract.writes or (isinstance(tool, Builtin) and tool.kind != "result_read")
+    call.ordered = contract.writes or (isinstance(tool, Builtin) and tool.kind not in _LOOK_UPS)
     call.untrusted_fields = sorted(tool.untrusted_fields)
     call.private, call.sensitive = contract.audit == "metadata", sorted(tool.sensitive)
 

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, cast
 
@@ -19,7 +19,7 @@ from pydantic_ai.tools import ToolDefinition
 from counterfoil.core.conversation import ModelRefused, ModelUnavailable, Prompt, Reply, ToolSpec
 from counterfoil.core.errors import SetupError
 from counterfoil.core.values import storable
-from counterfoil.models import attachments, request_cache, schemas
+from counterfoil.models import attachments, found_tools, request_cache, schemas
 from counterfoil.models.faults import brief, fault_from
 from counterfoil.models.messages import opening, reply_from, turns
 from counterfoil.models.tokens import with_tokens
@@ -65,11 +65,16 @@ class ProviderModel:
             raise SetupError(
                 f'Model {name}: the setting "files" must be ["pdf", "image"], one of them or [].'
             )
+        load_tools = self._settings.pop("load_tools", True)
+        if not isinstance(load_tools, bool):
+            raise SetupError(f'Model {name}: the setting "load_tools" must be True or False.')
         self._format = _FORMATS.get(self._provider) if _CACHEABLE.issuperset(self._settings) else None
         self._http: httpx2.AsyncClient | None = None
         self._model = self._connect()
         self._file_kinds = attachments.kinds_taken(self._model.profile) if kinds is None else set(kinds)
         self._catalog = lru_cache(maxsize=64)(self._new_catalog)  # roles give an agent several catalogs
+        self._definition = lru_cache(maxsize=4096)(self._new_definition)
+        self._loads_tools = load_tools and found_tools.can_load(self._model)
         self._unpriced: set[str | None] = set()
 
     def _connect(self) -> models.Model:
@@ -103,33 +108,40 @@ class ProviderModel:
 
     async def _request(self, prompt: Prompt) -> ModelResponse:
         catalog = self._catalog(tuple(prompt.tools))
+        if self._loads_tools and prompt.found is not None:
+            found = dict.fromkeys(tool for search in prompt.found.values() for tool in search.tools)
+            parameters = found_tools.parameters(catalog.definitions, list(map(self._definition, found)))
+            messages = self._messages(prompt)
+            found_tools.load(self._model, prompt, messages)
+            return await self._send(prompt, messages, parameters)
+        parameters = models.ModelRequestParameters(function_tools=catalog.definitions)
         if prompt.files or not (self._format and prompt.tools):  # the cache would keep the files in memory
-            files = attachments.contents_for(prompt, self._file_kinds)
-            messages = [opening(prompt, files), *turns(prompt, self.name, 0, set(), files)]
-            return await self._send(prompt, messages, catalog.definitions)
+            return await self._send(prompt, self._messages(prompt), parameters)
+        if catalog.sent:
+            parameters.function_tools = _STAND_IN
         short = request_cache.Request(prompt, self.name, self._format, catalog.sent)
         token = request_cache.current.set(short)
         try:
-            response = await self._send(
-                prompt, short.messages, _STAND_IN if catalog.sent else catalog.definitions
-            )
+            response = await self._send(prompt, short.messages, parameters)
         finally:
             request_cache.current.reset(token)
         short.remember()
         catalog.sent = short.tools
         return response
 
+    def _messages(self, prompt: Prompt) -> list[ModelMessage]:
+        files = attachments.contents_for(prompt, self._file_kinds)
+        return [opening(prompt, files), *turns(prompt, self.name, 0, set(), files)]
+
     async def _send(
-        self, prompt: Prompt, messages: list[ModelMessage], tools: list[ToolDefinition]
+        self, prompt: Prompt, messages: list[ModelMessage], parameters: models.ModelRequestParameters
     ) -> ModelResponse:
         instructions = [InstructionPart(storable(prompt.instructions))] if prompt.instructions.strip() else []
         return await model_request(
             self._model,
             messages,
             model_settings=cast(ModelSettings, self._settings),
-            model_request_parameters=models.ModelRequestParameters(
-                function_tools=tools, instruction_parts=instructions
-            ),
+            model_request_parameters=replace(parameters, instruction_parts=instructions),
             instrument=False,  # its spans would hold arguments and results
         )
 
@@ -156,17 +168,13 @@ class ProviderModel:
         return None
 
     def _new_catalog(self, tools: tuple[ToolSpec, ...]) -> _Catalog:
-        return _Catalog(
-            [
-                # Strict mode rewrites schemas and refuses many. The gate checks arguments anyway.
-                ToolDefinition(
-                    name=tool.name,
-                    description=tool.description,
-                    parameters_json_schema=tool.schema,
-                    strict=False,
-                )
-                for tool in (schemas.adapted(each, self._provider) for each in tools)
-            ]
+        return _Catalog(list(map(self._definition, tools)))
+
+    def _new_definition(self, tool: ToolSpec) -> ToolDefinition:
+        tool = schemas.adapted(tool, self._provider)
+        # Strict mode rewrites schemas and refuses many. The gate checks arguments anyway.
+        return ToolDefinition(
+            name=tool.name, description=tool.description, parameters_json_schema=tool.schema, strict=False
         )
 
     def schema_problems(self, tools: Sequence[ToolSpec]) -> list[str]:

@@ -47,7 +47,7 @@ def _loosen_loops(schema: JsonObject) -> None:
 def problems(tools: Sequence[ToolSpec], provider: str, most_tools: int | None) -> Iterator[str]:
     """What the provider would refuse and no adapting can mend."""
     if most_tools and len(tools) > most_tools:
-        yield f"It takes at most {most_tools} tools, not {len(tools)}. Share them among sub-agents."
+        yield f"It takes at most {most_tools} tools, not {len(tools)}. Give the agent tool_search=True."
     for tool in tools:
         if not _TOOL_NAME.fullmatch(tool.name):
             yield f"Tool {tool.name!r} needs a name of at most 64 letters, digits, _ and -. Rename it."

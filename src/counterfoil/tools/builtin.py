@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, Field
 
+from counterfoil.core.conversation import ToolSpec
 from counterfoil.core.errors import ContractError
 from counterfoil.tools.arguments import ModelArguments
 from counterfoil.tools.tool import Options, Tool, ToolContext
@@ -49,6 +50,10 @@ class Page(BaseModel):
     offset: int = Field(0, ge=0, le=1_000_000_000, description="The next_offset given in the last page.")
 
 
+class Query(BaseModel):
+    query: str = Field(min_length=1, max_length=500, description="An action and its object, or tools' names.")
+
+
 class Task(BaseModel):
     task: str = Field(min_length=1, max_length=100_000, description="The whole task, with all it needs.")
 
@@ -74,4 +79,32 @@ result_read = Builtin(
     Page,
     "Reads on in a result or a list that was cut because of its size. Use it only when the part you have is "
     "not enough; do not call the first tool again. Returns one page and the next offset.",
+)
+
+tool_find = Builtin(
+    "tool_find",
+    Query,
+    "Finds tools. Most of yours are not shown until you find them, so search before you say that something "
+    "cannot be done, and again if a definition is no longer in view. Returns the definitions of the best "
+    "matches, and the names of others; give those names as the query to get theirs.",
+)
+
+# Not a tool, but another way to write a call. The gate only ever sees the call inside it.
+TOOL_RUN = ToolSpec(
+    "tool_run",
+    "Calls a tool that tool_find has defined. If you can call that tool by its own name, do so instead. "
+    "Returns what the tool returns.",
+    {
+        "type": "object",
+        "properties": {
+            "name": {"type": "string", "description": "The tool's name."},
+            "arguments": {
+                "type": "object",
+                "description": "All of the tool's arguments, as its definition gives them.",
+                "additionalProperties": True,
+            },
+        },
+        "required": ["name", "arguments"],
+        "additionalProperties": False,
+    },
 )

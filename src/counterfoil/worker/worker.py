@@ -15,6 +15,7 @@ from counterfoil.core.redaction import Redactor
 from counterfoil.gate.liveness import Liveness
 from counterfoil.models import build_model, schema_problems
 from counterfoil.policies.engine import open_policy, source_of_rules
+from counterfoil.proposers.agent import catalog
 from counterfoil.proposers.agent.turns import AgentProposer
 from counterfoil.proposers.gateway import GatewayProposer
 from counterfoil.proposers.undo import UndoProposer
@@ -83,7 +84,7 @@ async def _models(app: App, stack: AsyncExitStack) -> dict[str, Model]:
         model = models[agent.name] = build_model(agent.model, agent.model_settings)
         if model is not agent.model and (close := getattr(model, "aclose", None)):
             stack.push_async_callback(close)
-        if problems := schema_problems(model, [tool.spec for tool in agent.catalog.values()]):
+        if problems := [each for tools in catalog.to_check(agent) for each in schema_problems(model, tools)]:
             raise SetupError(f"Agent {agent.name}: {' '.join(problems)}")
     return models
 

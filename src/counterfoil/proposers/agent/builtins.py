@@ -12,11 +12,11 @@ from counterfoil.core.steps import CallStep, Delegate, Done
 from counterfoil.core.values import Json, compact, loads, plain
 from counterfoil.gate.runtime import Offer
 from counterfoil.ledger import answers, outcomes, runs, suspensions, waits, writes
-from counterfoil.proposers.agent import compaction
+from counterfoil.proposers.agent import catalog, compaction
 from counterfoil.store import files
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.writes import writes_between
-from counterfoil.tools.builtin import Builtin, ask_user, wait
+from counterfoil.tools.builtin import Builtin, ask_user, tool_find, wait
 
 _FEW_WRITES = 10
 _ARGUMENT_BYTES = 1_000  # of each write, in a sub-agent's result
@@ -34,6 +34,8 @@ def _perform(tools: Offer, tx: RunTransaction, call: Call) -> CallStep:
         assert isinstance(tool, Builtin)
         _begin(tx, call, tool)
     assert call.builtin
+    if call.builtin == tool_find.kind:
+        return _tool_find(tx, call, tools)
     return _HANDLERS[call.builtin](tx, call, tools.result_bytes)
 
 
@@ -80,6 +82,13 @@ def _hand_back_writes(tx: RunTransaction, call: Call) -> None:
         acts = later.writes or (later.ordered and later.tool not in (ask_user.name, wait.name))
         if later.number > call.number and acts and not later.ended:
             outcomes.refuse(tx, later, outcomes.HANDED_BACK)
+
+
+def _tool_find(tx: RunTransaction, call: Call, tools: Offer) -> CallStep:
+    size = tools.result_bytes
+    room = min(size, tx.run.threads[call.thread].page_bytes or size)
+    found = catalog.searchable(tools.tools, tx.run.principal).find(call.args["query"], room)
+    return _succeed(tx, call, found, size)
 
 
 def _result_read(tx: RunTransaction, call: Call, size: int) -> CallStep:

@@ -14,8 +14,9 @@ from counterfoil.core.steps import Proposed, TurnStep
 from counterfoil.core.values import compact, for_pydantic, loads, storable
 from counterfoil.gate.submit import submit
 from counterfoil.ledger import runs, turns
-from counterfoil.proposers.agent import budgets
+from counterfoil.proposers.agent import budgets, catalog
 from counterfoil.store.run_transaction import RunTransaction
+from counterfoil.tools.arguments import InvalidArguments
 
 _CUT_OFF = "The reply was cut off, so the call may be incomplete. Send less at once."
 _TOO_MANY = Failure(
@@ -43,17 +44,26 @@ class NewTurn:
 
 def read(run: Run, thread: Thread, agent: Agent, model: str, seconds: float, reply: Reply) -> NewTurn:
     """Freeze the reply's calls, or check its output. This runs users' validators, so no transaction does."""
-    calls = []
-    for position, proposal in enumerate(reply.calls, 1):
-        call = new_call(thread.id, thread.turn + 1, position, proposal.tool)
-        flaw = _CUT_OFF if reply.truncated else ""
-        calls.append((call, submit(run, call, agent.catalog, proposal.arguments, flaw=flaw)))
+    flaw = _CUT_OFF if reply.truncated else ""
+    calls = [_call(run, thread, agent, place, each, flaw) for place, each in enumerate(reply.calls, 1)]
     whole = [Proposal(tool=storable(call.tool), arguments=storable(call.arguments)) for call in reply.calls]
     reply = reply.model_copy(
         update={"text": storable(reply.text), "calls": whole, "opaque": storable(reply.opaque)}
     )
     output, correction = ("", None) if calls else _final(agent, reply)
     return NewTurn(thread, agent, model, seconds, reply, calls, output, correction)
+
+
+def _call(
+    run: Run, thread: Thread, agent: Agent, position: int, proposal: Proposal, flaw: str
+) -> tuple[Call, Failure | None]:
+    failure = None
+    try:
+        proposal = catalog.unwrapped(agent, proposal)
+    except InvalidArguments as error:
+        failure = Failure(code=Code.INVALID_ARGUMENTS, message=flaw or str(error))
+    call = new_call(thread.id, thread.turn + 1, position, proposal.tool)
+    return call, failure or submit(run, call, agent.catalog, proposal.arguments, flaw=flaw)
 
 
 def _final(agent: Agent, reply: Reply) -> tuple[str, str | None]:

@@ -21,13 +21,12 @@ from counterfoil.core.steps import Again, Done, Ended, TurnStep
 from counterfoil.core.values import clip
 from counterfoil.gate.runtime import Offer
 from counterfoil.ledger import runs, turns, waits
-from counterfoil.proposers.agent import attachments, budgets, builtins, compaction, replies
+from counterfoil.proposers.agent import attachments, budgets, builtins, catalog, compaction, replies
 from counterfoil.proposers.agent.opening import Opening, instructions_of
 from counterfoil.proposers.agent.transcripts import Transcript, Transcripts, catch_up, said
 from counterfoil.proposers.protocol import Commit, Deliberation
 from counterfoil.store.database import Database
 from counterfoil.store.run_transaction import RunTransaction
-from counterfoil.tools.builtin import result_read
 
 _IDLE_TURNS = 50  # in a row, with no call reaching a tool
 _QUIET_OUTAGES = 3  # failed requests before the run shows as waiting
@@ -148,20 +147,17 @@ def _make_ready(
     transcript: Transcript,
     window: int | None,
 ) -> ReadyTurn:
-    pages = tx.run.has_cut_results or thread.compactions or tx.run.files
+    pages = bool(tx.run.has_cut_results or thread.compactions or tx.run.files)
     prompt = Prompt(
         turn=thread.turn + 1,
         run_id=tx.run.id,
         instructions=instructions + agent.about_output,
-        tools=[
-            tool.spec
-            for tool in agent.catalog.values()
-            if tool.permits(tx.run.principal) and (tool is not result_read or pages)
-        ],
+        tools=[],
         history=transcript.exchanges,
         said=said(tx, thread.id, thread.heard, thread.told),
         preface=transcript.compaction.preface,
     )
+    prompt = catalog.with_tools(prompt, agent, tx.run.principal, pages=pages)
     prompt = attachments.attach(tx, prompt, transcript.compaction, window, agent.result_bytes)
     return ReadyTurn(tx.run, thread, agent, transcript, prompt)
 

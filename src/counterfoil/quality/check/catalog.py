@@ -17,7 +17,7 @@ Fault = tuple[str, str, list[Tool]]  # code, reason, and the tools, any one of w
 FIXES = {
     "unknown-tool-named": "Correct the name, or add the tool.",
     "overlap": "Merge them, or have one description say when to use the other.",
-    "catalog-too-large": "Give the agent fewer tools, and move the rest to sub-agents.",
+    "catalog-too-large": "Give it fewer tools. An agent can also have sub-agents, or tool_search=True.",
 }
 
 MOST_TOOLS = 40
@@ -74,7 +74,7 @@ def _has_a_verb(name: str) -> bool:
 def _too_large(agent: Agent | Gateway) -> Iterator[Fault]:
     tools = [tool for tool in agent.catalog.values() if not isinstance(tool, Builtin)]
     size = sum(len(tool.description) + len(compact(tool.spec.schema)) for tool in tools)
-    if len(tools) > MOST_TOOLS or size > MOST_BYTES:
+    if (len(tools) > MOST_TOOLS or size > MOST_BYTES) and not (isinstance(agent, Agent) and agent.searches):
         reason = (
             f"{type(agent).__name__} {agent.name} has {len(tools)} tools in {size // 1000:,} kB; "
             f"the limits are {MOST_TOOLS} tools and {MOST_BYTES // 1000} kB."
