@@ -235,6 +235,16 @@ async def test_a_download_is_a_file_and_a_sign_in_page_or_one_over_the_limit_is_
     assert service.seen[0].headers["Accept"] == "application/pdf"
 
 
+async def test_a_write_that_should_return_a_file_has_not_succeeded_by_returning_a_complaint(
+    tmp_path, service
+):
+    paths = posting(of())
+    paths["/x"]["post"]["responses"] = {"200": {"content": {"application/pdf": {}}}}
+    service.answers(200, b"Error: no credit", {"Content-Type": "text/plain"})
+    async with connected(import_paths(tmp_path, service.url, paths)[1]) as tools:
+        assert (await failure(call(tools["x"]))).code == "uncertain"
+
+
 def test_an_operation_with_a_server_of_its_own_is_imported_for_that_address(tmp_path, service):
     paths = {"/a": {"get": {}}, "/up": {"post": {"servers": [{"url": f"{service.url}/upload"}]}}}
     assert "with that --url" in import_paths(tmp_path, service.url, paths)[0].skipped["post_up"]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import httpx
 
-from counterfoil import NotApplied
+from counterfoil import NotApplied, Principal
 from counterfoil.app import load_app
 from tests.imports.kit import call, connected, context
 
@@ -26,14 +26,31 @@ async def test_the_pages_contract_file_and_app_work(shop, service, monkeypatch):
         assert await tools["refund_create"].hooks["reconcile"]({"order_id": "o1"}, context()) == NotApplied()
 
 
+async def test_the_pages_credentials_for_each_tenant_work(shop, service, monkeypatch):
+    [settings] = [text for text in examples("yaml") if text.startswith("openapi:")]
+    settings = re.sub(r"https://[a-z.]+", service.url, settings)
+    shop.with_name("books.yaml").write_text(f"{settings}tools:{shop.read_text().partition('tools:')[2]}")
+    monkeypatch.setenv("BOOKS_CLIENT_ID", "client")
+    monkeypatch.setenv("BOOKS_CLIENT_SECRET", "secret")
+    exec(compile(examples("python")[1], shop.with_name("page.py"), "exec"), page := {})
+    vault = {"north": {"organisation": "o", "refresh_token": "old-r", "access_token": "old-a"}}
+    new = {"access_token": "new-a", "refresh_token": "new-r"}
+    replies = iter([(401, {}), (200, new), (200, {"id": "o1"})])
+    service.reply = lambda seen: next(replies)
+    order_get = page["books_tools"](vault)[0]
+    async with order_get.source.connect():
+        await call(order_get, {"order_id": "o1"}, principal=Principal("ana", tenant="north"))
+    assert vault == {"north": {"organisation": "o"} | new}
+
+
 def test_the_pages_plain_function_works():
-    exec(examples("python")[1], page := {})
+    exec(examples("python")[2], page := {})
     given = {"sku": "bolt"}
     assert page["stock"](page["stock"].arguments.thaw(given, given), context()) == 7
 
 
 async def test_the_pages_hand_written_tool_works(service):
-    exec(examples("python")[2], page := {})
+    exec(examples("python")[3], page := {})
     async with httpx.AsyncClient(base_url=service.url) as client:
         assert await call(page["order_refund"], {"order_id": "o1"}, deps=client) == {"ok": True}
     assert service.seen[0].headers["Idempotency-Key"] == "key-1"

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _REQUEST_SECONDS = 30
 _EARLY_SECONDS = 60  # before its expiry, a token is no longer sent
+_STORED_SECONDS = 86_400  # a stored token does not say when it expires
 _TOKEN = re.compile(r"[!-~]+")
 
 Save = Callable[[dict[str, str]], Awaitable[object]]
@@ -41,7 +42,7 @@ class _Grant:
     client: Client  # with the newest refresh token
     access_token: str | None
     names: list[Client]  # under which it is found
-    good_until: float = math.inf
+    good_until: float
     unsaved: bool = False
     renewal: asyncio.Task[ToolError | None] | None = None
     secrets: list[str] = field(default_factory=list)
@@ -66,17 +67,15 @@ class Tokens:
         """A token that is thought good. `stored` is one that an earlier renewal saved, to be tried first."""
         if client not in self._grants:
             self._forget_expired()
-            self._grants[client] = _Grant(client, stored, [client])
+            self._grants[client] = _Grant(client, stored, [client], time.monotonic() + _STORED_SECONDS)
         grant = self._grants[client]
         token = grant.access_token if grant.is_good else None
-        if not (token or grant.is_renewing) or (save and grant.unsaved and not grant.is_renewing):
-            # It outlives the call that started it, or a refresh token that works once would be lost.
-            grant.renewal = asyncio.create_task(self._renew(grant, save), context=Context())
-        if not token:
-            assert grant.renewal
-            if error := await asyncio.shield(grant.renewal):
+        if save and grant.unsaved:
+            self._renewal(grant, save)
+        while not token:
+            if error := await asyncio.shield(self._renewal(grant, save)):
                 raise error
-            token = grant.secrets[-1]
+            token = grant.access_token
         secrets.add([token, grant.client.refresh_token or "", *grant.secrets], "[credential]")
         return token
 
@@ -90,6 +89,12 @@ class Tokens:
             grant.renewal for grant in self._grants.values() if grant.renewal and grant.is_renewing
         }:
             await asyncio.wait(running, timeout=_REQUEST_SECONDS)
+
+    def _renewal(self, grant: _Grant, save: Save | None) -> asyncio.Task[ToolError | None]:
+        """It outlives the call that started it, or a refresh token that works once would be lost."""
+        if not (grant.renewal and grant.is_renewing):
+            grant.renewal = asyncio.create_task(self._renew(grant, save), context=Context())
+        return grant.renewal
 
     def _forget_expired(self) -> None:
         """A grant with a newer refresh token than its callers give is the only place that has it."""

@@ -53,6 +53,8 @@ def choose(schemes: dict[str, JsonObject], offered: list[list[Way]], prefix: str
     if others:
         choice.reason += f". The description also offers: {', '.join(' with '.join(way) for way in others)}"
     choice.reason += "."
+    if oauth and "refresh_token" in oauth:
+        choice.reason += " If a refresh token works only once there, give load_tools `save_tokens`."
     return choice
 
 

@@ -229,14 +229,17 @@ class Exchange:
         return True
 
     def _is_file(self, response: httpx.Response) -> bool:
-        """Where a file is expected, JSON or a web page is likely a refusal, unless it is an attachment."""
+        """Where a file is expected, JSON or a web page is likely a refusal, unless it is an attachment.
+
+        For a write any text may be one, and must be read for what it says.
+        """
         media = response.headers.get("content-type", "").lower()
         if self.files == "described" or not response.is_success:
             return False
         if self.files == "kept":
             return not TEXT_MEDIA.search(media)
         is_attached = response.headers.get("content-disposition", "").lower().startswith("attachment")
-        return is_attached or not re.search("json|html", media)
+        return is_attached or not (TEXT_MEDIA.search(media) if self.write else re.search("json|html", media))
 
     def _make_room(self, response: httpx.Response) -> None:
         self.most_bytes = FILE_BYTES if self._is_file(response) else limits.RESULT_BYTES
