@@ -22,6 +22,8 @@ rules:
         - data.counterfoil.outputs.entry_keys
         - data.allowed_recipients
         - data.allowed_recipients.*
+        - data.bank_change
+        - data.bank_change.*
         - data.business_hours
         - data.business_hours.*
         - data.daily_caps

@@ -80,6 +80,8 @@ def call(amount=100, *, tool=order_refund, windows=WINDOW_SECONDS, **fields):
             "run": {"id": "r", "agent": "refunds", "turn": 1, "earlier": []},
             "call": facts | {"approval_requested": False, "edited_by": []},
             "sources": {},
+            "writes": {},
+            "latest": {},
             "usage": {"tool": nothing, "principal": nothing},
             "approvals": [],
             "now": 1_800_000_000 * 10**9,

@@ -13,6 +13,8 @@ from counterfoil.policies.engine import open_policy
 from counterfoil.settings import Settings
 from counterfoil.tools.builtin import result_read
 from counterfoil.tools.tool import tool
+from tests.history.test_writes import Airline
+from tests.history.vendors import Vendors
 from tests.policies.support import DENY, TOOLS, call, person, verdicts, write_rules
 
 ROOT = Path(__file__).parents[2]
@@ -37,7 +39,7 @@ def email_send(args: Email, ctx):
     """Sends an email."""
 
 
-CATALOG = [*TOOLS, email_send, result_read]
+CATALOG = [*TOOLS, email_send, result_read, *Vendors().tools]
 
 
 def refund(amount=100, *, to_party=0, in_all=0, tenant="acme", hour=10, **fields):
@@ -64,6 +66,7 @@ async def test_all_of_them_work_together_and_beside_a_users_own(folder):
             return [it.code for it in decision.reasons] + [it.role for it in decision.requirements]
 
         assert policy.usage_windows == {"day"}
+        assert {"latest.vendor_set_bank"} == policy.on_demand
         assert await outcome(refund()) == []
         assert await outcome(refund(13)) == ["x"]
         assert await outcome(refund(in_all=999_901)) == ["daily_cap"]
@@ -93,6 +96,9 @@ async def test_one_that_is_not_configured_refuses_start_up(rule):
         ("holidays:", "holiday:", "data.business_hours"),
         ("2027-12-27", "27/12/2027", "data.business_hours"),
         ("  email_send:\n", "  email_sned:\n", "no tool 'email_sned'"),
+        ("[vendor_set_bank]", "[vendor_set_bnak]", "no tool 'vendor_set_bnak'"),
+        ("[vendor_set_bank]", "[email_send]", "email_send has none"),
+        ("[vendor_pay]", "[email_send]", "email_send has none"),
         ("  role: security", "  rol: security", "data.untrusted_content"),
     ],
 )
@@ -107,7 +113,7 @@ async def test_the_guides_examples_pass_the_check_and_their_own_tests(tmp_path):
     for text in examples(guide, "rego") + examples(guide, "yaml"):
         (tmp_path / re.match(r"# policies/(\S+)", text)[1]).write_text(text)
     assert await run_rule_tests([tmp_path]) == []
-    async with open_policy(TOOLS, [tmp_path], Settings()) as policy:
+    async with open_policy([*TOOLS, *Airline().tools], [tmp_path], Settings()) as policy:
         assert await verdicts(policy, call(), call(resource={}), call(100_001)) == [
             "allow",
             "deny",

@@ -34,7 +34,8 @@ ItemId = Annotated[str, typer.Argument(metavar="ITEM", help="An item's id, as `i
 def inbox(
     item_id: Annotated[str | None, typer.Argument(metavar="ITEM", help="Show this item in full.")] = None,
     kind: Annotated[
-        Literal["approval", "uncertain", "question", "stuck"] | None, typer.Option(help="Only this kind.")
+        Literal["approval", "confirmation", "uncertain", "question", "stuck"] | None,
+        typer.Option(help="Only this kind."),
     ] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run's items.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's items.")] = None,
@@ -131,6 +132,12 @@ def _parse_edits(pairs: list[str], args: dict[str, Any]) -> dict[str, Any]:
             with suppress(Refused):  # left as text, for the tool's schema to judge
                 edits[name] = parse_json(text, name)
     return edits
+
+
+@commands.command()
+def confirm(item_id: ItemId, name: As, roles: Roles = None, as_json: AsJson = False) -> None:
+    """Confirm a call that you asked for. That approves nothing."""
+    _decide(lambda client: client.confirm(item_id, by=person(name, roles)), as_json)
 
 
 @commands.command()

@@ -60,6 +60,10 @@ class Decisions(Connections):
         _, item, signal = await self._sign(item_id, "approve", by, checked_note(edits=edits, reason=reason))
         return item.thread, signal
 
+    async def confirm(self, item_id: str, *, by: Principal) -> Receipt:
+        """Say, as its requester, that a call is what you want. That approves nothing. `reject` says no."""
+        return await self._decide(item_id, "confirm", by, checked_note())
+
     async def reject(self, item_id: str, *, by: Principal, reason: str) -> Receipt:
         """Turn a call down. The model is told the reason."""
         return await self._decide(item_id, "reject", by, checked_note(reason=reason))

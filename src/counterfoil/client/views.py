@@ -166,6 +166,7 @@ class ItemView(BaseModel):
     revision: int
     needs: list[NeedView]
     votes: list[VoteView]
+    confirmer: str | None  # of a confirmation: the one person who can give it
     roles: list[str]
     notice: bool
     unsettled: Unsettled | None
@@ -317,6 +318,7 @@ def item_view(tx: RunTransaction, item: Item, viewer: listing.Viewer | None = No
         "previous_money": item.previous
         and money_view(item.denomination, item.previous.args, item.previous.preview),
         "needs": needs,
+        "confirmer": item.confirmer if item.confirmation else None,
         "files": list(map(file_view, files.among(tx.open(item.run_id), item.files) if item.files else ())),
         "votes": [vars(vote) for vote in item.votes],
         "expires_at": quorum.expires_at(item),

@@ -1,5 +1,6 @@
 """The ledger's record of one call. Times are seconds since the epoch, by the database's clock."""
 
+import math
 from decimal import Decimal
 from enum import StrEnum
 from typing import Literal, NamedTuple
@@ -139,6 +140,7 @@ class Call(BaseModel):
     keyless: bool = False
 
     item_id: str | None = None  # its approval or question
+    confirmation_id: str | None = None  # the latest item that asked its requester to confirm it
     grounded: list[str] = Field(default_factory=list)  # the arguments that were, when it was last decided
     approval_requested: bool = False
     contract: str | None = None  # the digest and the policy revision that it was last decided under
@@ -163,6 +165,7 @@ class Call(BaseModel):
     currency: str | None = None
     denomination: Denomination | None = None
     party: str | None = None
+    unspaced_party: str | None = None  # the same digest, of the name without its spaces
     wanted_key: str | None = None
     business_key: str | None = None  # the same key, for as long as this call holds it
     likeness: str | None = None  # shared with the writes that it may repeat in other words
@@ -231,6 +234,19 @@ class Call(BaseModel):
     def mark(self, fields: frozenset[str]) -> None:
         """Note more fields of its result as untrusted."""
         self.untrusted_fields = sorted(fields.union(self.untrusted_fields))
+
+    @property
+    def party_mark(self) -> str | None:
+        return self.unspaced_party or self.party
+
+    @property
+    def effect_at(self) -> float | None:
+        """When a write for a party took effect. Infinity while it still may, and None if it never will."""
+        if not self.party or self.echo_of or self.state in (State.REJECTED, State.FAILED):
+            return None
+        if not self.ended or self.state is State.PENDING:
+            return math.inf
+        return self.settled_at or self.ended_at
 
     def untrusted_in(self, result: str) -> list[str]:
         """The fields of a result, given as JSON, that outsiders wrote. `WHOLE` stands for all of it."""

@@ -72,6 +72,7 @@ class Contract:
     side_effect: SideEffect
     retry: Retry
     approval: tuple[Approval, ...]
+    confirm: bool = False  # the requester must confirm each call
     audit: Audit = "full"
     timeout: timedelta = timedelta(seconds=30)
     max_attempts: int = 5
@@ -170,6 +171,8 @@ class Contract:
             isinstance(self.ledger, str) and TOOL_NAME.fullmatch(self.ledger)
         ):
             yield f"ledger={self.ledger!r} is not a name. Use up to 64 letters, digits, _ or -."
+        if type(self.confirm) is not bool:
+            yield f"confirm={self.confirm!r} is neither True nor False."
         if self.repeatable and self.unique_by:
             yield "repeatable allows the repeats that unique_by forbids. Keep one of them."
         if self.retry == "never" and "reconcile" in self.hooks:

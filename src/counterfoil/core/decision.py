@@ -28,6 +28,14 @@ class Requirement(_Answer):
     verified: bool = False  # refuse identities that are only self-asserted
 
 
+class Confirmation(_Answer):
+    """The requester must confirm the call, within `expires` of being asked."""
+
+    reasons: tuple[str, ...]
+    expires: float = Field(gt=0)
+    verified: bool = False
+
+
 class Plan(_Answer):
     """How a call is retried, and who handles it when its outcome is unknown."""
 
@@ -40,9 +48,10 @@ class Plan(_Answer):
 
 
 class Decision(_Answer):
-    verdict: Literal["allow", "deny", "needs_approval"]
+    verdict: Literal["allow", "deny", "needs_approval", "needs_confirmation"]
     reasons: tuple[Reason, ...]  # why it is denied
     requirements: tuple[Requirement, ...]  # met or not
+    confirmation: Confirmation | None = None  # given or not
     plan: Plan
     revision: str
 

@@ -5,25 +5,31 @@ from typing import Literal
 from pydantic import BaseModel
 
 from counterfoil.core.calls import Repeat, RepeatKind
-from counterfoil.core.decision import Requirement
+from counterfoil.core.decision import Confirmation, Requirement
 from counterfoil.core.money import Denomination
 from counterfoil.core.principal import Principal
 from counterfoil.core.sources import Source
 from counterfoil.core.values import Json, JsonObject
 
-Kind = Literal["approval", "uncertain", "question", "stuck"]
-ItemState = Literal["open", "approved", "rejected", "expired", "resolved", "answered", "retried", "withdrawn"]
+Kind = Literal["approval", "confirmation", "uncertain", "question", "stuck"]
+ItemState = Literal[
+    "open", "approved", "confirmed", "rejected", "expired", "resolved", "answered", "retried", "withdrawn"
+]
 Unsettled = Literal["bounced", "returned", "overdue", "contradicted"]
 # How a write differs from the books. `forgotten`: the ledger had lost it. `not_failed`: it had it as failed.
 Discrepancy = Literal["paid_twice", "forgotten", "not_failed", "missing", "other_amount"]
-Verb = Literal["approve", "reject", "resolve", "answer", "retry"]
+Verb = Literal["approve", "confirm", "reject", "resolve", "answer", "retry"]
 
 VERBS: dict[Kind, tuple[Verb, ...]] = {
     "approval": ("approve", "reject"),
+    "confirmation": ("confirm", "reject"),
     "uncertain": ("resolve",),
     "question": ("answer",),
     "stuck": ("retry",),
 }
+
+
+CONSENTS: tuple[Kind, ...] = ("approval", "confirmation")  # their calls wait, unsent, for a yes
 
 
 class Vote(BaseModel):
@@ -66,6 +72,7 @@ class Item(BaseModel):
     votes: list[Vote] = []
     escalated: list[str] = []  # roles whose requirement has escalated
     reminded_at: float = 0
+    confirmation: Confirmation | None = None  # the terms of one
 
     roles: tuple[str, ...] = ()  # whoever resolves or retries it needs all of these
     notice: bool = False  # the call has ended; a person must still look at it
@@ -87,6 +94,15 @@ class Item(BaseModel):
     def makers(self) -> list[str]:
         """The people who asked for it, and so cannot approve it."""
         return [name.casefold() for name in (self.requester.id, self.on_behalf_of) if name]
+
+    @property
+    def confirmer(self) -> str:
+        """The one person who can confirm it. A delegate cannot do that for the person whom it acts for."""
+        return self.on_behalf_of or self.requester.id
+
+    @property
+    def confirm_by(self) -> float | None:
+        return self.opened_at + self.confirmation.expires if self.confirmation else None
 
     @property
     def tenant(self) -> str | None:

@@ -12,5 +12,7 @@ WAITING_CALLS = 1_000  # in one session
 RESULT_BYTES = 16_000_000  # stored; a write that returns more still succeeds, with its result cut
 SHOWN_RESULT_BYTES = 32_000  # what the model sees at once, unless the agent says otherwise
 SHOWN_TOOLS = 128  # the most that OpenAI takes; with more, a model searches for those that it needs
+POLICY_WRITES = 50  # of one tool in one run, that policy is shown
+POLICY_WRITES_BYTES = 64_000  # for all of those together
 SIGNAL_BYTES = 16_000
 SUB_AGENT_DEPTH = 4

@@ -44,6 +44,13 @@ def party_key(party: Json, salt: str) -> str | None:
     return None if party is None else digest(folded(party), salt)
 
 
+def party_marks(party: Json, salt: str) -> tuple[str, str] | None:
+    """The names under which a party's latest write is found: without its spaces, as of an IBAN, and with."""
+    if party is None:
+        return None
+    return digest("".join(folded(party).split()), salt), digest(folded(party), salt)
+
+
 def folded(value: Json) -> str:
     """A name without its case, its width or spaces around it."""
     return unicodedata.normalize("NFKC", str(value)).strip().casefold()

@@ -77,7 +77,7 @@ def _bars(item: Item, role: str) -> list[str]:
 
 
 def expires_at(item: Item) -> float | None:
-    return min((item.opened_at + need.expires for need in unmet(item)), default=None)
+    return min((item.opened_at + need.expires for need in unmet(item)), default=item.confirm_by)
 
 
 def tighten(earlier: Iterable[Requirement], latest: Iterable[Requirement]) -> list[Requirement]:

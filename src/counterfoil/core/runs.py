@@ -16,7 +16,9 @@ Ending = Literal["completed", "failed", "cancelled"]
 OPEN: tuple[Status, ...] = ("running", "waiting")
 
 # A run that waits for one of these is parked. Under any other it is still working.
-Parked = Literal["approval", "uncertain", "question", "stuck", "sleep", "hold", "outage", "business_key"]
+Parked = Literal[
+    "approval", "confirmation", "uncertain", "question", "stuck", "sleep", "hold", "outage", "business_key"
+]
 WaitKind = Parked | Literal["backoff", "attempt", "reconcile", "capacity", "idle"]
 
 

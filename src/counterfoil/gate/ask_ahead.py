@@ -30,13 +30,13 @@ async def ask_ahead(gate: Gate, first: CallSnapshot, review: Review) -> None:
         with suppress(*facts.HINDRANCES):
             found = await facts.gather(gate, snapshot)
             review = await facts.ask_policy(gate, snapshot, found)
-            if review.decision.verdict == "needs_approval":
+            if review.decision.verdict in ("needs_approval", "needs_confirmation"):
                 await facts.add_preview(gate, snapshot, found)
                 await _open(gate, snapshot, review)
 
 
 def _is_unasked(snapshot: CallSnapshot) -> bool:
-    otherwise_settled = snapshot.item or snapshot.precedent.answer or snapshot.forgotten
+    otherwise_settled = snapshot.was_put_to_people or snapshot.precedent.answer or snapshot.forgotten
     return snapshot.step is Step.SEND and snapshot.due and not otherwise_settled
 
 

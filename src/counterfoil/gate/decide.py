@@ -7,11 +7,11 @@ from counterfoil.core.calls import Attempt, Call
 from counterfoil.core.decision import Decision, PolicyFault
 from counterfoil.core.failures import Code, Failure, classify
 from counterfoil.core.items import Item
-from counterfoil.core.steps import Again, CallStep, Done
+from counterfoil.core.steps import Again, CallStep, Done, Wait
 from counterfoil.core.values import clip
 from counterfoil.gate.facts import Hindrance, NoFacts, Review, SourceHeld, ToolChanged
 from counterfoil.gate.snapshot import CallSnapshot
-from counterfoil.ledger import approvals, intents, outcomes, waits
+from counterfoil.ledger import approvals, confirmations, intents, outcomes, waits
 from counterfoil.store import usage
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.tools.builtin import Builtin
@@ -52,6 +52,8 @@ def decide(
         return _refuse(tx, call, review, _denial(decision))
     if intent.can_be_raced:
         usage.lock(tx, intent.ledger.name)
+    if call.writes and review.history:
+        review.history.lock(tx)
     if holder := intents.key_holder(tx, call, intent):
         return intents.yield_to(tx, call, holder)
     if snapshot.forgotten:
@@ -71,9 +73,23 @@ def decide(
         return waits.wait(tx, call.id, "capacity", f"{call.tool} has {cap} attempts in flight", poll=10)
     if call.writes and review.usage_has_grown(tx, call):
         return Again()
+    if call.writes and review.history and (held := _wait_for_other_writes(tx, call, review)):
+        return held
     if review.facts.age > max_age:
         return Aged()
     return intents.begin(tx, call, intent)
+
+
+def _wait_for_other_writes(tx: RunTransaction, call: Call, review: Review) -> Wait | Again | None:
+    """Hold a write back if the earlier ones that policy saw have changed, or it could overtake one."""
+    assert review.history
+    if review.history.has_changed(tx, call):
+        return Again()
+    if not review.history.could_overtake(tx, call, review.intent.ledger.name):
+        return None
+    if call.party is None:  # from now on, rules that look for it find it
+        intents.record_verdict(tx, call, review.intent)
+    return waits.wait(tx, call.id, "capacity", "Another write for the same party is in flight", poll=2)
 
 
 def _slots_taken(tx: RunTransaction, snapshot: CallSnapshot) -> int:
@@ -102,10 +118,17 @@ def _denial(decision: Decision) -> Failure:
 
 
 def put_to_people(tx: RunTransaction, snapshot: CallSnapshot, review: Review) -> Item:
-    """Record that the call needs approval, and open its item or bring that up to date."""
+    """Record that the call needs people, and open its item or bring that up to date.
+
+    The requester comes first, so that approvers are asked only about what is really wanted.
+    """
     call, needs = tx.call(snapshot.call.id), review.decision.requirements
     intents.record_verdict(tx, call, review.intent)
-    item = approvals.ask(tx, call, needs, review.facts.preview, review.repeat, snapshot.precedent.handed_back)
+    preview = review.facts.preview
+    if review.to_confirm:
+        item = confirmations.ask(tx, call, review.to_confirm, preview)
+    else:
+        item = approvals.ask(tx, call, needs, preview, review.repeat, snapshot.precedent.handed_back)
     approvals.show_sources(item, review.intent.input.get("sources", {}))
     return item
 

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from counterfoil.core import marks, money, quorum
 from counterfoil.core.calls import Call, Repeat
-from counterfoil.core.decision import Decision, PolicyFault
+from counterfoil.core.decision import Confirmation, Decision, PolicyFault
 from counterfoil.core.failures import Code, Failure, ToolError
 from counterfoil.core.files import collected, files_in
 from counterfoil.core.ledgers import Ledger
@@ -17,8 +17,9 @@ from counterfoil.core.principal import Principal
 from counterfoil.core.runs import Run
 from counterfoil.core.sources import Source
 from counterfoil.core.values import Json, field_at, plain
-from counterfoil.gate import amounts, files, sources
+from counterfoil.gate import amounts, files, history, sources
 from counterfoil.gate.evidence import outcome_of
+from counterfoil.gate.history import History, Watched
 from counterfoil.gate.invocation import consult
 from counterfoil.gate.runtime import Gate
 from counterfoil.gate.snapshot import CallSnapshot
@@ -90,6 +91,8 @@ class Review:
     intent: Intent
     repeat: Repeat | None
     cleared: bool  # policy allows it, and our own count of the votes agrees
+    to_confirm: Confirmation | None = None  # the terms of a confirmation that it still needs
+    history: History | None = None
 
     @property
     def decision(self) -> Decision:
@@ -123,7 +126,7 @@ async def gather(gate: Gate, snapshot: CallSnapshot) -> Facts:
     ledger = gate.ledgers.get(tool.contract.shared_ledger)
     facts = facts_of(tool, snapshot.call, resource, plain_resource, gate.db.identity.salt, ledger)
     # Votes were given for a preview, so it must still be the same. An effect in doubt may have changed it.
-    if snapshot.item and not snapshot.call.doubts:
+    if snapshot.was_put_to_people and not snapshot.call.doubts:
         await add_preview(gate, snapshot, facts)
     facts.args, facts.resource_args, facts.read_at = args, given, time.monotonic()
     return facts
@@ -243,10 +246,19 @@ async def ask_policy(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> Review
         input["call"]["ungrounded"] = [
             path for path in to_ground if path in traced and not traced[path]["grounded"]
         ]
+    on_demand, earlier = gate.policy.on_demand, None
+    if watched := Watched.of(on_demand, gate.contracts):
+        earlier = await gate.db.look(call.run_id, lambda tx: history.recall(tx, call, watched, input))
+        earlier.add_to(input)
+    input["call"]["confirmed"] = confirmed = _is_confirmed(snapshot, facts)
     began = time.monotonic()
     decision = await gate.policy.decide(input)
     seconds = time.monotonic() - began
-    if decision.verdict == "needs_approval" and "sources" not in input:  # for the approver
+    if gate.policy.on_demand - on_demand:
+        raise PolicyFault("The rules have just changed, and read more than the input holds.", transient=True)
+    decision = earlier.without_secrets(decision) if earlier else decision
+    to_confirm = None if confirmed else _confirmation_terms(snapshot, decision)
+    if decision.verdict.startswith("needs_") and "sources" not in input:  # for whoever is asked
         input["sources"] = await _trace(gate, snapshot, facts)
     intent = Intent(
         contract=tool.contract,
@@ -263,8 +275,25 @@ async def ask_policy(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> Review
         business_key=facts.business_key,
         likeness=facts.likeness,
     )
-    cleared = decision.verdict == "allow" and _votes_stand(snapshot, decision, facts, repeat)
-    return Review(facts, intent, repeat, cleared)
+    allowed = decision.verdict == "allow" and not to_confirm
+    cleared = allowed and _votes_stand(snapshot, decision, facts, repeat)
+    return Review(facts, intent, repeat, cleared, to_confirm, earlier)
+
+
+def _is_confirmed(snapshot: CallSnapshot, facts: Facts) -> bool:
+    """Whether the requester has confirmed these very arguments, with this preview."""
+    item, call = snapshot.confirmation, snapshot.call
+    if item is None or item.state != "confirmed" or item.args != call.args:
+        return False
+    return bool(call.doubts) or item.shows(facts.preview, None, facts.denomination)
+
+
+def _confirmation_terms(snapshot: CallSnapshot, decision: Decision) -> Confirmation | None:
+    """What policy asks for or, since an edit never lowers what is required, what it asked for before."""
+    assert snapshot.tool
+    if snapshot.tool.contract.confirm and not (decision.confirmation or snapshot.call.dry_run):
+        raise PolicyFault("OPA's bundle is too old to know confirm=True. Build it again.", transient=False)
+    return decision.confirmation or (snapshot.confirmation.confirmation if snapshot.confirmation else None)
 
 
 async def _trace(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> dict[str, SourceFacts]:
@@ -320,6 +349,7 @@ def policy_input(tool: Tool, run: Run, call: Call, facts: Facts, now: float) -> 
             "undoes": call.undoes,
             "approval_requested": call.approval_requested,
             "edited_by": call.edited_by,
+            "confirmed": False,
         },
         "usage": {},
         "approvals": [],

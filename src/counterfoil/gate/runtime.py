@@ -3,12 +3,13 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from counterfoil.core import limits
 from counterfoil.core.calls import Call
+from counterfoil.core.contract import Contract
 from counterfoil.core.ledgers import Ledger
 from counterfoil.core.redaction import Redactor
 from counterfoil.core.runs import Run
@@ -53,6 +54,7 @@ class Gate(ABC):
     deps: Any
     redact: Redactor
     liveness: Liveness
+    contracts: Sequence[Contract] = ()  # of all the app's tools
     ledgers: Mapping[str, Ledger] = field(default_factory=dict)  # by name
     sightings: SightingsCache = field(default_factory=SightingsCache)
     inputs: Mapping[str, InputModel] = field(default_factory=dict)  # by agent

@@ -56,7 +56,7 @@ async def _review(
             found = await facts.gather(gate, snapshot)
         review = await facts.ask_policy(gate, snapshot, found)
         asks = not (review.cleared or review.decision.verdict == "deny" or call.doubts or snapshot.forgotten)
-        if asks and snapshot.item is None:
+        if asks and not snapshot.was_put_to_people:
             await turns.aclose()
             await facts.add_preview(gate, snapshot, found)
             await ask_ahead(gate, snapshot, review)  # now, so that a run which waits has all its items open

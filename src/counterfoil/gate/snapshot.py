@@ -52,6 +52,7 @@ class CallSnapshot:
     not_before: float
     obstacle: Item | str | None
     item: Item | None  # its approval
+    confirmation: Item | None
     precedent: repeats.Precedent
     forgotten: bool  # a restored database may have lost an attempt of this call
     undone_result: Json  # of the write that this call undoes
@@ -67,6 +68,10 @@ class CallSnapshot:
     @property
     def due(self) -> bool:
         return self.not_before <= self.situation.now and self.obstacle is None
+
+    @property
+    def was_put_to_people(self) -> bool:
+        return bool(self.item or self.confirmation)
 
     @property
     def key(self) -> str:
@@ -151,6 +156,7 @@ def take_snapshot(gate: Gate, tx: RunTransaction, call: Call) -> CallSnapshot:
         not_before=not_before,
         obstacle=waits.obstacle(tx, call.thread, call) if sending else None,
         item=tx.item(call.item_id) if sending and call.item_id else None,
+        confirmation=tx.item(call.confirmation_id) if sending and call.confirmation_id else None,
         precedent=precedent,
         forgotten=restores.may_have_been_sent(tx, call) and not precedent.ruled_out,
         undone_result=answers.result_of(tx, call.undoes) if sending and call.undoes else None,

@@ -313,6 +313,7 @@ class Entry(Section):
     untrusted: bool | list[str] = False
     grounded: Names = []
     ground_party: bool = True
+    confirm: bool = False
     renamed_from: str | None = None
     waive: dict[str, str] = {}
     fill: JsonObject = {}

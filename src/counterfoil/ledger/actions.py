@@ -13,7 +13,7 @@ from counterfoil.core.items import VERBS, Action, Item, Note, Vote
 from counterfoil.core.lifecycle import Event, Situation
 from counterfoil.core.principal import OPERATOR, Principal
 from counterfoil.core.values import Json, JsonObject, canonical, compact
-from counterfoil.ledger import approvals, outcomes, runs, settlement
+from counterfoil.ledger import approvals, confirmations, outcomes, runs, settlement
 from counterfoil.ledger.inbox import close_item
 from counterfoil.ledger.status import wake
 from counterfoil.ledger.trail import actor, conceal
@@ -43,6 +43,8 @@ def judge(tx: RunTransaction, action: Action) -> Item:
         runs.check_size("reason", note.reason, limits.REASON_BYTES)
     if item.kind == "approval":
         _judge_vote(tx, item, action)
+    elif item.kind == "confirmation":
+        confirmations.judge(item, action)
     elif item.kind == "uncertain":
         _judge_resolution(tx, item, note)
     elif item.fault == "database" and not tx.run.binding:
@@ -56,6 +58,8 @@ def may_act(item: Item, who: Principal) -> bool:
         voters = [vote.by for vote in item.votes]
         fresh = who.person not in (*item.makers, *(voter.person for voter in voters))
         return fresh and _adds_a_vote(item, who)
+    if item.kind == "confirmation":
+        return who.person == item.confirmer.casefold()
     return set(item.roles) <= set(who.roles)
 
 
@@ -201,9 +205,12 @@ def _apply(tx: RunTransaction, item: Item, action: Action, edit: Edit | None) ->
             call.edited_by.append(who.id)
             approvals.revise(tx, item, call.args, item.preview)
             item.stale = True
+            confirmations.void(tx, call)
         item.votes.append(Vote(by=who, at=action.at))
         tx.address(item, [f"voter:{who.person}"])
         approvals.close_if_met(tx, item)
+    elif action.verb == "confirm":
+        close_item(tx, item, "confirmed")
     elif action.verb == "reject":
         close_item(tx, item, "rejected")
         message = f"{who.id} rejected this call: {note.reason}"

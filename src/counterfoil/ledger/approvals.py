@@ -17,7 +17,7 @@ from counterfoil.core.failures import Code, Failure
 from counterfoil.core.items import Item, Shown
 from counterfoil.core.sources import Source
 from counterfoil.core.values import Json, JsonObject, compact, loads
-from counterfoil.ledger import outcomes
+from counterfoil.ledger import confirmations, outcomes
 from counterfoil.ledger.inbox import (
     announce,
     bind,
@@ -127,10 +127,12 @@ def strike_revoked(tx: RunTransaction, item: Item) -> None:
 
 
 def tend(tx: RunTransaction) -> float | None:
-    """Do what is due on the run's open approvals, and say when something is next due."""
+    """Do what is due on the run's open approvals and confirmations, and say when something is next due."""
     for item in tx.open_items():
         if item.kind == "approval" and item.state == "open":
             _tend(tx, item)
+        elif item.kind == "confirmation" and item.state == "open":
+            confirmations.expire_if_due(tx, item)
     return min((at for item in tx.open_items() for at in _times(item)), default=None)
 
 
@@ -157,6 +159,8 @@ def _escalates_at(item: Item, need: Requirement) -> float | None:
 
 
 def _times(item: Item) -> Iterator[float]:
+    if item.confirm_by:
+        yield item.confirm_by
     for need in quorum.unmet(item):
         yield item.opened_at + need.expires
         if need.remind_every:
@@ -166,6 +170,8 @@ def _times(item: Item) -> Iterator[float]:
 
 
 def in_words(item: Item) -> str:
+    if item.kind == "confirmation":
+        return f"{item.tool} needs the requester's confirmation"
     filled = quorum.counts(item)
     needs = (
         f"{' or '.join(quorum.roles_for(item, need))} ({filled[need.role]} of {need.quorum} votes)"

@@ -38,6 +38,7 @@ def erase(tx: RunTransaction, by: Principal | None) -> None:
         item.requirements = [
             need.model_copy(update={"reasons": (), "exclude": ()}) for need in item.requirements
         ]
+        item.confirmation = item.confirmation and item.confirmation.model_copy(update={"reasons": ()})
         item.requester = _bare(item.requester)
         for vote in item.votes:
             vote.by = _bare(vote.by)

@@ -6,7 +6,7 @@ from typing import Any
 from counterfoil.core.calls import Call
 from counterfoil.core.events import ItemEvent
 from counterfoil.core.events.items import ItemClosed, ItemOpened
-from counterfoil.core.items import Item, ItemState, Kind
+from counterfoil.core.items import CONSENTS, Item, ItemState, Kind
 from counterfoil.core.principal import OPERATOR
 from counterfoil.core.values import JsonObject, digest
 from counterfoil.ledger import files
@@ -43,6 +43,8 @@ def open_item(
     tx.add(item)
     tx.run.open_items += 1
     tx.address(item, [f"role:{role}" for role in (*item.roles, *(n.role for n in item.requirements))])
+    if kind == "confirmation":
+        tx.address(item, [f"person:{item.confirmer.casefold()}"])
     if kind == "question":
         tx.address(item, [f"person:{tx.run.person}", f"role:{OPERATOR}"])
     trouble = item.discrepancy or item.unsettled
@@ -51,8 +53,8 @@ def open_item(
 
 
 def shown(tx: RunTransaction, item: Item) -> JsonObject | None:
-    """What approvers are asked to agree to, as far as the trail may hold it."""
-    if item.kind != "approval":
+    """What people are asked to agree to, as far as the trail may hold it."""
+    if item.kind not in CONSENTS:
         return None
     call = tx.call(item.subject)
     hidden = item.preview is not None and call.discreet  # it may quote any value

@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass
 from decimal import Decimal
 
-from counterfoil.core import lifecycle
+from counterfoil.core import lifecycle, marks
 from counterfoil.core.calls import HOLDING, Attempt, Call, run_of
 from counterfoil.core.contract import Contract
 from counterfoil.core.decision import Decision
@@ -17,7 +17,7 @@ from counterfoil.core.values import JsonObject, compact
 from counterfoil.ledger import outcomes, restores, waits
 from counterfoil.ledger.inbox import proceed
 from counterfoil.ledger.trail import conceal, cover
-from counterfoil.policies.input import PolicyInput
+from counterfoil.policies.input import PolicyInput, RunWrites
 from counterfoil.store import usage
 from counterfoil.store.run_transaction import RunTransaction
 
@@ -63,6 +63,9 @@ def record_verdict(tx: RunTransaction, call: Call, intent: Intent) -> None:
             path for path, source in intent.input.get("sources", {}).items() if source["grounded"]
         ]
         call.tenant, call.likeness = tx.run.tenant or "", intent.likeness
+        names = marks.party_marks(intent.input["party"], tx.identity.salt)
+        call.party = intent.party_key  # already, so that policy finds a write that waits
+        call.unspaced_party = names[0] if names and names[0] != call.party else None
         call.wanted_key = intent.business_key.exact if intent.business_key else None
     # The contract is stored once, by its digest.
     input: JsonObject = {key: value for key, value in intent.input.items() if key != "tool"}
@@ -75,6 +78,8 @@ def record_verdict(tx: RunTransaction, call: Call, intent: Intent) -> None:
             input[key] = conceal(tx, call, input[key])
     if tx.run.input:  # it too is stored once
         input["run"] = input["run"] | {"input": IN_THE_TRAIL}
+    if "writes" in input:
+        input["writes"] = {tool: _without_values(writes) for tool, writes in input["writes"].items()}
     reasons = [] if call.discreet else [reason.message for reason in decision.reasons]
     decided = PolicyDecided(
         verdict=decision.verdict,
@@ -85,6 +90,11 @@ def record_verdict(tx: RunTransaction, call: Call, intent: Intent) -> None:
         detail={"input": input, "reasons": reasons},
     )
     tx.record_call(call, decided)
+
+
+def _without_values(writes: RunWrites) -> JsonObject:
+    """Earlier writes by id and state. Their values are in the ledger, and may be sensitive."""
+    return {**writes, "calls": [{"id": each["id"], "state": each["state"]} for each in writes["calls"]]}
 
 
 def key_holder(tx: RunTransaction, call: Call, intent: Intent) -> Call | None:
@@ -137,7 +147,7 @@ def _enter(tx: RunTransaction, call: Call, intent: Intent, started: float) -> At
     record_verdict(tx, call, intent)
     call.key = intent.idempotency_key
     if call.writes and not call.doubts:
-        call.person, call.party, call.business_key = tx.run.person, intent.party_key, call.wanted_key
+        call.person, call.business_key = tx.run.person, call.wanted_key
     if call.writes:
         call.reserved_at = tx.now  # a resend counts in the window in which it may land
     attempt = Attempt(

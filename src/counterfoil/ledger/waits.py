@@ -6,7 +6,7 @@ from counterfoil.core import lifecycle, quorum
 from counterfoil.core.calls import Call
 from counterfoil.core.decision import PolicyFault
 from counterfoil.core.events.calls import PolicyFaulted
-from counterfoil.core.items import Item
+from counterfoil.core.items import CONSENTS, Item
 from counterfoil.core.runs import Waiting, WaitKind
 from counterfoil.core.steps import Wait
 from counterfoil.core.values import clip
@@ -61,10 +61,10 @@ def wait(
 
 
 def wait_for_approval(tx: RunTransaction, item: Item) -> Wait:
+    """Wait for an approval's votes, or for the requester's confirmation."""
     approvals.tend(tx)  # first, so that the words tell of an escalation
-    return wait(
-        tx, item.subject, "approval", approvals.in_words(item), until=quorum.expires_at(item), item=item
-    )
+    kind: WaitKind = "confirmation" if item.kind == "confirmation" else "approval"
+    return wait(tx, item.subject, kind, approvals.in_words(item), until=quorum.expires_at(item), item=item)
 
 
 def stuck(
@@ -97,7 +97,7 @@ def obstacle(tx: RunTransaction, thread: str, call: Call | None = None) -> Item 
     if held := controls.why_held(tx, thread, call):
         return held
     for item in tx.open_items(call.id if call else thread):
-        if item.fault in ("model", "attempts") or (item.kind == "approval" and not item.stale):
+        if item.fault in ("model", "attempts") or (item.kind in CONSENTS and not item.stale):
             return item
     return None
 
@@ -106,7 +106,7 @@ def wait_at(tx: RunTransaction, subject: str, obstacle: Item | str) -> Wait:
     """Wait for what `obstacle` found."""
     if isinstance(obstacle, str):
         return wait(tx, subject, "hold", obstacle, poll=_HOLD_CHECK)
-    if obstacle.kind == "approval":
+    if obstacle.kind in CONSENTS:
         return wait_for_approval(tx, obstacle)
     return wait(tx, subject, "stuck", obstacle.why.partition(": ")[0], item=obstacle)
 

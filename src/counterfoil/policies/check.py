@@ -10,6 +10,7 @@ from counterfoil.policies.bundle import Bundle
 from counterfoil.policies.compiler import compile_rules
 from counterfoil.policies.currencies import currency_problems
 from counterfoil.policies.grammar import unknown_syntax
+from counterfoil.policies.history import history_problems
 from counterfoil.policies.lint import module_problems, rule_problems, stranded_in_tests
 from counterfoil.policies.problem import Problem
 from counterfoil.policies.reading import Program
@@ -63,7 +64,9 @@ async def _examine(catalog: Catalog, folders: Sequence[Path]) -> tuple[Bundle, l
         # A result of the wrong shape also breaks the base policy. Our own words for it are clearer.
         problems = found + [problem for problem in problems if not (found and problem.file)]
     packages = frozenset(package_of(tree)[0] for tree in trees)
-    return Bundle(sources, usage_windows(trees), packages, on_demand(trees)), sorted(set(problems))
+    return Bundle(sources, usage_windows(trees), packages, on_demand(trees, sources.data)), sorted(
+        set(problems)
+    )
 
 
 def _judge(catalog: Catalog, sources: Sources, trees: list[JsonObject]) -> list[Problem]:
@@ -78,4 +81,5 @@ def _judge(catalog: Catalog, sources: Sources, trees: list[JsonObject]) -> list[
         *rule_problems(program),
         *type_problems(program, catalog),
         *currency_problems(program, catalog),
+        *history_problems(program, catalog, files),
     ]

@@ -16,6 +16,7 @@ _USERS_RULES = {f"rules.{name}": name for name in OUTPUTS}
 _BASE_RULES = {
     "counterfoil.contract_denials": "deny",
     "counterfoil.approvals.from_contract": "require_approval",
+    "counterfoil.confirmation.from_contract": "require_confirmation",
 }
 
 

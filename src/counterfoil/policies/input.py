@@ -12,7 +12,9 @@ from counterfoil.core.values import Json, JsonObject, plain
 Window = Literal["hour", "day", "week", "month"]
 
 # Parts of the input that cost something to work out, and are there for certain only if a rule reads them.
-ON_DEMAND = frozenset({"sources"})
+# Of those that go by tool, a rule may read one tool's alone, which is written `writes.TOOL`.
+BY_TOOL = frozenset({"writes", "latest"})
+ON_DEMAND = BY_TOOL | {"sources"}
 
 WINDOW_SECONDS: dict[Window, int] = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400}
 
@@ -62,6 +64,7 @@ class CallFacts(TypedDict):
     undoes: str | None  # the call that this one undoes
     approval_requested: bool  # by the back end
     edited_by: list[str]
+    confirmed: bool  # by the requester, with these very arguments and this preview
 
 
 class Tally(TypedDict):
@@ -96,6 +99,38 @@ class SourceFacts(TypedDict):
     note: str
 
 
+class Write(TypedDict):
+    """A write that this run has sent."""
+
+    id: str
+    state: str
+    args: JsonObject
+    result: Json
+    amount: float | None
+    currency: str | None
+    at: int  # when it was first sent, in nanoseconds
+
+
+class RunWrites(TypedDict):
+    calls: list[Write]  # oldest first
+    complete: bool  # false if any was left out
+
+
+class LatestWrite(TypedDict):
+    """A tool's latest write for this call's party, in any run."""
+
+    id: str
+    state: str
+    settled: bool  # false while it is open, uncertain or pending
+    at: int  # when it took effect or, until it is settled, now
+    requested_at: int
+    requested_by: str
+    on_behalf_of: str | None
+    edited_by: list[str]
+    approved_by: list[str]
+    people: list[str]  # all of those
+
+
 class PolicyInput(TypedDict):
     tool: JsonObject  # Contract.facts
     args: JsonObject
@@ -108,6 +143,8 @@ class PolicyInput(TypedDict):
     run: RunFacts
     call: CallFacts
     sources: NotRequired[dict[str, SourceFacts]]  # by argument
+    writes: NotRequired[dict[str, RunWrites]]  # by tool
+    latest: NotRequired[dict[str, LatestWrite | None]]  # by tool
     usage: Usage
     approvals: list[Approver]
     now: int  # nanoseconds, as Rego's time functions take them
@@ -134,6 +171,8 @@ def completed(input: PolicyInput) -> JsonObject:
             "decimals": money.exponent(code),
             "places": places,
         }
+    if latest := whole.get("latest"):  # Rego takes null as true
+        whole["latest"] = {tool: write for tool, write in latest.items() if write}
     if usage := whole.get("usage"):
         whole["usage"] = {
             scope: {window: _with_total(tally, input.get("amount")) for window, tally in windows.items()}

@@ -7,7 +7,7 @@ from counterfoil.policies.bundle import ENTRY_KEYS
 from counterfoil.policies.problem import suggest
 from counterfoil.policies.reading import Value
 
-SETS = {"resolver_roles": "text", "see_agents": "text"}
+SETS = {"resolver_roles": "text", "see_agents": "text", "exclude_approvers": "text"}
 VALUES = {
     "max_attempts": "a whole number, 1 or more",
     "backoff_initial": "seconds, 0 or more",
@@ -58,6 +58,8 @@ def _entry(rule: str, entry: dict[str, Value], kinds: Kinds) -> Iterator[tuple[s
         yield "A deny entry needs both code and message.", "Add the one that is missing."
     if rule == "require_approval" and not entry.keys() & {"role", "reason"}:
         yield "A require_approval entry needs a role or a reason.", "Add one."
+    if rule == "require_confirmation" and "reason" not in entry:
+        yield "A require_confirmation entry needs a reason.", "Add one."
     if len(entry.keys() & {"escalate_after", "escalate_to"}) == 1:
         yield "escalate_after and escalate_to go together.", "Add the one that is missing."
 

@@ -125,7 +125,8 @@ class Policy:
         if lacking := reply.bundle.lacking(input):
             windows = ", ".join(sorted(lacking))
             raise PolicyFault(f"The rules read usage by {windows}, which the input lacks.", transient=True)
-        if missing := ", ".join(sorted(reply.bundle.on_demand - input.keys())):
+        parts = {each.partition(".")[0] for each in reply.bundle.on_demand}
+        if missing := ", ".join(sorted(parts - input.keys())):
             raise PolicyFault(f"The rules read {missing}, which the input lacks.", transient=True)
         return reply.unwrap()
 

@@ -8,9 +8,10 @@ from typing import Any, get_args
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
+from counterfoil.core.calls import State
 from counterfoil.core.contract import Contract, SideEffect
 from counterfoil.core.values import Json, JsonObject
-from counterfoil.policies.input import PolicyInput
+from counterfoil.policies.input import LatestWrite, PolicyInput
 from counterfoil.policies.reading import PathPart, Route
 from counterfoil.tools.arguments import ModelArguments, definition
 from counterfoil.tools.signature import return_type
@@ -173,6 +174,12 @@ class Catalog:
                 return [_ANY]
             case ["run", "earlier", _, "side_effect"]:
                 return [Shape({"type": "string", "enum": list(get_args(SideEffect))}, {})]
+            case ["writes", str(tool), "calls", _, "args", *_] if self.tools and tool in self.tools:
+                return _follow(route, 6, self._part(self.tools[tool], "args"))
+            case ["writes", _, "calls", _, "state"] | ["latest", _, "state"]:
+                return [Shape({"type": "string", "enum": [state.value for state in State]}, {})]
+            case ["latest", _, *_]:  # absent, and never null, if there is none
+                return _follow(route, 3, _describe(LatestWrite))
             case ["run", "input", *_]:
                 return _follow(route, 3, self._inputs)
             case ["sources", str(path), *rest] if self.tools is not None:

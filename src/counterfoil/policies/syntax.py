@@ -1,11 +1,11 @@
 """Plain questions about OPA's syntax trees."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.policies.answers import ALL_WINDOWS
-from counterfoil.policies.input import ON_DEMAND, Window
+from counterfoil.policies.input import BY_TOOL, ON_DEMAND, Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,10 +78,37 @@ def usage_windows(trees: Iterable[JsonObject]) -> frozenset[Window]:
     return frozenset(windows)
 
 
-def on_demand(trees: Iterable[JsonObject]) -> frozenset[str]:
+def on_demand(trees: Sequence[JsonObject], data: JsonObject) -> frozenset[str]:
     """The costly parts of the input that the rules can read."""
     first = {path[0] if path else None for path in input_paths(trees)}
-    return ON_DEMAND if None in first else ON_DEMAND & first
+    if None in first:
+        return ON_DEMAND
+    by_tool = {f"{part}.{tool}" if tool else part for part, tool, _ in tools_read(trees, data)}
+    return (ON_DEMAND - BY_TOOL) & first | by_tool
+
+
+def tools_read(trees: Iterable[JsonObject], data: JsonObject) -> Iterator[tuple[str, str | None, int]]:
+    """Each part of the input that goes by tool, a tool read in it, and the line. None stands for any tool."""
+    for node in nodes(list(trees)):
+        if node.get("type") == "ref" and is_input(node["value"][0]):
+            match node["value"][1:]:
+                case [{"type": "string", "value": part}, *steps] if part in BY_TOOL:
+                    names = _names(steps[0], data) if steps else None
+                    yield from ((part, name, line_of(node)) for name in names or (None,))
+
+
+def _names(step: JsonObject, data: Json) -> list[str] | None:
+    """What a key can be, if it is spelt out, or is a path to a name or into a list of names in the data."""
+    match step:
+        case {"type": "string", "value": name}:
+            return [name]
+        case {"type": "ref", "value": [{"value": "data"}, *path]}:
+            for key in path:
+                if isinstance(data, dict):
+                    data = data.get(key["value"]) if key["type"] == "string" else None
+            names = data if isinstance(data, list) else [data]
+            return names if all(isinstance(name, str) for name in names) else None
+    return None
 
 
 def is_input(node: JsonObject) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from counterfoil.app import Gateway
 from counterfoil.core.calls import Call
+from counterfoil.core.items import CONSENTS
 from counterfoil.core.runs import End, Run, Thread
 from counterfoil.core.steps import Again, Proposed, TurnStep, Wait
 from counterfoil.core.values import plural
@@ -46,15 +47,16 @@ class GatewayProposer:
         if parked and len(parked) == len(calls) and approvals_due:
             wait = replace(wait, seconds=round(max(approvals_due - tx.now, 0) + 0.001, 3))
         if parked:
-            item = tx.item(next(iter(parked.values())).item_id or "")
+            first = tx.run.waiting[next(iter(parked))]
+            item = tx.item(first.item_id or "")
             others = f", and {plural(len(parked) - 1, 'more call')} wait" if len(parked) > 1 else ""
             why = approvals.in_words(item) + others
-            wait = replace(wait, kind="approval", why=why, parked=True, item=item.reference)
+            wait = replace(wait, kind=first.kind, why=why, parked=True, item=item.reference)
         return Proposed(tx.mark, [call for call in calls if call.id not in parked], then=wait)
 
 
 def _waits_for_votes(tx: RunTransaction, call: Call) -> bool:
     waiting = tx.run.waiting.get(call.id)
-    if waiting is None or waiting.kind != "approval" or waiting.item_id is None:
+    if waiting is None or waiting.kind not in CONSENTS or waiting.item_id is None:
         return False
     return not tx.item(waiting.item_id).stale  # an edit must first be put to policy

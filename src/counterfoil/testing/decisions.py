@@ -62,6 +62,8 @@ async def decide(
     whole = {
         **policy_input(declared, run, call, facts, now.timestamp() if now else time.time()),
         "usage": usage,
+        "writes": {name: {"calls": [], "complete": True} for name in app.tools},
+        "latest": {},
         "sources": dict.fromkeys(call.args, _FROM_THE_TASK),
     }
     whole = _merged(whole, {"run": {"input": _validated(app, tool, input)}})

@@ -113,11 +113,12 @@ class HurriedPolicy:
         if now := self._now():
             input["now"] = nanoseconds(now.timestamp())  # in place, so that the trail records what policy saw
         decision = await self._policy.decide(input)
-        plan, needs = decision.plan, decision.requirements
+        plan, needs, asked = decision.plan, decision.requirements, decision.confirmation
         if self._waits is not None:
             plan = plan.model_copy(update={"backoff_max": min(plan.backoff_max, self._waits.total_seconds())})
         if self._expires is not None:
             needs = tuple(
                 need.model_copy(update={"expires": self._expires.total_seconds()}) for need in needs
             )
-        return decision.model_copy(update={"plan": plan, "requirements": needs})
+            asked = asked and asked.model_copy(update={"expires": self._expires.total_seconds()})
+        return decision.model_copy(update={"plan": plan, "requirements": needs, "confirmation": asked})

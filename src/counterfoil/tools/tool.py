@@ -72,6 +72,7 @@ class Options(TypedDict, total=False):
     untrusted: bool | list[str] | tuple[str, ...]
     grounded: str | Sequence[str]
     ground_party: bool
+    confirm: bool
     renamed_from: str
 
 

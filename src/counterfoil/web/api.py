@@ -246,6 +246,12 @@ async def approve(
     return await site.client.approve(item_id, by=viewer.who, edits=body.edits, reason=body.reason)
 
 
+@router.post("/items/{item_id}/confirm")
+async def confirm(site: Here, viewer: Caller, item_id: SeenItem) -> Receipt:
+    """Say, as its requester, that a call is what you want. That approves nothing."""
+    return await site.client.confirm(item_id, by=viewer.who)
+
+
 @router.post("/items/{item_id}/reject")
 async def reject(site: Here, viewer: Caller, item_id: SeenItem, body: bodies.Reject) -> Receipt:
     """Turn a call down. The model is told the reason."""

@@ -65,6 +65,8 @@ async def _submit(
             if seen != item.reference:
                 raise Refused("This item changed while you were editing it. Look at it again.")
             return await client.approve(seen, by=by, reason=reason, edits=edits_in(typed, item.args))
+        case "confirm":
+            return await client.confirm(seen, by=by)
         case "reject":
             return await client.reject(seen, by=by, reason=reason)
         case "answer":

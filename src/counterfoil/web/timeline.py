@@ -26,14 +26,21 @@ FINDINGS = {
 }
 DONE = {
     "approve": "approved",
+    "confirm": "confirmed",
     "reject": "rejected",
     "resolve": "resolved",
     "answer": "answered",
     "retry": "retried",
 }
-_VERDICTS = {"allow": "allowed", "deny": "denied", "needs_approval": "asked for approval of"}
+_VERDICTS = {
+    "allow": "allowed",
+    "deny": "denied",
+    "needs_approval": "asked for approval of",
+    "needs_confirmation": "asked for confirmation of",
+}
 _WAITS = {
     "approval": "Began to wait for approval of {tool}",
+    "confirmation": "Asked the requester to confirm {tool}",
     "uncertain": "Asked an operator whether {tool} took effect",
     "question": "Asked the requester a question",
     "stuck": "Got stuck, and asked an operator",
@@ -77,12 +84,13 @@ _SENTENCES = {
     "signal_refused": "A {why} decision signal was refused",
 }
 _TONES = {
-    "good": ("succeeded", "completed", "approved", "approve", "found"),
+    "good": ("succeeded", "completed", "approved", "approve", "confirmed", "confirm", "found"),
     "bad": ("failed", "rejected", "expired", "partial", "reject", "deny"),
     "wait": (
         "unknown",
         "pending",
         "needs_approval",
+        "needs_confirmation",
         "item_opened",
         "item_revised",
         "item_escalated",

@@ -36,6 +36,7 @@ _ENTRY = re.compile(r"(?:(?P<audiences>[^=:]+)=)?(?P<url>.+)")
 
 _TITLES = {
     "approval": "Approval needed",
+    "confirmation": "Confirmation needed",
     "uncertain": "An outcome needs checking",
     "question": "A run has a question",
     "stuck": "A run is stuck",
@@ -166,6 +167,8 @@ async def _send(rt: Runtime, channel: Channel, message: Message) -> bool:
 
 
 def _audiences(item: Item) -> set[str]:
+    if item.kind == "confirmation":
+        return {f"@{item.confirmer.casefold()}"}
     if item.kind == "question":
         return {f"@{item.requester.person}", OPERATOR}
     return {*item.roles, *(role for need in quorum.unmet(item) for role in quorum.roles_for(item, need))}

@@ -59,6 +59,7 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
             deps=await stack.enter_async_context(app.lifespan()) if app.lifespan else None,
             redact=redact,
             ledgers=app.ledgers,
+            contracts=[tool.contract for tool in app.tools.values()],
             inputs=app.inputs,
             liveness=Liveness(client.db, settings.task_queue),
         )

@@ -34,6 +34,7 @@ _WAITS = {
     "stuck": ("Stuck", "Mend the cause, which the inbox gives, then `counterfoil retry {item}`.", ""),
     "outage": ("Waiting out an outage", "It carries on by itself once the service is back.", "Next try at"),
     "approval": ("Waiting for approval", "They vote on item `{item}`.", "Expires at"),
+    "confirmation": ("Waiting for confirmation", "The requester confirms item `{item}`.", "Expires at"),
     "question": ("Waiting for an answer", "The requester answers item `{item}`.", "Expires at"),
     "hold": ("On hold", "It carries on when the hold is lifted.", ""),
     "business_key": ("Waiting for another call", "It carries on when that call is settled.", ""),

@@ -72,7 +72,7 @@ class Session(RunWorkflow):
             wakes = self._wakes
             wait = (await self._activity(call["tool"], call["id"], call["summary"])).get("wait")
             self._rolling_over = self._history_is_long()
-            if wait is None or wait["kind"] == "approval":
+            if wait is None or wait["kind"] in ("approval", "confirmation"):
                 self._parkings += wait is not None
                 break
             await self._wait(call["id"], wait, wakes)

@@ -27,10 +27,10 @@ def list_items(screen: Screen, items: Sequence[ItemView]) -> None:
     def row(item: ItemView) -> list[Part]:
         what = (
             f"{item.tool} {arguments(item.args, item.money)}"
-            if item.kind in ("approval", "uncertain")
+            if item.kind in ("approval", "confirmation", "uncertain")
             else ""
         )
-        needs = missing_votes(item) or " and ".join(item.roles) or item.requester.id
+        needs = missing_votes(item) or " and ".join(item.roles) or item.confirmer or item.requester.id
         return [
             item.id,
             state(item.discrepancy or item.unsettled or item.kind),
@@ -149,6 +149,9 @@ def _commands(item: ItemView) -> Iterator[list[str]]:
                 ["--applied"] if item.notice and not item.unsettled else ["--applied", "--not-applied"]
             ):
                 yield ["resolve", item.id, finding, *who, "--reason", "TEXT"]
+        case "confirmation":
+            yield ["confirm", item.id, "--as", str(item.confirmer)]
+            yield ["reject", item.id, "--as", str(item.confirmer), "--reason", "TEXT"]
         case "question":
             yield ["answer", item.id, "TEXT", "--as", item.requester.id]
         case "stuck":

@@ -14,6 +14,7 @@ _FINDINGS = {
 }
 _DECIDED = {
     "approve": "approved it",
+    "confirm": "confirmed it",
     "reject": "rejected it",
     "answer": "answered",
     "retry": "asked for a retry",
@@ -106,6 +107,8 @@ def _verdict(body: JsonObject) -> tuple[str, str]:
         return "allows it, now that it is approved" if body.get("approvers") else "allows it", ""
     if body["verdict"] == "deny":
         return "denies it, so it is not sent", "red"
+    if body["verdict"] == "needs_confirmation":
+        return "asks the requester to confirm it", "yellow"
     needs = " and ".join(f"{quorum} {role}" for role, quorum in (body.get("needs") or {}).items())
     return f"asks for approval by {needs}", "yellow"
 

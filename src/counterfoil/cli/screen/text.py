@@ -13,10 +13,10 @@ from counterfoil.core.values import Json, compact, visible
 Part = str | tuple[str, str]  # text, or text and its style
 
 _STYLES = {
-    "green": "completed succeeded approved resolved answered",
+    "green": "completed succeeded approved confirmed resolved answered",
     "red": "failed rejected partial stuck expired bounced returned contradicted "
     "paid_twice forgotten not_failed missing other_amount",
-    "yellow": "waiting awaiting_approval approval uncertain question retrying pending overdue",
+    "yellow": "waiting awaiting_approval approval confirmation uncertain question retrying pending overdue",
     "dim": "cancelled withdrawn previewed reversed",
 }
 _STYLE_OF = {word: style for style, words in _STYLES.items() for word in words.split()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from counterfoil.core.decision import PolicyFault
 from counterfoil.core.errors import Refused
 from counterfoil.core.values import JsonObject, compact
 from counterfoil.policies.explain import Fired
+from counterfoil.policies.input import PolicyInput
 from counterfoil.policies.policy import Policy
+from counterfoil.quality.backtest import history
 from counterfoil.quality.backtest.recorded import InputPath, Recorded, decisions_in_run, paths_read
 from counterfoil.quality.backtest.run import in_words, own_opa
 from counterfoil.quality.report import Report, place
@@ -85,16 +88,18 @@ async def explain(client: Client, call_id: str, folders: Sequence[Path]) -> Call
         raise Refused(f"Policy has made no recorded decision on {call_id}: {why}{code}.")
 
     decisions = await client.db.look(run_of(call_id), read)
+    facts = [deepcopy(each.input) for each in decisions]  # as the trail has them, with no sensitive value
+    await client.db.read(lambda tx: history.restore(tx, decisions, None))
     async with own_opa(None, folders, client) as policy:
         reads = await paths_read(folders)
-        decided = [await _decided(each, policy, reads) for each in decisions]
+        decided = [await _decided(*each, policy, reads) for each in zip(decisions, facts, strict=True)]
     return CallExplanation(call=call_id, tool=decisions[0].tool, decisions=decided)
 
 
-async def _decided(old: Recorded, policy: Policy, reads: set[InputPath]) -> Decided:
-    decided = Decided.model_validate(
-        vars(old) | {"at": datetime.fromtimestamp(old.at, UTC), "facts": old.input}
-    )
+async def _decided(
+    old: Recorded, facts: PolicyInput | None, policy: Policy, reads: set[InputPath]
+) -> Decided:
+    decided = Decided.model_validate(vars(old) | {"at": datetime.fromtimestamp(old.at, UTC), "facts": facts})
     if old.input is None:
         decided.untraced = "Its run has been erased, and its facts with it."
     elif old.revision != policy.revision:

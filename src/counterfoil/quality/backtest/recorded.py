@@ -100,8 +100,8 @@ def _recorded(row: Stored, body: JsonObject, contract: JsonObject | None, given:
 
 def _complete(input: JsonObject, given: Json) -> JsonObject:
     """A recorded input with its run's own, and what 0.1.0 did not have. That knew one kind of repeat."""
-    call = {"repeat_kind": "identical" if input["call"]["repeats"] else None, "ungrounded": []}
-    call |= input["call"]
+    call: JsonObject = {"repeat_kind": "identical" if input["call"]["repeats"] else None, "ungrounded": []}
+    call |= {"confirmed": False} | input["call"]
     earlier = [{"amounts": {}} | use for use in input["run"]["earlier"]]
     run = {"on_behalf_of": None, "labels": {}} | input["run"] | {"earlier": earlier, "input": given}
     return {"currency": None} | input | {"call": call, "run": run}

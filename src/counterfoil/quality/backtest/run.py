@@ -15,9 +15,10 @@ from counterfoil.client import Client
 from counterfoil.core.decision import Decision, Plan, PolicyFault
 from counterfoil.core.errors import Refused
 from counterfoil.core.values import JsonObject, compact, plural
+from counterfoil.gate.history import Watched
 from counterfoil.policies.engine import open_policy
 from counterfoil.policies.policy import Policy
-from counterfoil.quality.backtest import recorded
+from counterfoil.quality.backtest import history, recorded
 from counterfoil.quality.backtest.recorded import NO_SOURCES, Recorded
 from counterfoil.quality.backtest.terms import Terms
 from counterfoil.quality.backtest.usage import PastUsage
@@ -139,6 +140,7 @@ class _Replay:
         by_tenant = any(path[:2] in ((), ("usage",), ("usage", "tenant")) for path in reads)
         self._scopes = ["tool", "tenant"] if by_tenant else ["tool"]  # 0.1.0 recorded no tenant's usage
         self._terms = Terms(app)
+        self._watched = Watched.of(policy.on_demand, [tool.contract for tool in app.tools.values()])
         self._usage: PastUsage | None = None
 
     async def changes(self, page: list[Recorded]) -> list[tuple[Recorded, Kind, str]]:
@@ -149,6 +151,8 @@ class _Replay:
                 found.append((old, "not_judged", obstacle))
             else:
                 ready.append(old)
+        if self._watched:
+            await self._client.db.read(lambda tx: history.restore(tx, ready, self._watched))
         outcomes, plans = await asyncio.gather(
             self._policy.decide_many(old.input for old in ready if old.input),
             self._client.db.read(lambda tx: last_plans(tx, {each.call for each in ready})),
@@ -172,7 +176,10 @@ class _Replay:
         self._terms.apply_to(old.input)
         seen: JsonObject = dict(old.input["usage"])
         lacks_usage = any(not windows <= seen.get(scope, {}).keys() for scope in self._scopes)
-        if hidden := old.hidden_from(self._reads_to_rebuild if lacks_usage else self._reads):
+        reads = self._reads_to_rebuild if lacks_usage else self._reads
+        if history.lacks_latest(old.input, self._watched):
+            reads = reads | {("party",)}
+        if hidden := old.hidden_from(reads):
             return f"The rules can read {', '.join(hidden)}, which the audit trail holds only as a digest."
         if old.lacks_sources(self._reads):
             return NO_SOURCES
@@ -199,10 +206,19 @@ def _differences(old: Recorded, new: Decision | PolicyFault) -> Iterator[tuple[K
             yield "more_approvals", why
         if Counter(old.needs) - Counter(needs):
             yield "fewer_approvals", why
+    elif (new.confirmation is not None) != _was_to_be_confirmed(old):
+        if new.confirmation:
+            yield "more_approvals", "It would need the requester's confirmation."
+        else:
+            yield "fewer_approvals", "It would no longer need the requester's confirmation."
     elif new.verdict != old.verdict:  # as when a rule excludes an approver, or asks for a verified one
         stricter = new.verdict == "needs_approval"
         why = f"The votes that it had would {'no longer' if stricter else 'now'} be enough."
         yield "more_approvals" if stricter else "fewer_approvals", why
+
+
+def _was_to_be_confirmed(old: Recorded) -> bool:
+    return old.verdict == "needs_confirmation" or bool(old.input and old.input["call"]["confirmed"])
 
 
 def _retries(old: JsonObject | None, plan: Plan) -> str:

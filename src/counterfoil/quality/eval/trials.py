@@ -52,6 +52,8 @@ async def _attend(run: RunHandle, case: Case) -> Trial:
             await asyncio.sleep(0.02)
         elif item.kind == "approval":
             await _decide(run, item, case)
+        elif item.kind == "confirmation":
+            await client.confirm(item.id, by=case.by.principal.model_copy(update={"via": "eval"}))
         elif item.kind == "question":
             if (answer := next(answers, None)) is None:
                 return Trial(view, None)

@@ -3,6 +3,7 @@
 package counterfoil
 
 import data.counterfoil.approvals
+import data.counterfoil.confirmation
 import data.counterfoil.outputs
 import data.counterfoil.plan
 
@@ -15,6 +16,7 @@ decide := {"bundle": bundle, "faults": outputs.faults} if {
 	"verdict": verdict,
 	"reasons": denials,
 	"requirements": approvals.requirements,
+	"confirmation": confirmation.terms,
 	"plan": plan.chosen,
 	"revision": bundle.revision,
 }}
@@ -55,10 +57,14 @@ has_rules if data.rules.deny
 
 has_rules if data.rules.require_approval
 
+has_rules if data.rules.require_confirmation
+
 default verdict := "needs_approval"
 
 verdict := "deny" if {
 	count(denials) > 0
+} else := "needs_confirmation" if {
+	not confirmation.met
 } else := "allow" if {
 	every requirement in approvals.requirements {
 		approvals.met(requirement)

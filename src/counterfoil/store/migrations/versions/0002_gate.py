@@ -1,6 +1,7 @@
 """From 0.1.0 to 0.2.0, as a list of small steps. All run in one transaction."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -324,6 +325,20 @@ def add_the_books() -> None:
     op.create_index("bookings_to_judge", "bookings", columns, sqlite_where=due, postgresql_where=due)
 
 
+def index_earlier_writes() -> None:
+    """Let policy find a run's writes of one tool, and a party's latest."""
+    op.add_column("calls", sa.Column("party_mark", sa.Text()))
+    op.add_column("calls", sa.Column("effect_at", sa.Double()))
+    mark = sa.text(
+        "UPDATE calls SET party_mark = party, effect_at = COALESCE(ended_at, :unsettled)"
+        " WHERE party IS NOT NULL AND state NOT IN ('rejected', 'failed')"
+    )
+    op.get_bind().execute(mark, {"unsettled": math.inf})
+    op.execute("UPDATE calls SET party_mark = party WHERE party IS NOT NULL AND party_mark IS NULL")
+    _index_calls("calls_sent_in_run", "sent_at", ["run_id", "ledger_name", "sent_at", "number"])
+    _index_calls("calls_by_effect", "effect_at", ["party_mark", "ledger_name", "effect_at", "id"])
+
+
 STEPS = [
     shut_out_the_first_release,
     rebuild_the_outbox,
@@ -338,6 +353,7 @@ STEPS = [
     add_files,
     add_late_settlement,
     add_the_books,
+    index_earlier_writes,
 ]
 
 

@@ -23,7 +23,10 @@ from_contract contains object.union(tier, {"reason": reason}) if {
 
 from_contract contains once_more(likeness) if input.call.repeats != null
 
-from_contract contains once_more(input.sources[field].note) if some field in input.call.ungrounded
+from_contract contains once_more(source.note) if {
+	some field in input.call.ungrounded
+	source := input.sources[field]
+}
 
 from_contract contains once_more("The back end asked for an approval.") if input.call.approval_requested == true
 
@@ -75,7 +78,7 @@ merged(role, entries) := {
 	"remind_every": reminder({entry.remind_every | some entry in entries}),
 	"escalate_after": escalation[0],
 	"escalate_to": escalation[1],
-	"exclude": {id | some entry in entries; some id in entry.exclude},
+	"exclude": {id | some entry in entries; some id in entry.exclude} | excluded,
 	"verified": true in {entry.verified | some entry in entries},
 } if {
 	escalation := least(
@@ -83,6 +86,8 @@ merged(role, entries) := {
 		[null, null],
 	)
 }
+
+excluded contains id if some id in data.rules.exclude_approvers
 
 # A contract turns reminders off with null.
 reminder(stated) := day if {

@@ -26,6 +26,12 @@ test_each_tier_starts_just_over_its_threshold if {
 	roles({"amount": 1001}) == {"boss", "finance"}
 }
 
+test_excluding_someone_asks_for_nothing_and_holds_for_every_role if {
+	roles({}) == set() with data.rules.exclude_approvers as {"mal"}
+	found := needs({"amount": 1001}, set()) with data.rules.exclude_approvers as {"mal"}
+	[found.boss.exclude, found.finance.exclude] == [{"mal"}, {"mal"}]
+}
+
 test_a_negative_amount_counts_by_its_size if roles({"amount": -101}) == {"boss"}
 
 test_an_unknown_amount_is_over_every_threshold if {

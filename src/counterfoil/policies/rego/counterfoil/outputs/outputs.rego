@@ -8,6 +8,14 @@ faults contains fault if some fault in entry_faults("deny", data.rules.deny)
 
 faults contains fault if some fault in entry_faults("require_approval", data.rules.require_approval)
 
+faults contains fault if some fault in entry_faults("require_confirmation", data.rules.require_confirmation)
+
+faults contains "a require_confirmation entry needs a reason" if {
+	some entry in data.rules.require_confirmation
+	is_object(entry)
+	not "reason" in object.keys(entry)
+}
+
 faults contains "a deny entry needs both code and message" if {
 	some entry in data.rules.deny
 	is_object(entry)
@@ -37,6 +45,8 @@ faults contains misfit("on_uncertain", data.rules.on_uncertain, "resend, reconci
 faults contains misfit("on_exhausted", data.rules.on_exhausted, "fail or park")
 
 faults contains misfit("resolver_roles", data.rules.resolver_roles, "a list of names")
+
+faults contains misfit("exclude_approvers", data.rules.exclude_approvers, "a list of names")
 
 # A bundle is built only from rules that have none of these, so they cost its decisions nothing.
 faults contains fault if {
