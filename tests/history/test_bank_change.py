@@ -8,6 +8,7 @@ import pytest
 
 from counterfoil import Principal
 from counterfoil.core.errors import Forbidden
+from counterfoil.core.marks import party_key
 from counterfoil.quality.backtest.run import backtest
 from counterfoil.testing import Stack, decide
 from counterfoil.worker.worker import run_worker
@@ -143,3 +144,13 @@ async def test_decide_takes_the_latest_write(tmp_path):
     args = {"vendor": "acme", "cents": 9000}
     decision = await decide(Vendors().app(tmp_path), "vendor_pay", args, by=ANA, latest=latest)
     assert [need.exclude for need in decision.requirements] == [("mal",)]
+
+
+def test_a_respelt_party_is_the_same_party():
+    spellings = [
+        "DE89370400440532013000",
+        "de89 3704 0044\u00a00532 0130 00",
+        "DE89-3704-0044-0532\u200b013000",
+    ]
+    assert len({party_key(each, "salt") for each in spellings}) == 1
+    assert party_key("1-11", "salt") != party_key("11-1", "salt")

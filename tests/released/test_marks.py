@@ -6,6 +6,8 @@ import pytest
 from sqlalchemy import NullPool, create_engine, text
 
 from counterfoil import Client
+from counterfoil.core import values
+from counterfoil.core.marks import party_key
 
 FROM_ARGUMENTS = {
     "key": {"unique_by": ["invoice"]},
@@ -39,12 +41,33 @@ async def marks_after_the_upgrade(open_copy, terms):
                     {"detail": json.dumps(detail), "chain": chain, "position": position},
                 )
         await (await Client.open()).close()
-        made = "SELECT id, business_key, likeness FROM calls WHERE tool = 'pay' AND reserved_at IS NOT NULL"
-        return {id: (key, likeness) for id, key, likeness in connection.execute(text(made))}
+        made = "SELECT id, business_key, likeness, party FROM calls WHERE tool = 'pay' AND reserved_at > 0"
+        return {id: tuple(marks) for id, *marks in connection.execute(text(made))}
 
 
 @pytest.mark.parametrize("mark", FROM_ARGUMENTS)
 async def test_marks_from_a_resource_come_out_as_they_do_from_arguments(open_copy, mark):
     expected = await marks_after_the_upgrade(open_copy, FROM_ARGUMENTS[mark])
-    assert any(likeness for _, likeness in expected.values())
+    assert any(likeness for _, likeness, _ in expected.values())
     assert await marks_after_the_upgrade(open_copy, FROM_THE_RESOURCE[mark]) == expected
+
+
+async def test_a_party_that_was_written_with_spaces_is_filed_anew(open_copy):
+    url = open_copy("busy_day")[2].replace("postgresql:", "postgresql+psycopg:")
+    with create_engine(url, poolclass=NullPool).connect() as connection:
+        with connection.begin():
+            salt = json.loads(connection.scalar(text("SELECT data FROM deployment WHERE name = 'identity'")))[
+                "salt"
+            ]
+            sent = connection.scalars(text("SELECT data FROM calls WHERE party IS NOT NULL")).all()
+            call = next(
+                call for call in map(json.loads, sent) if call.get("args") and call["state"] == "succeeded"
+            )
+            call["args"]["to"], call["party"] = "DE89 3704", values.digest("de89 3704", salt)
+            respell = text("UPDATE calls SET data = :data, party = :party WHERE id = :id")
+            connection.execute(respell, {"data": json.dumps(call), "party": call["party"], "id": call["id"]})
+        await (await Client.open()).close()
+        stored = connection.execute(
+            text("SELECT party, effect_at FROM calls WHERE id = :id"), {"id": call["id"]}
+        )
+        assert tuple(stored.one()) == (party_key("de893704", salt), call["ended_at"])

@@ -165,7 +165,6 @@ class Call(BaseModel):
     currency: str | None = None
     denomination: Denomination | None = None
     party: str | None = None
-    unspaced_party: str | None = None  # the same digest, of the name without its spaces
     wanted_key: str | None = None
     business_key: str | None = None  # the same key, for as long as this call holds it
     likeness: str | None = None  # shared with the writes that it may repeat in other words
@@ -234,10 +233,6 @@ class Call(BaseModel):
     def mark(self, fields: frozenset[str]) -> None:
         """Note more fields of its result as untrusted."""
         self.untrusted_fields = sorted(fields.union(self.untrusted_fields))
-
-    @property
-    def party_mark(self) -> str | None:
-        return self.unspaced_party or self.party
 
     @property
     def effect_at(self) -> float | None:

@@ -5,8 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
+import regex
+
 from counterfoil.core.names import loose
 from counterfoil.core.values import Json, digest, plain_number
+
+_UNSEEN = regex.compile(r"[\p{Z}\p{Cc}\p{Cf}\p{DI}]")
+_IBAN = regex.compile(r"[a-z]{2}[0-9]{2}[a-z0-9]{11,30}")
 
 
 @dataclass(frozen=True)
@@ -40,15 +45,14 @@ def payment_likeness(party: Json, amount: Decimal | None, args: Json, salt: str)
 
 
 def party_key(party: Json, salt: str) -> str | None:
-    """The name under which a party's usage is added up."""
-    return None if party is None else digest(folded(party), salt)
+    """The name under which a party's usage is added up, and its latest write is found.
 
-
-def party_marks(party: Json, salt: str) -> tuple[str, str] | None:
-    """The names under which a party's latest write is found: without its spaces, as of an IBAN, and with."""
+    Case, spaces, invisible characters and an IBAN's hyphens do not make another party.
+    """
     if party is None:
         return None
-    return digest("".join(folded(party).split()), salt), digest(folded(party), salt)
+    name = _UNSEEN.sub("", folded(party))
+    return digest(iban if _IBAN.fullmatch(iban := name.replace("-", "")) else name, salt)
 
 
 def folded(value: Json) -> str:

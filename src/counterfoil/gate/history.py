@@ -42,7 +42,7 @@ class History:
     """What one decision knew of earlier writes."""
 
     watched: Watched
-    party: tuple[str, str] | None  # its marks
+    party: str | None  # its key
     now: int
     writes: dict[str, RunWrites]
     latest: dict[str, LatestWrite | None]
@@ -67,7 +67,7 @@ class History:
     def lock(self, tx: RunTransaction) -> None:
         """Have the writes for one party decided one after another."""
         if self.party and self.watched.for_party:
-            stored.lock_party(tx, self.party[0])
+            stored.lock_party(tx, self.party)
 
     def has_changed(self, tx: RunTransaction, call: Call) -> bool:
         return _read(tx, call, self.watched, self.party, self.now) != self
@@ -81,12 +81,10 @@ class History:
 
 
 def recall(tx: RunTransaction, call: Call, watched: Watched, input: PolicyInput) -> History:
-    return _read(tx, call, watched, marks.party_marks(input["party"], tx.identity.salt), input["now"])
+    return _read(tx, call, watched, marks.party_key(input["party"], tx.identity.salt), input["now"])
 
 
-def _read(
-    tx: RunTransaction, call: Call, watched: Watched, party: tuple[str, str] | None, now: int
-) -> History:
+def _read(tx: RunTransaction, call: Call, watched: Watched, party: str | None, now: int) -> History:
     writes: dict[str, RunWrites] = {}
     secrets: set[str] = set()
     for tool in watched.in_run or ():
@@ -150,13 +148,12 @@ def names_of(tool: Contract) -> list[str]:
 
 
 def party_writes(
-    tx: RunTransaction, tool: Contract, party: tuple[str, str] | None, besides: str, *, latest: bool
+    tx: RunTransaction, tool: Contract, party: str | None, besides: str, *, latest: bool
 ) -> list[PartyWrite]:
+    if party is None:
+        return []
     return [
-        write
-        for name in names_of(tool)
-        for mark in dict.fromkeys(party or ())
-        for write in stored.for_party(tx, name, mark, besides, latest=latest)
+        each for name in names_of(tool) for each in stored.for_party(tx, name, party, besides, latest=latest)
     ]
 
 

@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass
 from decimal import Decimal
 
-from counterfoil.core import lifecycle, marks
+from counterfoil.core import lifecycle
 from counterfoil.core.calls import HOLDING, Attempt, Call, run_of
 from counterfoil.core.contract import Contract
 from counterfoil.core.decision import Decision
@@ -63,9 +63,7 @@ def record_verdict(tx: RunTransaction, call: Call, intent: Intent) -> None:
             path for path, source in intent.input.get("sources", {}).items() if source["grounded"]
         ]
         call.tenant, call.likeness = tx.run.tenant or "", intent.likeness
-        names = marks.party_marks(intent.input["party"], tx.identity.salt)
         call.party = intent.party_key  # already, so that policy finds a write that waits
-        call.unspaced_party = names[0] if names and names[0] != call.party else None
         call.wanted_key = intent.business_key.exact if intent.business_key else None
     # The contract is stored once, by its digest.
     input: JsonObject = {key: value for key, value in intent.input.items() if key != "tool"}

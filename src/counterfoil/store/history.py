@@ -9,7 +9,7 @@ from counterfoil.core.calls import Call, State
 from counterfoil.core.items import Item
 from counterfoil.core.runs import Run
 from counterfoil.store import records
-from counterfoil.store.prepared import Prepared, one_of, spread
+from counterfoil.store.prepared import Prepared
 from counterfoil.store.run_transaction import RunTransaction
 from counterfoil.store.tables import calls, items, runs
 from counterfoil.store.transaction import Transaction
@@ -27,7 +27,7 @@ _FOR_PARTY = (
     .select_from(
         calls.join(runs, runs.c.id == calls.c.run_id).outerjoin(items, items.c.id == calls.c.item_id)
     )
-    .where(calls.c.party_mark == bindparam("mark"), calls.c.effect_at.is_not(None))
+    .where(calls.c.party == bindparam("party"), calls.c.effect_at.is_not(None))
     .where(*_OTHERS_OF_TOOL, MEETS_TENANT)
 )
 _ALL_FOR_PARTY = Prepared(_FOR_PARTY)
@@ -35,7 +35,7 @@ _LATEST_FOR_PARTY = Prepared(_FOR_PARTY.order_by(calls.c.effect_at.desc(), calls
 _IN_FLIGHT = Prepared(
     select(calls.c.id)
     .where(calls.c.ended_at.is_(None), calls.c.state == State.DISPATCHED.value, MEETS_TENANT)
-    .where(one_of(calls.c.party_mark, "mark", 2), calls.c.ledger != bindparam("ledger"))
+    .where(calls.c.party == bindparam("party"), calls.c.ledger != bindparam("ledger"))
     .limit(1)
 )
 
@@ -53,19 +53,19 @@ def sent_in_run(tx: RunTransaction, name: str, besides: str, most: int) -> Itera
 
 
 def for_party(
-    tx: RunTransaction, name: str, mark: str, besides: str, *, latest: bool
+    tx: RunTransaction, name: str, party: str, besides: str, *, latest: bool
 ) -> Iterator[PartyWrite]:
     """A tool's writes for one party that the run's tenant meets, and that had an effect or still may."""
     statement = _LATEST_FOR_PARTY if latest else _ALL_FOR_PARTY
-    for call, run, item in tx.rows(statement, name=name, mark=mark, id=besides, tenant=tx.run.tenant or ""):
+    for call, run, item in tx.rows(statement, name=name, party=party, id=besides, tenant=tx.run.tenant or ""):
         yield PartyWrite(records.read(Call, call), records.read(Run, run), item and records.read(Item, item))
 
 
-def in_flight_for_party(tx: RunTransaction, marks: tuple[str, str], ledger: str) -> bool:
+def in_flight_for_party(tx: RunTransaction, party: str, ledger: str) -> bool:
     """Whether a write of another ledger is being sent for this party now."""
-    return bool(tx.rows(_IN_FLIGHT, **spread("mark", marks), ledger=ledger, tenant=tx.run.tenant or ""))
+    return bool(tx.rows(_IN_FLIGHT, party=party, ledger=ledger, tenant=tx.run.tenant or ""))
 
 
-def lock_party(tx: Transaction, mark: str) -> None:
+def lock_party(tx: Transaction, party: str) -> None:
     """Keep other writes for this party from being decided until the commit."""
-    tx.lock(f"party:{mark}")
+    tx.lock(f"party:{party}")

@@ -106,7 +106,6 @@ calls = _table(
     Column("ledger", Text),
     Column("person", Text),
     Column("party", Text),
-    Column("party_mark", Text),
     Column("effect_at", Double),
     Column("amount", Text),  # exact, and in whole units where it has a currency
     Column("currency", Text),
@@ -137,7 +136,7 @@ calls = _table(
     _partial("calls_by_sent_key", "sent_key IS NOT NULL", "sent_key"),
     _partial("calls_by_sending", "sent_at IS NOT NULL", "ledger_name", "sent_at"),
     _partial("calls_sent_in_run", "sent_at IS NOT NULL", "run_id", "ledger_name", "sent_at", "number"),
-    _partial("calls_by_effect", "effect_at IS NOT NULL", "party_mark", "ledger_name", "effect_at", "id"),
+    _partial("calls_by_effect", "effect_at IS NOT NULL", "party", "ledger_name", "effect_at", "id"),
     _partial("calls_by_likeness", "likeness IS NOT NULL", "likeness"),
     _partial("calls_by_proposed_likeness", "proposed_likeness IS NOT NULL", "proposed_likeness"),
     _partial("calls_usage", "reserved_at IS NOT NULL", "ledger", "reserved_at", "currency", "amount"),

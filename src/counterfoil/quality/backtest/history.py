@@ -70,7 +70,7 @@ def _sent(write: tuple[Call, str | None]) -> float:
 
 
 def _latest(tx: RunTransaction, tool: Contract, input: PolicyInput, old: Recorded) -> LatestWrite | None:
-    party = marks.party_marks(input["party"], tx.identity.salt)
+    party = marks.party_key(input["party"], tx.identity.salt)
     writes = history.party_writes(tx, tool, party, old.call, latest=False)
     then = (each._replace(call=_at(each.call, old.at)) for each in writes if each.call.proposed_at <= old.at)
     return history.latest_of(then, input["now"])

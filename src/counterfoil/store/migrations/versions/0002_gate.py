@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from counterfoil.core import marks, money
-from counterfoil.core.values import field_at, loads
+from counterfoil.core.values import digest, field_at, loads
 
 revision = "0002"
 down_revision = "0001"
@@ -113,7 +113,7 @@ def _pages(query: str) -> Iterator[Sequence[Any]]:
 
 
 def bring_calls_up_to_date() -> None:
-    """Give each call its tenant, ledger, exact amount, business key and likeness, and the new states."""
+    """Give each call its tenant, ledger, exact amount, marks and party, and the new states."""
     bind = op.get_bind()
     identity = bind.scalar(sa.text("SELECT data FROM settings WHERE name = 'identity'"))
     salt = json.loads(identity)["salt"] if identity else ""
@@ -125,6 +125,7 @@ def bring_calls_up_to_date() -> None:
         "tenant",
         "ledger",
         "amount",
+        "party",
         "item_id",
         "business_key",
         "likeness",
@@ -138,12 +139,13 @@ def bring_calls_up_to_date() -> None:
         for id, data, tenant in rows:
             call = json.loads(data)
             contract = contracts.get(call.get("contract"))
-            known = _with_resource(call, contract) if call.get("writes") else call
+            paths = (contract["unique_by"] or [contract["party"], contract["amount"]]) if contract else []
+            known = _with_resource(call, paths) if call.get("writes") else call
             if (amount := _amount(known, contract)) is not None:
                 call["amount"] = f"{amount:f}"
             if call.get("writes"):
                 call |= {"tenant": tenant or "", "ledger": call.get("ledger_name")}
-                call |= _marks(known, contract, amount, salt)
+                call |= _marks(known, contract, amount, salt) | _party(call, contract, salt)
             if call.get("reversed_at"):
                 call["state"] = "reversed"
             elif call.get("dry_run") and call.get("state") == "succeeded":
@@ -155,9 +157,8 @@ def bring_calls_up_to_date() -> None:
         bind.execute(update, changes)
 
 
-def _with_resource(call: dict[str, Any], contract: dict[str, Any] | None) -> dict[str, Any]:
-    """The call with its resource among its arguments, if its marks need that and the trail still shows it."""
-    paths = (contract["unique_by"] or [contract["party"], contract["amount"]]) if contract else []
+def _with_resource(call: dict[str, Any], paths: Sequence[str]) -> dict[str, Any]:
+    """The call with its resource among its arguments, if the paths need that and the trail still shows it."""
     if not (all(paths) and any(path.startswith("resource.") for path in paths)):
         return call
     # A resend in doubt keeps its marks, and was decided on a record that the write may have changed.
@@ -186,6 +187,16 @@ def _amount(call: dict[str, Any], contract: dict[str, Any] | None) -> Decimal | 
         with suppress(ValueError):
             return money.read_amount(written)
     return None
+
+
+def _party(call: dict[str, Any], contract: dict[str, Any] | None, salt: str) -> dict[str, str | None]:
+    """The key of its party, which 0.1.0 made with the name's spaces, and not before a write was sent."""
+    if not (contract and (path := contract["party"])):
+        return {}
+    name = field_at(_with_resource(call, [path]).get("args"), path)
+    was_sent_to = call.get("party") == digest(marks.folded(name), salt)
+    waits = not (call.get("party") or call.get("ended_at"))
+    return {"party": marks.party_key(name, salt)} if name is not None and (was_sent_to or waits) else {}
 
 
 def _marks(
@@ -327,16 +338,14 @@ def add_the_books() -> None:
 
 def index_earlier_writes() -> None:
     """Let policy find a run's writes of one tool, and a party's latest."""
-    op.add_column("calls", sa.Column("party_mark", sa.Text()))
     op.add_column("calls", sa.Column("effect_at", sa.Double()))
     mark = sa.text(
-        "UPDATE calls SET party_mark = party, effect_at = COALESCE(ended_at, :unsettled)"
+        "UPDATE calls SET effect_at = COALESCE(ended_at, :unsettled)"
         " WHERE party IS NOT NULL AND state NOT IN ('rejected', 'failed')"
     )
     op.get_bind().execute(mark, {"unsettled": math.inf})
-    op.execute("UPDATE calls SET party_mark = party WHERE party IS NOT NULL AND party_mark IS NULL")
     _index_calls("calls_sent_in_run", "sent_at", ["run_id", "ledger_name", "sent_at", "number"])
-    _index_calls("calls_by_effect", "effect_at", ["party_mark", "ledger_name", "effect_at", "id"])
+    _index_calls("calls_by_effect", "effect_at", ["party", "ledger_name", "effect_at", "id"])
 
 
 STEPS = [
