@@ -2,6 +2,7 @@
 
 import io
 import zlib
+from email.message import EmailMessage
 
 import pytest
 from PIL import Image
@@ -58,6 +59,46 @@ async def test_a_pdf_is_known_by_its_bytes_and_gives_its_text():
 async def test_text_reads_the_same_however_it_was_saved(encoding):
     text = f"Empfänger;Konto;Betrag\nMüller & Söhne GmbH;{IBAN};1.234,50\nGrüße aus München, vielen Dank\n"
     assert (await examine(File(text.encode(encoding), name="list.csv"))).text == text
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Pay £5", "utf-8"),
+        ("Invoice 17\nTotal £1,200.00\n", "cp1252"),
+        ("Счёт на оплату номер 12\nПоставщик: Ромашка\nИтого 120 рублей\n", "cp1251"),  # noqa: RUF001
+    ],
+)
+async def test_a_short_text_keeps_its_letters_and_its_currency(text, encoding):
+    assert (await examine(File(text.encode(encoding)))).text == text
+
+
+@pytest.mark.parametrize("transfer", ["base64", "quoted-printable"])
+async def test_an_email_is_read_as_its_recipient_would_see_it_and_never_as_base64(transfer):
+    mail, body = EmailMessage(), f"{'Grüße. ' * 4}Our new account is {IBAN}."
+    mail["From"], mail["Subject"] = "Müller <ap@vendor.example>", "Rechnung über 5 €"
+    mail.set_content(body, charset="iso-8859-1", cte=transfer)
+    mail.add_alternative("<p>Another account.</p>", subtype="html", cte=transfer)
+    mail.add_attachment(invoice().data, maintype="application", subtype="pdf", filename="invoice.pdf")
+    text = (await examine(File(bytes(mail), name="mail.eml"))).text
+    assert all(part in text for part in ("Müller", "über 5 €", body, "Another account.", "invoice.pdf"))
+    assert "JVBER" not in text  # how a PDF starts in base64
+
+
+async def test_a_pdfs_text_has_what_was_filled_into_its_form():
+    field = f"<< /Subtype /Widget /FT /Tx /T (iban) /V ({IBAN}) /DA (/F 12 Tf) /Rect [60 600 400 630] /F 4 >>"
+    form = b"/AcroForm << /Fields [9 0 R] /DR << /Font << /F 3 0 R >> >> >> /Pages 2"
+    filled = pdf("Pay to:").replace(b"/Pages 2", form).replace(b"/Contents", b"/Annots [9 0 R] /Contents")
+    filled = filled.replace(b"xref\n0", f"9 0 obj\n{field}\nendobj\nxref\n0".encode())
+    text = (await examine(File(filled))).text
+    assert "Pay to:" in text and IBAN in text
+
+
+async def test_a_scan_in_sixteen_bit_grey_is_not_blank():
+    scan, written = Image.new("I;16", (40, 40), 8000), io.BytesIO()
+    scan.save(written, "TIFF")
+    copy = Image.open(io.BytesIO((await examine(File(written.getvalue()))).smaller_copy))
+    assert copy.convert("L").getpixel((5, 5)) == pytest.approx(8000 / 256, abs=2)
 
 
 async def test_a_large_photo_gets_a_copy_that_providers_take_and_a_small_one_needs_none():

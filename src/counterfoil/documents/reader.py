@@ -4,12 +4,15 @@ The file comes on stdin. `examine` writes its findings as a line of JSON, follow
 `draw PAGE` writes a JPEG.
 """
 
+import email.policy
 import hashlib
 import io
 import json
 import resource
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
+from email.message import EmailMessage
 from typing import Any
 
 import charset_normalizer
@@ -24,6 +27,7 @@ _LONGEST_SIDE = 2000  # pixels; providers refuse or shrink what is larger
 _IMAGE_BYTES = 3_500_000  # in base64, that is within the 5 MB which Anthropic allows
 _PIXELS_A_TOKEN = 750
 _TOKENS_A_PAGE = 1_600  # providers show a model a picture of each page, besides its text
+_MAIL_HEADERS = ("From", "Reply-To", "To", "Cc", "Date", "Subject")
 
 Found = dict[str, Any]
 
@@ -33,12 +37,49 @@ def examine(data: bytes) -> tuple[Found, bytes]:
         return _examine_pdf(data), b""
     with suppress(UnidentifiedImageError):
         return _examine_image(data)
-    text = str(charset_normalizer.from_bytes(data).best() or "")
+    text = "\n".join(_mail_lines(mail)) if (mail := _as_mail(data)) else _decoded(data)
     return {"kind": "text", **_with_text(text)} if text and "\0" not in text else {}, b""
 
 
 def _is_pdf(data: bytes) -> bool:
     return b"%PDF-" in data[:1024]
+
+
+def _decoded(data: bytes) -> str:
+    """The detector alone takes a short text's £ for Ł, or for Chinese, so the usual encodings come first."""
+    with suppress(UnicodeDecodeError):
+        return data.decode("utf-8-sig")
+    readings = charset_normalizer.from_bytes(data)
+    if (best := readings.best()) is None:
+        return ""
+    western = (each for each in readings if "cp1252" in each.could_be_from_charset)
+    return str(next((each for each in western if each.chaos <= best.chaos), best))
+
+
+def _as_mail(data: bytes) -> EmailMessage | None:
+    """The data as an e-mail, if it is one that may have encoded parts."""
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    head = email.message_from_bytes(data[:100_000])
+    if "From" in head and any(name in head for name in ("MIME-Version", "Content-Type")):
+        return email.message_from_bytes(data, policy=email.policy.default)
+    return None
+
+
+def _mail_lines(mail: EmailMessage) -> Iterator[str]:
+    """Every part that is text, decoded, since the plain and the HTML form of one e-mail may disagree."""
+    for part in mail.walk():
+        yield from (f"{name}: {value}" for name in _MAIL_HEADERS for value in part.get_all(name, ()))
+        if not isinstance(content := part.get_payload(decode=True), bytes):
+            continue  # it only holds other parts
+        about = " ".join(filter(None, (part.get_content_type(), part.get_filename())))
+        if part.get_content_maintype() not in ("text", "multipart"):
+            yield f"\n[{about}: an attachment of {len(content):,} bytes, which is not shown]"
+            continue
+        try:
+            text = content.decode(part.get_content_charset("utf-8"))
+        except (LookupError, UnicodeDecodeError):  # it states the wrong encoding, or none
+            text = _decoded(content)
+        yield f"\n[{about}]\n{text}"
 
 
 def _with_text(text: str) -> Found:
@@ -58,7 +99,9 @@ def _examine_pdf(data: bytes) -> Found:
         locked = error.err_code == pypdfium2.raw.FPDF_ERR_PASSWORD
         return {"problem": "It needs a password." if locked else "It is a damaged PDF."}
     texts, length = [], 0
-    for page in pdf:
+    pdf.init_forms()
+    for number in range(len(pdf)):
+        page = _with_annotations(pdf, number)
         texts.append(page.get_textpage().get_text_range().replace("\r\n", "\n"))
         page.close()
         if (length := length + len(texts[-1])) > _CHARACTERS:
@@ -71,6 +114,16 @@ def _examine_pdf(data: bytes) -> Found:
         **_with_text(text),
         **_viewable(data, "application/pdf", tokens),
     }
+
+
+def _with_annotations(pdf: Any, number: int) -> Any:
+    """A page whose text includes a form's filled fields, and whatever was typed over it."""
+    page = pdf[number]
+    if not pypdfium2.raw.FPDFPage_GetAnnotCount(page):
+        return page
+    pypdfium2.raw.FPDFPage_Flatten(page, pypdfium2.raw.FLAT_NORMALDISPLAY)
+    page.close()  # the change shows only once it is loaded again
+    return pdf[number]
 
 
 def _examine_image(data: bytes) -> tuple[Found, bytes]:
@@ -88,7 +141,10 @@ def _examine_image(data: bytes) -> tuple[Found, bytes]:
 def _flattened(image: Image.Image) -> Image.Image:
     """Upright, on white, and no larger than is of use."""
     image.draft(None, (_LONGEST_SIDE, _LONGEST_SIDE))
-    upright = ImageOps.exif_transpose(image).convert("RGBA")
+    upright = ImageOps.exif_transpose(image)
+    if upright.mode.startswith("I;16"):  # Pillow would clip a scan's 16-bit greys to white
+        upright = upright.convert("I").point(lambda grey: grey / 256)
+    upright = upright.convert("RGBA")
     upright.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     return Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
 
