@@ -128,6 +128,7 @@ def test_a_cell_has_the_value_that_its_column_or_an_option_settles(column, kind,
         (Decimal, ["12,34,5"], {}, "not a number"),
         (Decimal, ["15%"], {}, "not a number"),
         (Decimal, ["5 CHF"], {}, "currency that no field"),
+        (Decimal, ["12€50"], {}, "not a number"),
         (int, ["2.5"], {}, "does not fit"),
         (date, ["2027-01-13", "03/04/2027"], {}, "may be 2027-03-04 or 2027-04-03.*--date-order"),
         (date, ["13/04/2027", "04/13/2027", "03/04/2027"], {}, "may be"),
@@ -150,6 +151,12 @@ def test_a_cell_in_doubt_is_refused_by_its_place(column, kind, cells, options, s
     ("saved", "says"),
     [
         (CLEAN.replace("currency", "curency"), "'curency' is no field.*'currency' has no column"),
+        (
+            '{"invoice_no": "7", "amount": 5, "due": "2027-04-03", "currency": "USD"}\n'
+            '{"invoice_no": "8", "amount": 5, "due": "2027-04-03", "curency": "USD"}\n',
+            "Line 2: The column 'curency' is no field",
+        ),
+        (CLEAN.replace(",20,", ",20 EUR 50,"), "Line 3, column 'amount'.*not a number"),
         (CLEAN.replace(",20,", ",$20,"), "Line 3, column 'amount'.*currency"),
         (CLEAN.replace(",20,", ",-20,"), "Line 3, column 'amount'.*exclusiveMinimum"),
         (CLEAN.replace(",20,", ",,"), "Line 3: There is no value for 'amount'"),
@@ -228,6 +235,31 @@ def hide(book):
 def test_a_workbooks_cell_that_would_mislead_is_refused_by_name(planned, workbook, row, edit, xml, says):
     with pytest.raises(Refused, match=f"Cell {says}"):
         planned(workbook([HEADER, ["7", 5.5, date(2027, 4, 3), "USD"], row], edit, xml))
+
+
+@pytest.mark.parametrize(
+    ("style", "fits"),
+    [
+        ("[$€-407] #,##0.00", True),
+        ('_-* #,##0.00 "€"_-', True),
+        ("[$-409]0.00;[RED]-0.00", True),
+        ('#,##0.00 _$ "PCS"', True),
+        ('"$"#,##0.00', False),
+        ("[$£-809]#,##0.00", False),
+        ("#,##0.00 [$CHF]", False),
+    ],
+)
+def test_an_amount_that_a_workbook_shows_in_another_currency_is_refused(planned, workbook, style, fits):
+    def edit(book):
+        book.active["B2"].number_format = style
+
+    file = workbook([HEADER, ["7", 5, date(2027, 4, 3), "EUR"]], edit)
+    assert planned(file, model=create_model("Bare", amount=(int, ...)))[0].input == {"amount": 5}
+    if fits:
+        assert planned(file)[0].input["amount"] == 5
+    else:
+        with pytest.raises(Refused, match=r"Cell B2 .* currency that no field"):
+            planned(file)
 
 
 def test_of_two_sheets_with_rows_one_must_be_named(planned, workbook):

@@ -6,6 +6,8 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Literal, Self
 
+from counterfoil.core import money
+
 DecimalMark = Literal["point", "comma"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
@@ -14,10 +16,11 @@ class Stored(str):
     """The text of a cell that its file holds as a number, a date or the like, and so is never in doubt."""
 
     value: object
+    sign: str | None  # of the currency in which its format shows it
 
-    def __new__(cls, text: str, value: object) -> Self:
+    def __new__(cls, text: str, value: object, sign: str | None = None) -> Self:
         cell = super().__new__(cls, text)
-        cell.value = value
+        cell.value, cell.sign = value, sign
         return cell
 
 
@@ -40,10 +43,21 @@ _CURRENCY = re.compile(r"[A-Z]{0,2}[$\u00a3\u00a5\u20a0-\u20bf]|(?<![A-Za-z])[A-
 
 
 def without_currency(text: str) -> tuple[str, str | None]:
-    """A number's text without its currency's sign or code, and that."""
+    """A number's text without its currency's sign or code, and that.
+
+    One between digits stays, and so makes no number: without it, `12€50` would be 1250.
+    """
     if found := _CURRENCY.search(text):
-        return (text[: found.start()].strip() + text[found.end() :].strip()), found[0]
+        sides = text[: found.start()].strip(), text[found.end() :].strip()
+        if not all(re.search(r"\d", side) for side in sides):
+            return "".join(sides), found[0]
     return text, None
+
+
+def currency_in(number_format: str) -> str | None:
+    """The sign or code in a workbook's format, such as `[$€-407] #,##0.00` or `"$"0.00`."""
+    found = _CURRENCY.search(re.sub(r"\[\$([^]-]*)[^]]*]|\[[^]]*]|_.", r"\1", number_format))
+    return found[0] if found and (not found[0].isalpha() or money.is_currency(found[0])) else None
 
 
 def numbers(text: str) -> dict[DecimalMark, Decimal]:

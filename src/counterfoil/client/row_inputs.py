@@ -102,17 +102,19 @@ class RowInputs:
 
     def read(self, rows: Sequence[Row], other_columns: Collection[str]) -> list[JsonObject]:
         """Each row's input. `other_columns` are those that the task or the id uses."""
-        self._refuse_strays({column for row in rows for column in row.columns}, other_columns)
+        for columns, line in {frozenset(row.columns): row.line for row in reversed(rows)}.items():
+            self._refuse_strays(columns, other_columns, line)  # in JSON Lines, each row has its own
         readers = {column: self._reader(column, rows) for column in self.fields}
         return [self._input(row, readers) for row in rows]
 
-    def _refuse_strays(self, columns: set[str], others: Collection[str]) -> None:
+    def _refuse_strays(self, columns: frozenset[str], others: Collection[str], line: int) -> None:
         """A column that nothing uses is passed over, unless it could be a field's under another name."""
         strays, lacking = columns - {"", *self.fields, *others}, self.fields.keys() - columns
         if strays and lacking:
             raise Refused(
-                f"Its column {min(strays)[:70]!r} is no field of the input, and the field {min(lacking)!r} "
-                "has no column. Rename the column or, if they are unrelated, add an empty one for the field."
+                f"Line {line}: The column {min(strays)[:70]!r} is no field of the input, and the field "
+                f"{min(lacking)!r} has no column. Rename the column or, if they are unrelated, add an empty "
+                "one for the field."
             )
 
     def _input(self, row: Row, readers: Mapping[str, Callable[[str], Json]]) -> JsonObject:
@@ -141,20 +143,25 @@ class RowInputs:
         return given
 
     def _check_currencies(self, row: Row, given: JsonObject) -> None:
-        """An amount loses its currency's sign, so the input must have that currency in another field."""
+        """An amount loses its currency's sign, so the input must have that currency in another field.
+
+        A workbook's format is often a mere habit, so it counts only against a currency that the input names.
+        """
         for column, field in self.fields.items():
             cell = row.cells.get(column, "")
             if field.kind != "number" or isinstance(given.get(field.name), str | None):
                 continue
-            if sign := None if isinstance(cell, Stored) else cells.without_currency(cell)[1]:
+            if sign := cell.sign if isinstance(cell, Stored) else cells.without_currency(cell)[1]:
                 values = (given.get(each.name, each.default) for each in self.fields.values())
                 codes = [
                     value.upper() for value in values if isinstance(value, str) and money.is_currency(value)
                 ]
+                if isinstance(cell, Stored) and not codes:
+                    continue
                 if not any(sign in (code, money.symbol(code), money.symbol(code)[-1]) for code in codes):
                     raise Refused(
-                        f"{row.place(column)}: {cell[:70]!r} is in a currency that no field of its input "
-                        "names. Give the currency's code in its own column, or remove the sign."
+                        f"{row.place(column)}: {cell[:70]!r} is in {sign}, a currency that no field of its "
+                        "input names. Give the currency's code in its own column, or remove the sign."
                     )
 
     def _reader(self, column: str, rows: Sequence[Row]) -> Callable[[str], Json]:

@@ -15,7 +15,7 @@ from xml.parsers import expat
 from openpyxl import load_workbook
 from openpyxl.utils import coordinate_to_tuple, range_boundaries
 
-from counterfoil.client.cells import Stored, Unusable
+from counterfoil.client.cells import Stored, Unusable, currency_in
 from counterfoil.core.errors import Refused
 from counterfoil.core.values import compact, plain_number
 
@@ -98,8 +98,9 @@ def _text(cell: Any) -> str:
             if abs(value) >= 10**_DIGITS:
                 return _TOO_LONG
             number = plain_number(Decimal(f"{value:.{_DIGITS}g}"))  # as shown, so 0.1 + 0.2 is 0.3
-            width = len(cell.number_format) if re.fullmatch("0+", cell.number_format or "") else 0
-            return Stored(compact(number).zfill(width), number)
+            style = cell.number_format or ""
+            width = len(style) if re.fullmatch("0+", style) else 0
+            return Stored(compact(number).zfill(width), number, currency_in(style))
         case datetime():
             return Stored((value.date() if value.time() == time() else value).isoformat(), value)
     return Stored(str(value), value)

@@ -1,11 +1,15 @@
 """A run's input: given at its start, accepted once by a worker, and read by the gate."""
 
+from collections.abc import Mapping
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
+
 from counterfoil.core import limits
 from counterfoil.core.errors import Refused
 from counterfoil.core.events.runs import InputAccepted
 from counterfoil.core.inputs import THE_INPUT, Input, InputMarks, StoredInput
 from counterfoil.core.runs import Run, ToolUse
-from counterfoil.core.values import Json, JsonObject, compact, plain, size_of
+from counterfoil.core.values import Json, JsonObject, compact, for_pydantic, plain, size_of
 from counterfoil.ledger.trail import conceal_input
 from counterfoil.store import inputs
 from counterfoil.store.run_transaction import RunTransaction
@@ -15,7 +19,7 @@ from counterfoil.tools.arguments import parse
 def as_given(input: Input | None) -> JsonObject:
     """An input as plain JSON, within the limits. Having none is having an empty one."""
     try:
-        given: Json = plain({} if input is None else input)
+        given: Json = plain({} if input is None else _unwrapped(input))
         if not isinstance(given, dict):
             raise ValueError("It must be an object, with a value for each field")
         if size_of(text := compact(given)) > limits.ARGUMENT_BYTES:
@@ -23,6 +27,29 @@ def as_given(input: Input | None) -> JsonObject:
         return parse(text)
     except (ValueError, RecursionError) as error:
         raise Refused(f"The input will not do. {str(error).rstrip('.')}.") from None
+
+
+def _unwrapped(value: object) -> object:
+    """Raises ValueError for an instance or a secret that would reach the worker with other values."""
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        raise ValueError("It holds a secret, which would be sent as asterisks. Give the value itself")
+    if isinstance(value, Mapping):
+        return {key: _unwrapped(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_unwrapped, value))
+    if not isinstance(value, BaseModel):
+        return value
+    written = plain(_unwrapped(value.model_dump(by_alias=True, round_trip=True, warnings=False)))
+    try:
+        again = value.model_validate_json(for_pydantic(written))
+    except ValidationError:
+        return written  # the check of the input names the field
+    if changed := [name for name in type(value).model_fields if getattr(again, name) != getattr(value, name)]:
+        raise ValueError(
+            f"{type(value).__name__}.{changed[0]} would change when it is written as JSON and validated "
+            "again. Give a mapping of the values that the instance was made from"
+        )
+    return written
 
 
 def check(tx: RunTransaction, agent: str, given: JsonObject, task_queue: str) -> None:
