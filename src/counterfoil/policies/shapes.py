@@ -13,7 +13,8 @@ from counterfoil.core.contract import Contract, SideEffect
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.policies.input import LatestWrite, PolicyInput
 from counterfoil.policies.reading import PathPart, Route
-from counterfoil.tools.arguments import ModelArguments, definition
+from counterfoil.tools.arguments import ModelArguments
+from counterfoil.tools.schemas import BRANCHES, trails, types_of
 from counterfoil.tools.signature import return_type
 from counterfoil.tools.tool import Tool
 
@@ -74,22 +75,15 @@ def _has_default(schema: Json) -> bool:
     return isinstance(schema, dict) and "default" in schema
 
 
-def _forms(schema: Json, root: JsonObject, depth: int = 0) -> Iterator[Shape]:
-    if schema is False:
-        return
-    if not isinstance(schema, dict) or "allOf" in schema or depth > 16:
-        yield _ANY
-    elif "$ref" in schema:
-        yield from _forms(definition(schema["$ref"], root), root, depth + 1)
-    elif isinstance(kinds := schema.get("type"), list):
-        for kind in kinds:
-            yield from _forms(schema | {"type": kind}, root, depth + 1)
-    else:
-        branches = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
-        if "properties" in schema or not branches:
-            yield Shape(schema, root)
-        for branch in branches:
-            yield from _forms(branch, root, depth + 1)
+def _forms(schema: Json, root: JsonObject) -> Iterator[Shape]:
+    for *_, form in trails(schema, root, ("anyOf", "oneOf")):
+        if form is False:
+            continue
+        if not isinstance(form, dict) or "allOf" in form:
+            yield _ANY
+        elif "$ref" not in form and ("properties" in form or form.keys().isdisjoint(BRANCHES)):
+            kinds = [form | {"type": kind} for kind in types_of(form)]
+            yield from (Shape(kind, root) for kind in kinds or [form])
 
 
 class _AsPlain(GenerateJsonSchema):

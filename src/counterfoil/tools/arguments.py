@@ -278,7 +278,3 @@ def _mark_given(args: object, given: Json) -> None:
     elif isinstance(args, list | tuple) and isinstance(given, list):
         for item, given_item in zip(args, given, strict=False):
             _mark_given(item, given_item)
-
-
-def definition(reference: str, root: JsonObject) -> Json:
-    return target(reference, root)
