@@ -10,7 +10,7 @@ from counterfoil.core.runs import Run
 from counterfoil.core.sources import Record, Sightings, Source
 from counterfoil.core.values import Json, plain
 from counterfoil.gate.sightings import found_at, values_at
-from counterfoil.tools.arguments import subschemas
+from counterfoil.tools.schemas import subschemas
 from counterfoil.tools.tool import Tool
 
 _DEFAULT = Source(origin="default", grounded=True, note="This is the tool's own default.")
