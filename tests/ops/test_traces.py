@@ -85,7 +85,7 @@ async def test_a_sub_agents_spans_are_under_the_call_that_began_it(spans):
 
 async def test_a_run_is_sampled_whole_or_not_at_all(spans):
     trace.get_tracer_provider().sampler = ParentBasedTraceIdRatio(0.5)
-    async with Stack(app_of([traced_pay(approval="never")], pay())) as stack:
+    async with Stack(app_of([traced_pay(approval="never", repeatable=True)], pay())) as stack:
         for run in [await stack.client.start("clerk", "Pay.", by=ANA, id=f"sampled-{n}") for n in range(6)]:
             await closed(run)
     traces = outline(spans())
