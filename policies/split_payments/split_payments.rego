@@ -27,7 +27,8 @@ require_approval contains {"reason": "The tool has no threshold to hold split pa
 }
 
 split_payments_applies if {
-	input.tool.name in data.split_payments.tools
+	some name in object.filter(input.tool, ["name", "ledger"])
+	name in data.split_payments.tools
 	not split_payments_undoing
 }
 

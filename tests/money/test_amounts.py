@@ -112,7 +112,9 @@ def test_each_currency_needs_one_number(above):
         Approval(above=above)
 
 
-@pytest.mark.parametrize("name", ["currency_code", "currencyCode", "ccy", "source_currency"])
+@pytest.mark.parametrize(
+    "name", ["currency_code", "currencyCode", "ccy", "source_currency", "currency_id", "instd_ccy"]
+)
 def test_a_currency_is_found_beside_a_nested_amount(name):
     price = create_model("Price", value=(str, ...), **{name: (str | None, None)})
     order = create_model("Order", price=(price | None, None))

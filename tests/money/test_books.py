@@ -206,6 +206,45 @@ async def test_the_return_of_a_duplicate_does_not_leave_the_invoice_open_to_a_th
         assert (await send(stack, "twice")).code == "duplicate"
 
 
+async def test_only_a_return_of_the_whole_amount_frees_an_invoice_with_nobody_asked():
+    bank = Bank()
+    async with Stack(desk(bank.tool())) as stack:
+        calls = {name: await send(stack, name) for name in ("part", "fees", "whole")}
+        for name, amount in (("part", 10), ("fees", 95), ("whole", "100")):
+            bank.book(bank.entry(name), status="return", amount=amount)
+        for _ in range(2):
+            await check(stack)
+            assert await findings(stack) == [("fees", "other_amount"), ("part", "other_amount")]
+        assert await states(stack, calls) == {"part": "succeeded", "fees": "succeeded", "whole": "reversed"}
+        items = {item.args["invoice"]: item for item in await stack.client.inbox()}
+        assert "a return of €0.10" in items["part"].why
+        for name, stands in (("part", True), ("fees", False)):
+            await stack.client.resolve(items[name].id, applied=stands, reason="Looked.", by=SRE)
+        await check(stack)
+        assert await findings(stack) == []
+        assert (await send(stack, "part")).code == "duplicate"
+        assert (await send(stack, "fees")).state == "succeeded"
+        bank.book(bank.entry("part"))
+        await check(stack)
+        assert await findings(stack) == [("part", "paid_twice")]
+
+
+async def test_an_entry_that_is_pending_is_read_again_until_it_has_ended():
+    bank = Bank()
+    async with Stack(desk(pay := bank.tool())) as stack:
+        await first_check(stack, pay)
+        for name in ("fails", "twice"):
+            await send(stack, name)
+        bank.entry("fails").status = "pending"
+        bank.book(bank.entry("twice"), status="pending")
+        await asyncio.sleep(2.1)  # each check overlaps the one before by up to two seconds
+        assert (await stack.client.reconcile(stack.app))[0].findings == []
+        bank.entry("fails").status, bank.entries[-1].status = "failed", "succeeded"
+        await stack.client.reconcile(stack.app)
+        assert await findings(stack) == [("fails", "missing"), ("twice", "paid_twice")]
+        assert (await stack.client.reconcile(stack.app))[0].entries == 0
+
+
 async def test_only_a_whole_statement_that_has_caught_up_proves_an_absence():
     bank = Bank(late="unbooked")
 
@@ -340,6 +379,7 @@ def test_a_key_names_its_tool_to_its_own_deployment_and_app_alone():
     ]
     assert len(key) == 32 and [maker.of(key) for maker in makers] == ["pay", None, None]
     assert {key_in(text) for text in (key.upper(), str(UUID(key)), f"INV 7/{key} ")} == {key}
+    assert key_in(f"INV 7/{UUID(key)} paid") == key
     assert key_in(key[:-1]) is None and key_in(f"{key}0") is None
 
 

@@ -124,6 +124,26 @@ async def test_one_invoice_is_paid_once_over_two_rails_whenever_they_joined_or_l
     assert [payment["invoice"] for payment in bank.payments] == ["before", "during", "before"]
 
 
+async def test_keys_and_usage_outlast_a_removed_tool_and_a_renamed_ledger(tmp_path):
+    bank = Bank()
+    caps = configured(tmp_path, "daily_caps", "{wire: {tool: {amount: {EUR: 100}}}}")
+
+    def rails(*names, policies=(), **options):
+        tools = (payer(bank, name, unique_by="invoice", **options) for name in names)
+        return app_of(*tools, policies=policies)
+
+    async with Stack(rails("sepa", "wire")) as stack:
+        await send(stack, "sepa", invoice="before", amount=40)
+        await stack.start_worker(rails("sepa", "wire", ledger="payments"))
+        await send(stack, "sepa", invoice="during", amount=40)
+        for ledger in ("payments", "payouts"):
+            await stack.start_worker(rails("wire", ledger=ledger, policies=caps))
+            for invoice in ("before", "during"):
+                assert (await send(stack, "wire", invoice=invoice)).code == "duplicate"
+            assert "daily cap" in await why(stack, await send(stack, "wire", invoice="after", amount=21))
+    assert len(bank.payments) == 2
+
+
 async def test_a_like_payment_is_one_in_the_same_currency_by_any_tool_of_the_ledger():
     bank = Bank()
     tools = [
@@ -169,6 +189,7 @@ async def test_a_vote_binds_the_currency(changed):
         await stack.client.approve(call.waiting.item_id, by=BO)
 
         async def asked_again():
+            assert not bank.payments
             return [item for item in await stack.client.inbox() if item.revision > 1]
 
         [item] = await until(asked_again)
@@ -198,6 +219,15 @@ async def test_split_payments_add_up_exactly_to_the_threshold_of_their_currency(
     assert (await decide(app, "pay", {"amount": "64.03"}, by=ANA, usage=usage)).verdict == "allow"
     [need] = (await decide(app, "pay", {"amount": "64.04"}, by=ANA, usage=usage)).requirements
     assert need.reasons[0].endswith("the total is over €100.10.")
+
+
+async def test_split_payments_cover_a_ledger_by_its_name_and_refuse_a_name_that_is_unknown(tmp_path):
+    pay = payer(Bank(), ledger="payments", approval=Approval(above={"EUR": 100}))
+    app = app_of(pay, policies=configured(tmp_path, "split_payments", "{tools: [payments]}"))
+    usage = {"party": {"day": {"calls": 1, "amount": 60}}}
+    assert (await decide(app, "pay", {"amount": 60}, by=ANA, usage=usage)).requirements
+    [problem] = await check_rules([pay], configured(tmp_path, "split_payments", "{tools: [paymnets]}"))
+    assert "no tool 'paymnets'" in str(problem)
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,12 @@ class Tally:
     def only_failures(self) -> bool:
         return bool(self.failed) and not (self.paid or self.pending or self.returns)
 
+    def odd_returns(self, call: Call) -> list[Booking]:
+        """The returns that give back neither what the books show as paid nor, failing that, what was sent."""
+        paid = [(Decimal(each.amount), each.currency or call.currency) for each in self.paid if each.amount]
+        sums = paid or [(call.amount, call.currency)]
+        return [each for each in self.returns if not any(each.agrees_with(*whole) for whole in sums)]
+
     def stands_despite(self, call: Call) -> bool:
         """Whether a payment stands in the books, where the ledger has freed the write's key."""
         # When a duplicate is returned, the back end's report of that reads as if the write itself was.

@@ -14,7 +14,7 @@ from counterfoil.core.values import digest
 
 _BODY, _MARK = 22, 10
 _KEY = re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
-_AS_UUID = 36
+_AS_UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![0-9a-f])")
 
 
 def key_of(call: Call, run: Run, salt: str) -> str:
@@ -47,8 +47,8 @@ def key_in(text: str | None) -> str | None:
     if not text:
         return None
     text = text.lower()
-    found = _KEY.search(text) or (len(text) == _AS_UUID and _KEY.search(text.replace("-", "")))
-    return found[0] if found else None
+    found = _KEY.search(text) or _AS_UUID.search(text)
+    return found[0].replace("-", "") if found else None
 
 
 def _signature(body: str, salt: str) -> int:

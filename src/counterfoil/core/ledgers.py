@@ -1,7 +1,7 @@
 """Which tools share business keys, look-alikes and usage."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from counterfoil.core.calls import Call
@@ -48,6 +48,20 @@ def ledgers_of(contracts: Iterable[Contract]) -> dict[str, Ledger]:
         name: Ledger(name, tuple(sorted({contract.ledger_name for contract in tools})))
         for name, tools in members.items()
     }
+
+
+def with_former_names(ledgers: Mapping[str, Ledger], before: Sequence[Sequence[str]]) -> dict[str, Ledger]:
+    """The ledgers, each with the names that it had `before` and that the app no longer uses.
+
+    What was filed under a tool that has been removed, or a ledger that has been renamed, then still counts.
+    """
+    in_use = {name for ledger in ledgers.values() for name in ledger.names}
+
+    def widened(ledger: Ledger) -> Ledger:
+        former = {name for names in before if not set(names).isdisjoint(ledger.names) for name in names}
+        return Ledger(ledger.name, tuple(sorted({*ledger.tools, *(former - in_use)})))
+
+    return {name: widened(ledger) for name, ledger in ledgers.items()}
 
 
 def _disagreements(one: Contract, other: Contract) -> Iterator[str]:

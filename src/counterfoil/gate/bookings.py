@@ -1,5 +1,6 @@
 """Tying a statement's entries to the ledger's writes, and bringing back the writes that it has lost."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -40,6 +41,7 @@ class Bookkeeper:
         self.account = account
         self.effects = Effects()
         self.entries = self.ours = self.brought_back = 0
+        self.oldest_pending = math.inf  # from when a later check must read, to see how those entries end
         self._db = db
         self._tools = {name: tool for tool in tools for name in (tool.name, tool.contract.ledger_name)}
         self._denomination = tools[0].contract.denomination
@@ -106,7 +108,12 @@ class Bookkeeper:
                 len(booked) > 1
             ):  # two checks of different periods may each have taken theirs for the only one
                 news[write.key, booking.entry] = booked[booking.entry], True
+            self._watch(booked[booking.entry], entry)
         return list(news.values()), lost
+
+    def _watch(self, booking: Booking, entry: StatementEntry) -> None:
+        if booking.status == "pending":
+            self.oldest_pending = min(self.oldest_pending, booking.sent_at, entry.at.timestamp())
 
     def _agree(self, booking: Booking, write: Sent) -> bool:
         if booking.status != "succeeded" or write.state not in _TOOK_EFFECT:
@@ -135,6 +142,7 @@ class Bookkeeper:
                 call.args = args
                 call = forgotten.in_a_new_run(tx, call, trace, _requester(entry), self.account.task_queue)
             booking = Booking.of(entry, call.sent_at or 0, key, undo=self._is_undo(key))
+            self._watch(booking, entry)
             tx.flush()
             books.keep(tx, self.account, [(booking, True)])
             return judge_call(tx, reading, call)

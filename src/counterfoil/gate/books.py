@@ -104,7 +104,8 @@ class Check:
             findings=listed,
         )
         finished = replace(reading, whole=self._problem is None)
-        await self._db.write(lambda tx: checks.finish(tx, finished, self._oldest_in_doubt, report.entries))
+        in_doubt = min(self._oldest_in_doubt, self._keeper.oldest_pending)
+        await self._db.write(lambda tx: checks.finish(tx, finished, in_doubt, report.entries))
         return report
 
     async def _read(self, reading: Reading, deps: Any) -> Reading:

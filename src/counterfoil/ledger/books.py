@@ -75,6 +75,7 @@ def judge_call(tx: RunTransaction, reading: Reading, call: Call, *, last: bool =
         effects.opened += _tell_forgotten(tx, call, [*tally.paid, *tally.pending] or found)
     if reading.whole:  # otherwise a return, or another payment, may be on a page that was not read
         effects.opened += _count_payments(tx, call, tally) + _contradict(tx, reading, call, tally)
+        effects.opened += _compare_returns(tx, call, tally)
         if not tally.stands_despite(call):
             books.mark_judged(tx, reading.account, found)
     return effects
@@ -88,7 +89,8 @@ def _settle(tx: RunTransaction, reading: Reading, call: Call, tally: Tally) -> N
         _accept(tx, call, reading.contract, tally.pending[0])
     if not reading.whole:
         return
-    if tally.returns and tally.standing <= 0 and call.state in (State.SUCCEEDED, State.PENDING):
+    all_came_back = tally.returns and tally.standing <= 0 and not tally.odd_returns(call)
+    if all_came_back and call.state in (State.SUCCEEDED, State.PENDING):
         settlement.hear(
             tx, call, Report(succeeded=False, reason=f"The statement has {_named(tally.returns)}.")
         )
@@ -133,24 +135,41 @@ def _tell_forgotten(tx: RunTransaction, call: Call, found: Sequence[Booking]) ->
 
 
 def _count_payments(tx: RunTransaction, call: Call, tally: Tally) -> int:
-    """Each payment too many is a finding."""
+    """Each payment too many is a finding, unless the whole of it has come back."""
+    times = min(tally.standing + len(tally.odd_returns(call)), len(tally.paid))
     why = (
-        f"The back end's books have it {tally.standing} times, as {_named(tally.paid)}. "
+        f"The back end's books have it {times} times, as {_named(tally.paid)}. "
         "Take back what was paid too often."
     )
-    return sum(tell(tx, call, "paid_twice", why, nth=nth) for nth in range(2, tally.standing + 1))
+    return sum(tell(tx, call, "paid_twice", why, nth=nth) for nth in range(2, times + 1))
 
 
 def _compare_amounts(tx: RunTransaction, call: Call, tally: Tally) -> int:
     others = [each for each in tally.paid if not each.agrees_with(call.amount, call.currency)]
     if not others or call.state is State.PARTIAL:
         return 0
-    theirs = _money(call, Decimal(others[0].amount or call.amount or 0), others[0].currency or call.currency)
     why = (
-        f"The back end's books have {theirs}, as {_named(others[:1])}, where the ledger has "
+        f"The back end's books have {_booked(call, others[0])}, where the ledger has "
         f"{_money(call, call.amount, call.currency)}. Find out why, and put the difference right."
     )
     return tell(tx, call, "other_amount", why)
+
+
+def _compare_returns(tx: RunTransaction, call: Call, tally: Tally) -> int:
+    """Only a person can tell a refund of a part from a return less fees, so only they free the key."""
+    opened, decides = 0, tally.standing <= 0 and call.state in (State.SUCCEEDED, State.PENDING)
+    what = "If the payment came back, saying so frees its key and its amount." if decides else "Find out why."
+    for nth, odd in enumerate(tally.odd_returns(call), start=2):  # the first is about the payment itself
+        why = (
+            f"The back end's books have a return of {_booked(call, odd)}, which is not what was paid. {what}"
+        )
+        opened += tell(tx, call, "other_amount", why, nth=nth, decides=decides)
+    return opened
+
+
+def _booked(call: Call, booking: Booking) -> str:
+    money = _money(call, Decimal(booking.amount or call.amount or 0), booking.currency or call.currency)
+    return f"{money}, as {_named([booking])}"
 
 
 def _money(call: Call, amount: Decimal | None, currency: str | None) -> Money:

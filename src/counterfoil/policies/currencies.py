@@ -1,11 +1,11 @@
 """Finds caps and rules that would hold amounts in several currencies to one number."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 
 from counterfoil.core.money import is_currency
-from counterfoil.core.values import Json
+from counterfoil.core.values import Json, field_at
 from counterfoil.policies.problem import Problem, suggest
 from counterfoil.policies.reading import Program, Route, Use, Value
 from counterfoil.policies.shapes import Catalog
@@ -23,6 +23,17 @@ def currency_problems(program: Program, catalog: Catalog) -> Iterator[Problem]:
     if ("data", "rules", "daily_caps_within") in program.definitions:
         for code, message, fix in _in_daily_caps(program.data.get("daily_caps"), catalog.tools):
             yield Problem(file="", line=0, code=code, message=f"data.daily_caps: {message}", fix=fix)
+    if ("data", "rules", "split_payments_applies") in program.definitions:
+        names = field_at(program.data, "split_payments.tools")
+        for code, message, fix in _unknown(names if isinstance(names, list) else [], catalog.tools):
+            yield Problem(file="", line=0, code=code, message=f"data.split_payments: {message}", fix=fix)
+
+
+def _unknown(names: Iterable[Json], tools: Mapping[str, Tool]) -> Iterator[tuple[str, str, str]]:
+    """A rule would do nothing for a name that is neither a tool's nor a ledger's."""
+    known = [*tools, *sorted({tool.contract.ledger for tool in tools.values() if tool.contract.ledger})]
+    for name in (name for name in names if name not in known):
+        yield "unknown-tool", f"There is no tool {name!r}.", suggest(str(name), known)
 
 
 def _unnamed(tool: Tool) -> str | None:
@@ -82,11 +93,9 @@ def _in_daily_caps(caps: Json, tools: Mapping[str, Tool]) -> Iterator[tuple[str,
     """What the ready-made rule cannot see of its own settings, as it does not know the tools."""
     if not isinstance(caps, dict):
         return
-    ledgers = {tool.contract.ledger for tool in tools.values() if tool.contract.ledger}
+    yield from _unknown(caps, tools)
     for name, scopes in caps.items():
         capped = [tool for tool in tools.values() if name in (tool.name, tool.contract.ledger)]
-        if not capped:
-            yield "unknown-tool", f"There is no tool {name!r}.", suggest(name, [*tools, *ledgers])
         for tool in capped:
             ledger = tool.contract.ledger and tool.contract.shared_ledger
             for other in (

@@ -7,7 +7,7 @@ from counterfoil.core.contract import Contract
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.tools.schemas import forms
 
-_CURRENCY = re.compile(r"(.*(?<!con)currency|ccy)_?(code|iso_?code)?", re.IGNORECASE)
+_CURRENCY = re.compile(r".*((?<!con)currency|ccy)_?(code|id|iso|iso_?code)?", re.IGNORECASE)
 
 
 def currency_mistakes(contract: Contract, schema: JsonObject) -> Iterator[str]:

@@ -11,6 +11,7 @@ from counterfoil.app import App
 from counterfoil.client import Client
 from counterfoil.core.conversation import Model
 from counterfoil.core.errors import SetupError
+from counterfoil.core.ledgers import Ledger, with_former_names
 from counterfoil.core.redaction import Redactor
 from counterfoil.gate.liveness import Liveness
 from counterfoil.models import build_model, schema_problems
@@ -58,13 +59,13 @@ async def run_worker(app: App, settings: Settings | None = None) -> AsyncIterato
             undos=UndoProposer(app),
             deps=await stack.enter_async_context(app.lifespan()) if app.lifespan else None,
             redact=redact,
-            ledgers=app.ledgers,
             contracts=[tool.contract for tool in app.tools.values()],
             inputs=app.inputs,
             liveness=Liveness(client.db, settings.task_queue),
         )
         await agreement.check(client)
         await client.db.write(lambda tx: _publish_catalog(tx, app, settings))
+        rt.ledgers = await client.db.write(lambda tx: _carry_ledgers_over(tx, app, settings.task_queue))
         queues = notifier.queues_of(rt)
         await stack.enter_async_context(telemetry.serving(rt, client, queues))
         stack.enter_context(rt.liveness.beating())
@@ -88,6 +89,14 @@ async def _models(app: App, stack: AsyncExitStack) -> dict[str, Model]:
         if problems := [each for tools in catalog.to_check(agent) for each in schema_problems(model, tools)]:
             raise SetupError(f"Agent {agent.name}: {' '.join(problems)}")
     return models
+
+
+def _carry_ledgers_over(tx: Transaction, app: App, task_queue: str) -> dict[str, Ledger]:
+    """The app's ledgers with their names from earlier deploys, which are kept in turn for the next."""
+    tx.lock("catalog")
+    ledgers = with_former_names(app.ledgers, tx.setting(setting := f"ledgers:{task_queue}", []))
+    tx.put_setting(setting, [it.names for it in ledgers.values() if len(it.names) > 1])
+    return ledgers
 
 
 def _publish_catalog(tx: Transaction, app: App, settings: Settings) -> None:
