@@ -1,6 +1,7 @@
 """The ready-made rule on the real stack. Payments are counted at the scripted back end."""
 
 import asyncio
+import itertools
 import secrets
 from datetime import UTC, datetime, timedelta
 
@@ -22,15 +23,14 @@ BOT = Principal("bot", roles=["delegate", "approver"])
 class Desk:
     def __init__(self, client):
         self.client = client
+        self.amounts = itertools.count(1)  # so that no payment looks like a repeat
 
     async def send(self, tool, args, by, **options):
         key = secrets.token_hex(4)
         return await self.client.call("payables", tool, args, by=by, key=key, session=key, **options)
 
     async def pay(self, vendor, cents=None, by=ANA):
-        return await self.send(
-            "vendor_pay", {"vendor": vendor, "cents": cents or 1 + secrets.randbelow(5000)}, by
-        )
+        return await self.send("vendor_pay", {"vendor": vendor, "cents": cents or next(self.amounts)}, by)
 
     async def change(self, vendor, iban="new", risk=0, by=MAL, **options):
         return await self.send(
