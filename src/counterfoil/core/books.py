@@ -78,7 +78,7 @@ class Tally:
     def odd_returns(self, call: Call) -> list[Booking]:
         """The returns that give back neither what the books show as paid nor, failing that, what was sent."""
         paid = [(Decimal(each.amount), each.currency or call.currency) for each in self.paid if each.amount]
-        sums = paid or [(call.amount, call.currency)]
+        sums: Sequence[tuple[Decimal | None, str | None]] = paid or [(call.amount, call.currency)]
         return [each for each in self.returns if not any(each.agrees_with(*whole) for whole in sums)]
 
     def stands_despite(self, call: Call) -> bool:
