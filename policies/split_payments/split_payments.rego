@@ -27,9 +27,9 @@ require_approval contains {"reason": "The tool has no threshold to hold split pa
 }
 
 split_payments_applies if {
+	not split_payments_undoing
 	some name in object.filter(input.tool, ["name", "ledger"])
 	name in data.split_payments.tools
-	not split_payments_undoing
 }
 
 split_payments_undoing if is_string(input.call.undoes)
