@@ -7,6 +7,9 @@ OPA := $(BIN)/python -m counterfoil.programs opa
 REGAL := $(BIN)/python -m counterfoil.programs regal
 BASE_POLICY := src/counterfoil/policies/rego
 
+# The tests start hundreds of processes, each of which would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup chaos bench demo test test-rego mcp-clients lint lock
 
 setup: $(READY)
