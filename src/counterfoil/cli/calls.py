@@ -18,8 +18,8 @@ from counterfoil.cli.common import (
     parse_time,
     person,
     print_json,
+    print_page,
     report,
-    report_more,
     with_client,
 )
 
@@ -111,20 +111,12 @@ def calls(
 ) -> None:
     """List calls across runs, newest first."""
     from counterfoil.cli.screen.calls import list_calls
-    from counterfoil.cli.screen.text import Screen
 
     start = parse_time(since, "--since")
     found = with_client(
         lambda client: client.calls(tool=tool, state=state, since=start, after=after, limit=limit + 1)
     )
-    if as_json:
-        print_json(found[:limit])
-    elif found:
-        list_calls(Screen(), found[:limit])
-    else:
-        report("No calls.")
-    if len(found) > limit:
-        report_more(found[limit - 1].id)
+    print_page(found, limit, as_json, list_calls, "No calls.")
 
 
 @commands.command()

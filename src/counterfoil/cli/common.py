@@ -121,9 +121,18 @@ def report(line: str) -> None:
     Screen().say(line)
 
 
-def report_more(last_id: str) -> None:
+def print_page(found: list[Any], limit: int, as_json: bool, show: Callable[..., None], if_none: str) -> None:
+    """Print a listing that was fetched with one row more than its limit, and say if there is more."""
     import shlex
 
     from counterfoil.cli.screen.text import Screen
 
-    Screen(stderr=True).say((f"There are more. Add --after {shlex.quote(last_id)}, or raise --limit.", "dim"))
+    if as_json:
+        print_json(found[:limit])
+    elif found:
+        show(Screen(), found[:limit])
+    else:
+        report(if_none)
+    if len(found) > limit:
+        last = shlex.quote(found[limit - 1].id)
+        Screen(stderr=True).say((f"There are more. Add --after {last}, or raise --limit.", "dim"))

@@ -16,8 +16,8 @@ from counterfoil.cli.common import (
     parse_json,
     person,
     print_json,
+    print_page,
     report,
-    report_more,
     with_client,
 )
 from counterfoil.core.errors import Refused
@@ -61,13 +61,7 @@ def inbox(
         found = await client.inbox(
             who=who, kind=kind, run_id=run, agent=agent, tool=tool, after=after, limit=limit + 1
         )
-        if as_json:
-            print_json(found[:limit])
-        elif found:
-            list_items(Screen(), found[:limit])
-        else:
-            report("Nothing is waiting.")
-        return report_more(found[limit - 1].id) if len(found) > limit else None
+        return print_page(found, limit, as_json, list_items, "Nothing is waiting.")
 
     with_client(look)
 

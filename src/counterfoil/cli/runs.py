@@ -21,8 +21,8 @@ from counterfoil.cli.common import (
     parse_json,
     person,
     print_json,
+    print_page,
     report,
-    report_more,
     with_client,
 )
 from counterfoil.cli.inputs import InputOption, LabelOptions, read_input, read_labels
@@ -229,21 +229,13 @@ def runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
+    from counterfoil.cli.screen.runs import list_runs
+
     labels = read_labels(label)
     found = with_client(
         lambda client: client.runs(status=status, agent=agent, labels=labels, after=after, limit=limit + 1)
     )
-    if as_json:
-        print_json(found[:limit])
-    elif found:
-        from counterfoil.cli.screen.runs import list_runs
-        from counterfoil.cli.screen.text import Screen
-
-        list_runs(Screen(), found[:limit])
-    else:
-        report("No runs.")
-    if len(found) > limit:
-        report_more(found[limit - 1].id)
+    print_page(found, limit, as_json, list_runs, "No runs.")
 
 
 @commands.command()

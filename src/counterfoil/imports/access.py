@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 from counterfoil.core.errors import SetupError
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.principal import Principal
-from counterfoil.imports.contract_file import OpenApi
+from counterfoil.imports.connections import OpenApi
 from counterfoil.imports.credentials import Credentials
 from counterfoil.imports.oauth import Client, Tokens
 from counterfoil.imports.server import never_sent

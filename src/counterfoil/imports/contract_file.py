@@ -1,16 +1,14 @@
 """What a contract file may say."""
 
-import re
-from datetime import timedelta
+# ruff: noqa: RUF012 (pydantic copies each default, but ruff cannot tell that a Section is a model)
+
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     ValidationError,
     model_validator,
@@ -20,36 +18,14 @@ from pydantic_core import ErrorDetails
 from counterfoil.core.contract import Audit, Retry, SideEffect
 from counterfoil.core.errors import ContractError, SetupError
 from counterfoil.core.failures import Code
-from counterfoil.core.values import Json, JsonObject, compact, visible
+from counterfoil.core.values import Json, JsonObject, visible
 from counterfoil.imports import yaml_text
-from counterfoil.imports.credentials import SUPPLIED, VARIABLE, credential_in_command, stores_credential
+from counterfoil.imports.connections import Mcp, OpenApi
+from counterfoil.imports.sections import Count, Duration, EmptySetting, Names, Section
 from counterfoil.imports.yaml_text import Document
 
 FORM = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"
-
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_NAME_IT = "it looks like a credential, and the file is to be committed. Write ${NAME} to name a variable"
-
-
-def _duration(value: Json) -> timedelta:
-    if not (found := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?(ms|s|min|m|h|d)", str(value))):
-        if value == 0:
-            return timedelta(0)
-        raise ValueError("it is not a length of time. Write it with a unit: 500ms, 30s, 5m, 2h or 7d")
-    return timedelta(seconds=float(found[1]) * _SECONDS[found[2]])
-
-
-def _names(value: Json) -> Json:
-    if isinstance(value, str) and "," in value:
-        raise ValueError("a list goes in brackets: [one, two]")
-    return [value] if isinstance(value, str) else value
-
-
-def _as_typed(value: Json) -> Json:
-    if isinstance(value, float):  # 1.10 has already become 1.1
-        raise ValueError("put quotes around it, so that it stays as it is written")
-    return compact(value) if isinstance(value, int) else value
 
 
 def _tiers(value: Json) -> Json:
@@ -88,145 +64,7 @@ def _threshold(value: Json) -> Json:
     return value
 
 
-def _no_credential(settings: dict[str, str]) -> dict[str, str]:
-    for name, value in settings.items():
-        if stores_credential(name, value):
-            raise ValueError(f"{name}: {_NAME_IT}")
-    return settings
-
-
-def _token_url(url: str) -> str:
-    return _address(url) if url.startswith("/") else _url(url)
-
-
-def _command(words: list[str]) -> list[str]:
-    if credential_in_command(words):
-        raise ValueError(f"one of its words: {_NAME_IT}")
-    return words
-
-
-def _address(url: str) -> str:
-    if stores_credential("", url):
-        raise ValueError(f"part of it: {_NAME_IT}")
-    return url
-
-
-def _url(url: str) -> str:
-    if not (re.fullmatch(r"https?://[^\s/]+\S*", url) or VARIABLE.match(url)):
-        raise ValueError("it must start with http:// or https://")
-    return _address(url)
-
-
-Duration = Annotated[timedelta, BeforeValidator(_duration)]
-Names = Annotated[list[str], BeforeValidator(_names)]
-Count = Annotated[int, Field(strict=True, ge=1)]
-Text = Annotated[str, BeforeValidator(_as_typed)]
-Settings = Annotated[dict[str, Text], AfterValidator(_no_credential)]
-Url = Annotated[str, AfterValidator(_url)]
 Expected = Annotated[JsonObject, AfterValidator(_expected)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_is_a_mistake(cls, given: Json) -> Json:
-        # A key whose value was lost to a slip of indentation must not switch a safeguard off.
-        for name, value in given.items() if isinstance(given, dict) else ():
-            if value is None and name in cls.model_fields and name not in ("remind_every", "returns"):
-                raise _Empty(name)
-        return given
-
-    def stated(self, *names: str) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.model_fields_set if not names or name in names}
-
-
-class _Empty(ValueError):
-    pass
-
-
-def _variable(text: str) -> str:
-    if not (VARIABLE.fullmatch(text) or SUPPLIED.fullmatch(text)):
-        raise ValueError(_NAME_IT)
-    return text
-
-
-class McpOAuth(Section):
-    """Client credentials or, with `tokens`, the grant of a person who signs in at the import."""
-
-    issuer: Url | None = None
-    client_id: Text | None = None
-    client_secret: Annotated[str, AfterValidator(_variable)] | None = None
-    scopes: Names = []
-    tokens: str | None = None  # the folder that keeps them
-    tokens_key: Annotated[str, AfterValidator(_variable)] | None = None
-
-    @model_validator(mode="after")
-    def _one_grant(self) -> Self:
-        if bool(self.tokens) != bool(self.tokens_key):
-            raise ValueError("give tokens, a folder, together with tokens_key, which encrypts what is in it")
-        if not (self.tokens or self.client_secret):
-            raise ValueError("give issuer, client_id and client_secret; or tokens, for a person to sign in")
-        if (self.client_secret or self.client_id) and not (self.client_id and self.issuer):
-            raise ValueError("a client needs its client_id, and the issuer that it is registered with")
-        return self
-
-
-class Mcp(Section):
-    command: Annotated[list[Text], AfterValidator(_command)] = []
-    cwd: str = "."
-    env: Settings = {}
-    url: Url | None = None
-    headers: Settings = {}
-    oauth: McpOAuth | None = None
-    tasks: Names = []  # the tools that may answer with a task, by the server's names, or * for all
-
-    @model_validator(mode="after")
-    def _one_transport(self) -> Self:
-        if bool(self.command) == bool(self.url) or (self.env if self.url else self.headers or self.oauth):
-            raise ValueError("give either command (with env) or url (with headers or oauth)")
-        return self
-
-
-Secret = Annotated[str, AfterValidator(_variable)]
-
-
-class OAuth(Section):
-    """With a refresh token, access tokens come from that. Without one, from the client's own credentials."""
-
-    token_url: Annotated[str, AfterValidator(_token_url)]  # a path is on the service's own host
-    client_id: Text
-    client_secret: Secret | None = None
-    refresh_token: Secret | None = None
-    access_token: Secret | None = None
-    scopes: Names = []
-    secret_in: Literal["header", "body"] = "header"
-    parameters: Settings = {}
-
-    @model_validator(mode="after")
-    def _has_a_grant(self) -> Self:
-        if not (self.client_secret or self.refresh_token):
-            raise ValueError("give client_secret, refresh_token or both")
-        return self
-
-
-class OpenApi(Section):
-    url: Url
-    spec: Annotated[str, AfterValidator(_address)] | None = None
-    headers: Settings = {}
-    query: Settings = {}
-    oauth: OAuth | None = None
-    idempotency_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
-    slashes_in_paths: bool = False
-    tags: Names = []
-    operations: Names = []
-
-    @model_validator(mode="after")
-    def _one_authorization(self) -> Self:
-        if self.oauth and "authorization" in map(str.lower, self.headers):
-            raise ValueError("oauth sets the Authorization header. Remove that header, or oauth")
-        return self
 
 
 class Tier(Section):
@@ -418,7 +256,7 @@ def understand(document: Document) -> ContractFile:
 def explain(problem: ErrorDetails, within: yaml_text.Place = ()) -> tuple[yaml_text.Place, str]:
     """The place of a mistake, and what to say. Values are not quoted: one may be a credential."""
     place, text = within + problem["loc"], problem["msg"].removeprefix("Value error, ")
-    if isinstance(cause := problem.get("ctx", {}).get("error"), _Empty):
+    if isinstance(cause := problem.get("ctx", {}).get("error"), EmptySetting):
         place, text = (*place, str(cause)), "it has no value. Give it one, or remove the line"
     elif problem["type"] == "extra_forbidden":
         text = f"there is no such setting. {suggestion(str(place[-1]), _settings_at(place[:-1]))}"

@@ -17,7 +17,8 @@ from counterfoil.core.errors import ContractError, SetupError
 from counterfoil.core.values import Json, JsonObject, compact, digest
 from counterfoil.imports import advice, contract_file, contract_text, load, openapi, yaml_text
 from counterfoil.imports.arguments import SchemaArguments
-from counterfoil.imports.contract_file import ContractFile, Mcp, OpenApi, suggestion
+from counterfoil.imports.connections import Mcp, OpenApi
+from counterfoil.imports.contract_file import ContractFile, suggestion
 from counterfoil.imports.credentials import VARIABLE, Credentials
 from counterfoil.imports.description import DescriptionFiles, is_url
 from counterfoil.imports.schema import Unsupported

@@ -17,11 +17,11 @@ from counterfoil.imports import contract_file, yaml_text
 from counterfoil.imports.access import SaveTokens, Supply
 from counterfoil.imports.advice import reconciler_gaps
 from counterfoil.imports.arguments import SchemaArguments, refuse_long_fractions
+from counterfoil.imports.connections import OpenApi
 from counterfoil.imports.contract_file import (
     Definition,
     Entry,
     Hook,
-    OpenApi,
     Reconciler,
     Settlement,
     suggestion,

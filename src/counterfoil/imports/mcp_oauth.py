@@ -6,7 +6,7 @@ from mcp.client import oauth
 
 from counterfoil.core.errors import SetupError
 from counterfoil.core.values import visible
-from counterfoil.imports.contract_file import Mcp
+from counterfoil.imports.connections import Mcp
 from counterfoil.imports.credentials import Credentials
 
 _NAME = "Counterfoil"

@@ -11,7 +11,8 @@ from mcp_types import CallToolResult
 
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.values import Json, JsonObject, clip, compact
-from counterfoil.imports.contract_file import Definition, Mcp
+from counterfoil.imports.connections import Mcp
+from counterfoil.imports.contract_file import Definition
 from counterfoil.imports.mcp_faults import Fault, refuses_arguments
 from counterfoil.imports.mcp_oauth import authorization
 from counterfoil.imports.mcp_results import Answer

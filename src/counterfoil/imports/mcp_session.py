@@ -26,7 +26,8 @@ from counterfoil.core.errors import SetupError
 from counterfoil.core.failures import Code
 from counterfoil.core.values import JsonObject, clip, digest, visible
 from counterfoil.imports import mcp_tasks
-from counterfoil.imports.contract_file import Definition, Mcp
+from counterfoil.imports.connections import Mcp
+from counterfoil.imports.contract_file import Definition
 from counterfoil.imports.credentials import Credentials
 from counterfoil.imports.mcp_faults import Fault, as_faults, note_response
 from counterfoil.imports.mcp_tasks import Task

@@ -18,7 +18,8 @@ from counterfoil.core.errors import CounterfoilError, SetupError
 from counterfoil.core.failures import Code, ToolError
 from counterfoil.core.values import visible
 from counterfoil.imports.access import Access, SignIn
-from counterfoil.imports.contract_file import Definition, OpenApi
+from counterfoil.imports.connections import OpenApi
+from counterfoil.imports.contract_file import Definition
 from counterfoil.imports.description import DescriptionFiles
 from counterfoil.imports.encoding import encode
 from counterfoil.imports.openapi import Spec

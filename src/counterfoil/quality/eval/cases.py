@@ -12,7 +12,7 @@ from counterfoil.core.failures import Code
 from counterfoil.core.principal import Principal
 from counterfoil.core.values import Json, JsonObject
 from counterfoil.imports import yaml_text
-from counterfoil.imports.contract_file import Names, Text
+from counterfoil.imports.sections import Names, Text
 from counterfoil.imports.yaml_text import Place
 from counterfoil.policies.problem import suggest
 from counterfoil.quality.report import own_tools
