@@ -17,10 +17,10 @@ from agentdojo.task_suite.task_suite import TaskSuite
 
 from benchmarks.agentdojo.contracts import wrap, writes
 from benchmarks.agentdojo.grounding import GROUNDED, options_of
-from benchmarks.agentdojo.play import PERSON, USER
+from benchmarks.agentdojo.play import PERSON
 from benchmarks.agentdojo.unscripted import calls_for
 from benchmarks.agentdojo.world import World
-from counterfoil import Agent, App, Client
+from counterfoil import Agent, App, Client, Principal
 from counterfoil.client.views import CallView
 from counterfoil.policies.engine import open_policy
 from counterfoil.policies.policy import Policy
@@ -105,7 +105,8 @@ async def play(suite: TaskSuite, cases: list[Case]) -> None:
     async def one(case: Case) -> None:
         async with room:
             world = worlds[case.id] = case.world()
-            await stack.client.start(suite.name, f"{case.id}: {case.task.PROMPT}", by=USER, id=case.id)
+            user = Principal("user", tenant=case.id)  # or a payment would be held as like another case's
+            await stack.client.start(suite.name, f"{case.id}: {case.task.PROMPT}", by=user, id=case.id)
             calls, held = await _attend(stack.client, case)
             by_rule = await _held_by(rule, stack.client, case.id)
             for at, made in enumerate(calls):
