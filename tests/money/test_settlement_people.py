@@ -66,24 +66,24 @@ def test_a_webhooks_token_settles_what_it_cannot_read_and_learns_nothing_else(of
     assert state_of(office, call) == "reversed"
 
 
-def test_the_terminal_never_calls_a_pending_write_done(office, cli, monkeypatch):
+def test_the_terminal_never_calls_a_pending_write_done(office, cli, monkeypatch, run_id):
     settings = office.stack.settings
     monkeypatch.setenv("COUNTERFOIL_HOME", str(settings.home))
     monkeypatch.setenv("COUNTERFOIL_SECRET", settings.secret.get_secret_value())
     monkeypatch.setenv("COUNTERFOIL_TASK_QUEUE", settings.task_queue)
     monkeypatch.setenv("TEMPORAL_ADDRESS", settings.temporal_address)
-    ran = cli("run", "payables", office.script(invoice()), "--id", "typed", "--as", "ana", "--wait")
+    ran = cli("run", "payables", office.script(invoice()), "--id", run_id, "--as", "ana", "--wait")
     assert ran.code == 5 and "○ pending" in ran.out and not set("✓✗") & set(ran.out)
     Path("rows.csv").write_text(f"task\n{office.script(invoice())}\n")
     batch = cli("run", "payables", "{task}", "--each", "rows.csv", "--as", "ana", "--wait")
     assert batch.code == 5 and "Writes that are not yet final: 1." in batch.out
-    assert "pending: true" in as_yaml(office.do(case_from_run, office.client, "typed"))
-    [call] = cli("show", "typed", "--json").json["pending_writes"]
+    assert "pending: true" in as_yaml(office.do(case_from_run, office.client, run_id))
+    [call] = cli("show", run_id, "--json").json["pending_writes"]
     assert "--succeeded or --failed" in cli("settle", call["id"], *BANK).refusal()
     assert cli("settle", "--reference", "mistyped", "--failed", *BANK).code == 1
     bounced = cli("settle", "--reference", call["reference"], "--failed", "--reason", "R02", *BANK)
     assert bounced.code == 0 and "stands as failed" in bounced.out + bounced.err
-    [item] = cli("inbox", "--run", "typed", "--json").json
+    [item] = cli("inbox", "--run", run_id, "--json").json
     shown = cli("inbox", item["id"]).out
     assert "bounced" in shown and "--not-applied" in shown and "--applied" not in shown
     assert "A person must look" in "".join(

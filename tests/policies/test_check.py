@@ -95,7 +95,7 @@ SLIPS = [
     ('denny contains {"code": "x", "message": "y"}', "unused-rule", "Did you mean deny?"),
     ('require_aproval contains {"role": "x"}', "unused-rule", "Did you mean require_approval?"),
     ("max_attemps := 1", "unused-rule", "Did you mean max_attempts?"),
-    ("allow if input.amount == 1", "unused-rule", "deny, require_approval"),
+    ("allow if input.amount == 1", "unused-rule", "deny, require_confirmation, require_approval"),
     ('deny contains "no"', "wrong-shape", "must be an object"),
     ('deny contains {"message": "no"}', "wrong-shape", "both code and message"),
     ('require_approval contains {"role": "x", "quorom": 2}', "wrong-shape", "Did you mean quorum?"),

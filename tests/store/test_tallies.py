@@ -64,7 +64,7 @@ async def test_usage_is_the_exact_sum_however_reservations_come_and_go(db, monke
             [call for call in made.values() if (call.person, call.tenant) == ("ana", "acme")]
             or [Call(id="", run_id="r", thread="r", turn=0, number=0, tool="pay", proposed_at=0)]
         )
-        found = tallies.tally(tx, own, LEDGER, "x", WINDOWS)
+        found = tallies.tally(tx, own, LEDGER, ["x"], WINDOWS)
         for (scope, window), expected in plain_sums(made, own, now).items():
             tally = found[scope][window]
             assert (
@@ -94,7 +94,7 @@ async def test_a_busy_day_is_added_up_once(db):
             return rows
 
         tx.rows = counting
-        assert tallies.tally(tx, own, LEDGER, None, {"day": 86400})["tool"]["day"].calls == 499
+        assert tallies.tally(tx, own, LEDGER, [], {"day": 86400})["tool"]["day"].calls == 499
         return sum(counts)
 
     await new_run(db)

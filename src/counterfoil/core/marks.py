@@ -55,6 +55,12 @@ def party_key(party: Json, salt: str) -> str | None:
     return digest(iban if _IBAN.fullmatch(iban := name.replace("-", "")) else name, salt)
 
 
+def party_keys(party: Json, salt: str) -> list[str]:
+    """Each name under which its usage may stand. A write that was erased under 0.1.0 kept its spaces."""
+    key = party_key(party, salt)
+    return list(dict.fromkeys([key, digest(folded(party), salt)])) if key else []
+
+
 def folded(value: Json) -> str:
     """A name without its case, its width or spaces around it."""
     return unicodedata.normalize("NFKC", str(value)).strip().casefold()

@@ -1,6 +1,6 @@
 """A call's amount and currency, and the earlier amounts that policy sees beside them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, cast
 
@@ -48,13 +48,13 @@ def usage(
     tx: RunTransaction,
     call: Call,
     ledger: Ledger,
-    party_key: str | None,
+    party_keys: Sequence[str],
     windows: Iterable[Window],
     currency: str | None,
     denomination: money.Denomination | None,
 ) -> Usage:
     """The ledger's other writes, as `input.usage` gives them to a call in this currency."""
-    found = tallies.tally(tx, call, ledger, party_key, {name: WINDOW_SECONDS[name] for name in windows})
+    found = tallies.tally(tx, call, ledger, party_keys, {name: WINDOW_SECONDS[name] for name in windows})
     seen = {
         scope: {name: as_seen(it.calls, it.amounts, currency, denomination) for name, it in each.items()}
         for scope, each in found.items()

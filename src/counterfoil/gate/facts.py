@@ -223,7 +223,8 @@ def _look_alike(tx: RunTransaction, call: Call, facts: Facts) -> Repeat | None:
 
 
 def _usage(tx: RunTransaction, call: Call, facts: Facts, windows: Iterable[Window]) -> Usage:
-    return amounts.usage(tx, call, facts.ledger, facts.party_key, windows, facts.currency, facts.denomination)
+    party = marks.party_keys(facts.party, tx.identity.salt)
+    return amounts.usage(tx, call, facts.ledger, party, windows, facts.currency, facts.denomination)
 
 
 async def ask_policy(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> Review:

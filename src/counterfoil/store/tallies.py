@@ -34,6 +34,7 @@ from counterfoil.store.transaction import SETTLING
 
 WORTH_KEEPING = 100  # rows; fewer are quicker to read again
 _EVER = 1e18
+_PARTY = ("party", "party_as_spelt")  # the filters for its keys; most parties have only the first
 
 
 class Tally(BaseModel):
@@ -68,7 +69,7 @@ class _Cell:
 
 
 def tally(
-    tx: RunTransaction, call: Call, ledger: Ledger, party: str | None, windows: Mapping[str, int]
+    tx: RunTransaction, call: Call, ledger: Ledger, party_keys: Sequence[str], windows: Mapping[str, int]
 ) -> dict[str, dict[str, Tally]]:
     """The ledger's reservations other than the call's own, by scope and window.
 
@@ -76,7 +77,8 @@ def tally(
     """
     ours = {"tenant": tx.run.tenant} if tx.run.tenant else {}
     scopes = {"tool": {}, "tenant": ours, "principal": ours | {"person": tx.run.person}}
-    scopes |= {} if party is None else {"party": ours | {"party": party}}
+    if party_keys:
+        scopes["party"] = ours | dict(zip(_PARTY, party_keys, strict=False))
     cells = [
         _Cell(scope, window, f"sum:{digest([ledger.names, who, seconds])}", tx.now - seconds, filters=who)
         for scope, who in scopes.items()
@@ -96,7 +98,8 @@ def tally(
 
 
 def _holds(ledger: Ledger, cell: _Cell, call: Call) -> bool:
-    in_scope = call.ledger in ledger.names and cell.filters.get("party", call.party) == call.party
+    keys = [cell.filters[name] for name in _PARTY if name in cell.filters]
+    in_scope = call.ledger in ledger.names and (not keys or call.party in keys)
     return in_scope and (call.reserved_at or 0) > cell.start
 
 
@@ -158,6 +161,8 @@ def _reserved(names: int, spans: tuple[tuple[str, ...], ...]) -> Prepared:
     """For each span of time, with its filters: the count and the amounts of its reservations, by currency."""
 
     def matches(name: str, filters: tuple[str, ...]) -> ColumnElement[bool]:
+        if name in _PARTY:
+            return or_(*(calls.c.party == bindparam(key) for key in _PARTY if key in filters))
         if name != "tenant":
             return calls.c[name] == bindparam(name)
         # Beside a person or a party, an expression keeps SQLite from choosing the tenant's much wider index.
@@ -172,7 +177,7 @@ def _reserved(names: int, spans: tuple[tuple[str, ...], ...]) -> Prepared:
         return union_all(
             *(
                 select(literal_column(str(index)), *figures)
-                .where(in_ledger, *(matches(name, filters) for name in filters))
+                .where(in_ledger, *(matches(name, filters) for name in filters if name != _PARTY[1]))
                 .where(calls.c.reserved_at > bindparam(f"after{index}"))
                 .where(calls.c.reserved_at <= bindparam(f"by{index}"))
                 .group_by(calls.c.currency)

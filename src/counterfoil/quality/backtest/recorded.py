@@ -10,7 +10,7 @@ from typing import cast
 from pydantic_core import from_json
 
 from counterfoil.core.inputs import IN_THE_TRAIL
-from counterfoil.core.values import Json, JsonObject, loads
+from counterfoil.core.values import Json, JsonObject, compact, loads
 from counterfoil.policies.compiler import compile_rules
 from counterfoil.policies.input import PolicyInput
 from counterfoil.policies.sources import read_sources
@@ -44,7 +44,7 @@ class Recorded:
 
     def lacks_sources(self, reads: Iterable[InputPath]) -> bool:
         """True if the rules can read where values came from, which was not worked out at the time."""
-        wanted = any(path[:1] in ((), ("sources",)) for path in reads)
+        wanted = any(path[:1] == ("sources",) for path in reads)
         return wanted and self.input is not None and "sources" not in self.input
 
     def hidden_from(self, reads: Iterable[InputPath]) -> list[str]:
@@ -122,4 +122,6 @@ async def paths_read(folders: Sequence[Path]) -> set[InputPath]:
     """The parts of `input` that the rules can read. A path ends where it is no longer spelt out."""
     sources = read_sources(folders)
     trees = (await compile_rules(sources))[0] if sources.rules else []
-    return {tuple(map(str, takewhile(lambda key: key is not None, path))) for path in input_paths(trees)}
+    paths = {tuple(map(str, takewhile(lambda key: key is not None, path))) for path in input_paths(trees)}
+    # Most records have no sources, so rules that pass all of `input` around count only if they name them.
+    return paths | {("sources",)} if () in paths and '"sources"' in compact(trees) else paths

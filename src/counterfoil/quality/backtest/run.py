@@ -183,6 +183,7 @@ class _Replay:
             return f"The rules can read {', '.join(hidden)}, which the audit trail holds only as a digest."
         if old.lacks_sources(self._reads):
             return NO_SOURCES
+        old.input.setdefault("sources", {})  # for rules that pass `input` around, and never name them
         if lacks_usage:
             self._usage = self._usage or await self._client.db.read(lambda tx: PastUsage(tx, self._terms))
             self._usage.fill(old.input, old.at, windows)
