@@ -141,7 +141,9 @@ def test_an_approver_sees_the_invoice_beside_the_payment_and_a_hostile_file_runs
     hostile = File(
         b"<script>document.title = 'ran'; alert(1)</script>", name="scan.pdf", media_type="text/html"
     )
-    item = office.item(pay_invoice(), files=[invoice(), hostile])
+    # Unlike the other tests' payments, or the page would open with a comparison to one of them.
+    payment = pay_invoice(supplier="Paper Ltd", invoice_id="INV-31")
+    item = office.item(payment, files=[invoice(31), hostile])
     page.on("dialog", lambda dialog: pytest.fail("A file's script ran."))
     page.set_viewport_size({"width": 1440, "height": 900})
     sign_in(page, office, BO, f"/items/{item.id}")
