@@ -25,14 +25,22 @@ class Action:
     reads: bool = False  # it changes nothing, so its repeats can share their state
 
 
+def filled(value, values):
+    """Text and mappings have their {names} filled in. A function picks from the values."""
+    if isinstance(value, dict):
+        return {name: filled(each, values) for name, each in value.items()}
+    if isinstance(value, str):
+        return value.format(**values)
+    return value(values) if callable(value) else value
+
+
 def method(given, name, *args, note="", reads=False, **keywords):
     async def perform(desk, values):
-        def filled(value):
-            return value.format(**values) if isinstance(value, str) else value
-
         owner, _, attribute = name.rpartition(".")
         target = desk.client.run(values["run_id"]) if owner else desk.client
-        result = getattr(target, attribute)(*map(filled, args), **{k: filled(v) for k, v in keywords.items()})
+        result = getattr(target, attribute)(
+            *(filled(arg, values) for arg in args), **filled(keywords, values)
+        )
         return [each async for each in result] if inspect.isasyncgen(result) else await result
 
     return Action("client", name, f"{name}, {note}" if note else name, given, perform, reads)
@@ -57,19 +65,18 @@ def command(given, line, *, note="", reads=False):
     return Action("command", name, f"{name}, {note}" if note else name, given, perform, reads)
 
 
-def request(given, line, body=None, *, who="operator", note="", once=False):
+def request(given, line, body=None, *, who="operator", note="", once=False, key=None):
     """`body` goes as JSON to the API and the codec, and as a form to pages."""
     verb, address = line.split()
 
     async def perform(desk, values):
-        path = address.format(
-            **{name: quote(str(value), safe="") for name, value in values.items()}, name="paid"
-        )
+        path = address.format(**{name: quote(str(value), safe="") for name, value in values.items()})
+        fields, headers = filled(body, values), filled({"idempotency-key": key} if key else {}, values)
         if verb == "GET" or path.startswith(("/api/", "/codec/")):
-            content = {"json": body}
+            content = {"json": fields}
         else:
-            content = {"data": {"csrf": desk.csrf.get(who, ""), **(body or {})}}
-        reply = await desk.browsers[who].request(verb, path, **content)
+            content = {"data": {"csrf": desk.csrf.get(who, ""), **(fields or {})}}
+        reply = await desk.browsers[who].request(verb, path, headers=headers, **content)
         if reply.status_code not in _DONE or reply.headers.get("location", "").startswith("/sign-in?"):
             raise RuntimeError(f"{line} answered {reply.status_code}: {reply.text[-2000:]}")
 

@@ -2,7 +2,19 @@
 
 from datetime import timedelta
 
-from counterfoil import Agent, App, Principal, ask_user, tool
+from counterfoil import (
+    Agent,
+    App,
+    Approval,
+    File,
+    Gateway,
+    Pending,
+    Principal,
+    Statement,
+    StatementEntry,
+    ask_user,
+    tool,
+)
 from counterfoil.core.conversation import ModelRefused
 from counterfoil.models.scripted import ScriptedModel, call, task_of
 
@@ -39,6 +51,37 @@ async def letter_send() -> str:
     raise ConnectionError
 
 
+@tool(side_effect="write")
+async def note_add(text: str) -> str:
+    """Writes a note."""
+    return "ok"
+
+
+@tool(side_effect="write", confirm=True)
+async def address_change(street: str) -> str:
+    """Waits for its requester's yes."""
+    return "ok"
+
+
+@tool(side_effect="read")
+async def scan_get() -> File:
+    """Returns a PDF of one page."""
+    from tests.support.documents import pdf  # or commands that load this app would be timed importing it
+
+    return File(pdf("Invoice 7"), name="invoice.pdf")
+
+
+@tool(side_effect="financial", amount="cents", approval=Approval(above=1000))
+async def transfer_send(reference: str, cents: int) -> Pending:
+    """Is accepted, and settles later."""
+    return Pending(reference)
+
+
+@transfer_send.statement
+async def entries_of_others(period, ctx) -> Statement:
+    return Statement([StatementEntry(f"entry-{number}", at=period.start, amount=1) for number in range(100)])
+
+
 _TEN = [call(name, number=number) for number in range(5) for name in ("record_get", "record_put")]
 _PAY = call("invoice_pay", cents=100)
 _FIRST_TURNS = {
@@ -54,5 +97,6 @@ model = ScriptedModel.from_function(
     lambda prompt: _FIRST_TURNS[task_of(prompt)] if prompt.turn == 1 else "Done."
 )
 app = App(
-    agents=[Agent("books", model=model, tools=[record_get, record_put, invoice_pay, letter_send, ask_user])]
+    agents=[Agent("books", model=model, tools=[record_get, record_put, invoice_pay, letter_send, ask_user])],
+    gateways=[Gateway("office", tools=[record_get, note_add, address_change, scan_get, transfer_send])],
 )

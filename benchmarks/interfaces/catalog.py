@@ -1,11 +1,16 @@
 """What is timed. Each action begins with the state that it needs: mostly, a real run with that task."""
 
+from operator import itemgetter
+
 from benchmarks.interfaces.actions import command, method, opening, request
-from benchmarks.interfaces.app import ANA, SAM
+from benchmarks.interfaces.app import ANA, SAM, app
 from benchmarks.interfaces.desk import NEVER
 
 AS_ANA, AS_SAM = "--as ana --role clerk", "--as sam --role operator --role approver"
 ENDED = "ten calls"
+_WRITE = ("office", "note_add", {"text": "{new}"})  # an identical write would be put to a person
+_IN_SESSION = {"by": ANA, "key": "{new}-2", "session": "{new}"}
+_OTHERS = "100 entries, all of others"
 
 METHODS = [
     opening("open"),
@@ -47,6 +52,20 @@ METHODS = [
     method("revoked", "reinstate", "{new}", by=SAM),
     method(None, "create_schedule", "{new}", "books", "one write", **NEVER, by=SAM),
     method("schedule", "delete_schedule", "{new}", by=SAM),
+    method(ENDED, "calls", reads=True),
+    method(None, "calls", tool="other", note="no such tool", reads=True),
+    method(None, "calls", state="failed", note="none in that state", reads=True),
+    method("gateway", "show_call", "{call_id}", reads=True),
+    method("gateway", "call_result", "{call_id}", reads=True),
+    method("file", "file", "{run_id}", "{file_id}", reads=True),
+    method("file", "returned_files", itemgetter("call"), reads=True),
+    method("gateway", "call", *_WRITE, **_IN_SESSION),
+    method("gateway", "submit", *_WRITE, **_IN_SESSION),
+    method("confirmation", "confirm", "{item_id}", by=ANA),
+    method("confirmation", "withdraw", "{call_id}", by=ANA),
+    method("pending", "settle", "{call_id}", succeeded=True, by=SAM),
+    method("pending", "settle", reference="{new}", succeeded=True, by=SAM, note="by reference"),
+    method(None, "reconcile", app, note=_OTHERS),
 ]
 
 COMMANDS = [
@@ -84,9 +103,17 @@ COMMANDS = [
     command(None, "login " + AS_ANA),
     command(None, "token create " + AS_ANA),
     command("token", "token revoke {token}"),
+    command(ENDED, "calls", reads=True),
+    command(
+        "gateway", """call office note_add '{{"text": "{new}"}}' --key {new}-2 --session {new} """ + AS_ANA
+    ),
+    command("confirmation", "confirm {item_id} " + AS_ANA),
+    command("confirmation", "withdraw {call_id} " + AS_ANA),
+    command("pending", "settle {call_id} --succeeded " + AS_SAM),
+    command(None, "reconcile benchmarks.interfaces.app:app", note=_OTHERS),
 ]
 
-_LISTS = ("/api/runs", "/api/items", "/runs", "/")
+_LISTS = ("/api/runs", "/api/items", "/api/calls", "/runs", "/")
 _VIEWERS = {
     "requester": "sees their own",
     "approver": "sees a fifth",
@@ -133,6 +160,27 @@ REQUESTS = [
     request("question", "POST /api/items/{item_id}/answer", {"text": "This."}),
     request("question", "POST /items/{item_id}/answer", {"answer": "This."}),
     request("approval", "POST /items/{item_id}/edit", {"argument-0": "90"}),
+    request("gateway", "GET /api/calls/{call_id}"),
+    request("gateway", "GET /api/keyed-call", who="requester", key="{new}"),
+    request(
+        "gateway",
+        "POST /api/gateways/{name}/calls",
+        {"tool": "note_add", "args": {"text": "{new}"}, "session": "{new}"},
+        who="requester",
+        key="{new}-2",
+    ),
+    request("confirmation", "POST /api/items/{item_id}/confirm", who="requester"),
+    request("confirmation", "POST /items/{item_id}/confirm", who="requester"),
+    request("confirmation", "POST /api/calls/{call_id}/withdraw"),
+    request("confirmation", "POST /runs/{run_id}/withdraw", {"call": "{call_id}"}),
+    request("pending", "POST /api/calls/{call_id}/settle", {"succeeded": True}),
+    request("pending", "POST /api/settlements", {"reference": "{new}", "succeeded": True}),
+    request(ENDED, "POST /api/calls/{call_id}/reverse", _SEEN),
+    request("file", "GET /api/runs/{run_id}/files"),
+    request("file", "GET /api/runs/{run_id}/files/{file_id}"),
+    request("file", "GET /runs/{run_id}/files/{file_id}"),
+    request("file", "GET /runs/{run_id}/files/{file_id}/download"),
+    request("file", "GET /runs/{run_id}/files/{file_id}/pages/{number}"),
     request(None, "POST /codec/encode", {"payloads": [{"data": "e30="}]}),
     request(None, "POST /codec/decode", {"payloads": [{"data": "e30="}]}),
     request(None, "GET /sign-in", who="guest"),

@@ -54,7 +54,7 @@ class Shell:
 
     @asynccontextmanager
     async def given(self, state):
-        yield {"new": f"n{secrets.token_hex(4)}", "folder": self.folder}
+        yield {"new": f"n{secrets.token_hex(4)}", "folder": self.folder, "name": "paid"}
 
 
 class Desk(Shell):
@@ -153,9 +153,25 @@ class Desk(Shell):
                 there = (await employee.get("/sign-in/provider")).headers["location"]
                 back = (await employee.post(there, data={"claims": "{}"})).headers["location"]
                 return dict(httpx.URL(back).params)
+            case "gateway":
+                return await self._call(new, "record_get", number=1)
+            case "confirmation":
+                return await self._call(new, "address_change", street=new)
+            case "pending":
+                return await self._call(new, "transfer_send", reference=new, cents=100)
+            case "file":
+                values = await self._call(new, "scan_get")
+                _, [file] = await client.returned_files(values["call"])
+                return values | {"file_id": file.id, "number": 1}
             case task:
                 return await self._run(task)
         return {}
+
+    async def _call(self, new, tool, **args):
+        """Opens a session named `new`, with a call that has `new` as its key too."""
+        call = await self.client.call("office", tool, args, by=ANA, key=new, session=new)
+        item = call.waiting and call.waiting.item_id
+        return {"run_id": call.run_id, "item_id": item, "call_id": call.id, "call": call, "name": "office"}
 
     async def _run(self, task):
         view = await (await self.stack.start(task, by=ANA)).wait()

@@ -16,6 +16,7 @@ NOT_TIMED = {
     ("command", "dev"): "it runs until it is stopped",
     ("command", "serve"): "it runs until it is stopped",
     ("command", "worker"): "it runs until it is stopped",
+    ("command", "mcp"): "a server on stdio, which runs until its client hangs up",
     ("command", "demo"): "a paced tour, with a store of its own",
     ("command", "probe"): "it opens no store, and takes as long as the user's tools",
     ("command", "import mcp"): "it opens no store, and takes as long as the user's server",
