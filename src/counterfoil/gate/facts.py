@@ -119,16 +119,16 @@ async def gather(gate: Gate, snapshot: CallSnapshot) -> Facts:
     if snapshot.stored_input and snapshot.input_model and snapshot.input() is None:
         raise NoFacts(tool, _INPUT_CHANGED)
     args = await arguments_of(gate, snapshot)
-    resource, plain_resource, given = None, None, None
+    resource, plain_resource, read = None, None, None
     if "resource" in tool.hooks:
-        with watched(await arguments_of(gate, snapshot)) as (copy, given):
+        with watched(await arguments_of(gate, snapshot)) as (copy, read):
             resource, plain_resource = await ask_hook(gate, snapshot, "resource", args=copy)
     ledger = gate.ledgers.get(tool.contract.shared_ledger)
     facts = facts_of(tool, snapshot.call, resource, plain_resource, gate.db.identity.salt, ledger)
     # Votes were given for a preview, so it must still be the same. An effect in doubt may have changed it.
     if snapshot.was_put_to_people and not snapshot.call.doubts:
         await add_preview(gate, snapshot, facts)
-    facts.args, facts.resource_args, facts.read_at = args, given, time.monotonic()
+    facts.args, facts.resource_args, facts.read_at = args, read, time.monotonic()
     return facts
 
 
@@ -248,8 +248,8 @@ async def ask_policy(gate: Gate, snapshot: CallSnapshot, facts: Facts) -> Review
             path for path in to_ground if path in traced and not traced[path]["grounded"]
         ]
     on_demand, earlier = gate.policy.on_demand, None
-    if watched := Watched.of(on_demand, gate.contracts):
-        earlier = await gate.db.look(call.run_id, lambda tx: history.recall(tx, call, watched, input))
+    if wanted := Watched.of(on_demand, gate.contracts):
+        earlier = await gate.db.look(call.run_id, lambda tx: history.recall(tx, call, wanted, input))
         earlier.add_to(input)
     input["call"]["confirmed"] = confirmed = _is_confirmed(snapshot, facts)
     began = time.monotonic()
